@@ -3,16 +3,16 @@
 # Every command imports this package, so each name is loaded when it is first used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from agentwatch.policy.builder import Policy
+    from agentwatch.core.errors import Blocked, ToolError
+    from agentwatch.policy.language.builder import Policy
     from agentwatch.shim.api import tool, tool_call
-    from agentwatch.shim.errors import Blocked, ToolError
 
 __all__ = ["Blocked", "Policy", "ToolError", "tool", "tool_call"]
 
 _HOMES = {
-    "Blocked": "agentwatch.shim.errors",
-    "Policy": "agentwatch.policy.builder",
-    "ToolError": "agentwatch.shim.errors",
+    "Blocked": "agentwatch.core.errors",
+    "Policy": "agentwatch.policy.language.builder",
+    "ToolError": "agentwatch.core.errors",
     "tool": "agentwatch.shim.api",
     "tool_call": "agentwatch.shim.api",
 }

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agentwatch.kernel import cgroups
+from agentwatch.core.linux import cgroups
 from benchmarks.bench import cpu_seconds
 from tests.guest import packages
 

@@ -10,9 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from agentwatch.policy import gate, load
-from agentwatch.policy.bind import Machine, bind
-from agentwatch.policy.compile import Compiled, compile_policy
+from agentwatch.policy.binding.bind import bind
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.compile.compiler import Compiled, compile_policy
+from agentwatch.policy.judge import gate
+from agentwatch.policy.language import load
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from functools import partial
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.store.reader import Reader
-from agentwatch.store.writer import EventRow, Writer
+from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.writer import EventRow, Writer
 
 _EVENTS_IN_CALL = 500
 _INCIDENTS = 20
@@ -81,7 +81,7 @@ def _in_process(layout: Layout, query: Callable[[Reader], Iterable[Any]]) -> dic
 
 def _open_watch(layout: Layout) -> dict[str, float]:
     """What `watch` reads before it can draw its first screen."""
-    from agentwatch.ui.live import Live
+    from agentwatch.ui.feeds.follower import Live
 
     began = time.perf_counter()
     with closing(Live(layout, None)) as live:

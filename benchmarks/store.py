@@ -17,7 +17,7 @@ from contextlib import closing
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.store.writer import EventRow, Writer
+from agentwatch.store.write.writer import EventRow, Writer
 
 _FOLDER = "/home/ann/project/.venv/lib/python3.11/site-packages/package{}/__pycache__"
 

@@ -16,7 +16,7 @@ def main() -> None:
     from agentwatch.cli import main as cli
 
     if len(sys.argv) > 2 and sys.argv[1] == "--caller":
-        from agentwatch.cli import sudo
+        from agentwatch.cli.support import sudo
 
         sudo.resume(sys.argv[2])
         del sys.argv[1:3]

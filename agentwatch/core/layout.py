@@ -2,6 +2,9 @@
 
 import os
 
+PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+# The script that starts this very agentwatch under `python -I`.
+ISOLATED = PACKAGE + "/cli/isolated.py"
 DEFAULT_STATE_DIR = "/var/lib/agentwatch"
 
 # A tmpfs in each run's own mount namespace. Constant, so that runs can share a compiled policy.

@@ -1,1 +1,1 @@
-"""Internal: the privileged daemon."""
+"""Internal: the privileged daemon. Here it is started and its parts are put together."""

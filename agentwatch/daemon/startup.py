@@ -15,7 +15,7 @@ from agentwatch.kernel import abi, libbpf, loader, selftest
 from agentwatch.kernel.engine import Engine
 
 if TYPE_CHECKING:
-    from agentwatch.daemon.daemon import Daemon
+    from agentwatch.daemon.assembly import Daemon
 
 
 class AlreadyRunning(AgentwatchError):
@@ -27,12 +27,13 @@ def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
     _claim(layout)
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(_open_engine, layout, choice)
-        from agentwatch.daemon import daemon, policies
+        from agentwatch.daemon import assembly
+        from agentwatch.daemon.state import generations
 
-        policies.warm_up()
+        generations.warm_up()
         engine, passed_over = opening.result()
     try:
-        return daemon.Daemon(layout, engine, passed_over, transient)
+        return assembly.Daemon(layout, engine, passed_over, transient)
     except BaseException:
         if not _has_runs(engine):
             engine.close()
@@ -42,7 +43,7 @@ def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
 
 def unload_without_daemon(layout: Layout) -> None:
     """Adopts the runs only to end them and store their last records."""
-    from agentwatch.daemon import live
+    from agentwatch.daemon.state import saved
 
     try:
         daemon = start(layout, "auto")
@@ -50,7 +51,7 @@ def unload_without_daemon(layout: Layout) -> None:
         raise
     except AgentwatchError as error:
         print(f"agentwatch: the runs' last events cannot be stored: {error}", file=sys.stderr)
-        live.kill(layout, None)
+        saved.kill(layout, None)
     else:
         daemon.stop_runs()
         daemon.close()

@@ -3,11 +3,11 @@
 from rich.console import Console
 from rich.text import Text
 
+from agentwatch.analysis.sections import Section
+from agentwatch.analysis.survey import Survey
 from agentwatch.demo.stage import NAME, Performance
-from agentwatch.store.reader import Reader
+from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
-from agentwatch.ui.report.sections import Section
-from agentwatch.ui.report.survey import Survey
 
 _INDENT = 6
 

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.daemon.caller import own_command
-from agentwatch.kernel.credentials import Credentials
+from agentwatch.core.linux.credentials import Credentials
+from agentwatch.sandbox.caller import own_command
 
 NAME = "demo"
 

@@ -1,1 +1,1 @@
-"""Internal: everything that talks to the kernel."""
+"""Internal: the BPF programs as Python sees them: libbpf, maps, the ring and the engines."""

@@ -60,14 +60,14 @@ def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
     return [(name, kind) for kind, names in groups for name in names.split()]
 
 
-class Settings(ctypes.Structure):
+class EngineSettings(ctypes.Structure):
     _fields_ = _fields(
         (c_uint64, "cgroup_levels instance"),
         (c_uint32, "daemon_pid not_public not_public_count version engine unused"),
     )
 
 
-class Run(ctypes.Structure):
+class RunEntry(ctypes.Structure):
     _fields_ = _fields(
         (c_uint32, "no policy state tasks"),
         (c_uint64, "lost unplaced_labels"),
@@ -76,7 +76,7 @@ class Run(ctypes.Structure):
     )
 
 
-class Call(ctypes.Structure):
+class CallEntry(ctypes.Structure):
     _fields_ = _fields(
         (c_uint32, "no run"),
         (c_uint64, "secret"),
@@ -102,7 +102,7 @@ class Task(NamedTuple):
     program: int
 
 
-class Action(NamedTuple):
+class RawAction(NamedTuple):
     """The part of an event that a thread's events mostly share."""
 
     program: int

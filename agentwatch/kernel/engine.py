@@ -4,9 +4,9 @@ import contextlib
 import os
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.kernel import abi, libbpf, loader, upload
 from agentwatch.kernel.arena import Arena
-from agentwatch.kernel.cgroups import Cgroup
 from agentwatch.kernel.maps import HashMap, shared_array
 from agentwatch.kernel.ring import Ring
 from agentwatch.policy.tables import NOT_PUBLIC, Bit, Target, TargetKind
@@ -36,9 +36,9 @@ class Engine:
             for name in os.listdir(f"{pins}/programs")
         }
         self._fds = [*fds.values(), *self._programs.values()]
-        self.settings = shared_array(fds["settings"], abi.Settings, 1)[0]
-        self.runs = shared_array(fds["runs"], abi.Run, abi.MAX_RUNS)
-        self.calls = shared_array(fds["calls"], abi.Call, abi.MAX_CALLS)
+        self.settings = shared_array(fds["settings"], abi.EngineSettings, 1)[0]
+        self.runs = shared_array(fds["runs"], abi.RunEntry, abi.MAX_RUNS)
+        self.calls = shared_array(fds["calls"], abi.CallEntry, abi.MAX_CALLS)
         self.arena = Arena(fds["arena"])
         self.ring = Ring(fds["ring"])
         self.cgroups = HashMap(fds["cgroups"], "Q", "I")
@@ -115,7 +115,7 @@ class Engine:
             table.discard_all(run.no)
         self._levels.pop(slot, None)
         self.settings.cgroup_levels = sum(1 << level for level in set(self._levels.values()))
-        self.runs[slot] = abi.Run()
+        self.runs[slot] = abi.RunEntry()
 
     def task(self, pid: int, inner_tid: int) -> abi.Task | None:
         key = self.threads.get(pid, inner_tid)

@@ -7,7 +7,8 @@ import shutil
 import struct
 
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.kernel import abi, bcc, libbpf, syscalls
+from agentwatch.core.linux import syscalls
+from agentwatch.kernel import abi, bcc, libbpf
 
 BTF = "/sys/kernel/btf/vmlinux"
 MAPS = (

@@ -8,7 +8,8 @@ import signal
 import socket
 
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.kernel import abi, cgroups, loader, upload
+from agentwatch.core.linux import cgroups
+from agentwatch.kernel import abi, loader, upload
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.tables import Tables
 
@@ -65,7 +66,7 @@ def _provoke(engine: Engine) -> int:
     owner = (_SCRATCH_RUN, 1)
     nothing = upload.put_profile(engine.arena, owner, 1, Tables((), (), (), 0))
     policy = upload.put_policy(engine.arena, owner, False, ("deny", "deny"), (nothing, nothing))
-    engine.runs[0] = abi.Run(no=_SCRATCH_RUN, policy=policy)
+    engine.runs[0] = abi.RunEntry(no=_SCRATCH_RUN, policy=policy)
     cgroup = cgroups.create(cgroups.own(), f"agentwatch-selftest-{secrets.token_hex(6)}")
     try:
         engine.watch(0, cgroup)

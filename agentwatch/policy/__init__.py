@@ -1,1 +1,1 @@
-"""Internal: policy files, from text to verdicts and kernel tables."""
+"""Internal: a policy's way from text to verdicts, and the data that its stages pass on."""

@@ -42,7 +42,7 @@ class ArgumentRule(NamedTuple):
     roots: tuple[str, ...]  # resolved paths that hold all that the argument may name
 
 
-class Check(NamedTuple):
+class BoundCheck(NamedTuple):
     rule: str
     argument: str
     required: bool | None = None
@@ -57,27 +57,27 @@ class Check(NamedTuple):
     url: bool = False
 
 
-class Scope(NamedTuple):
+class BoundScope(NamedTuple):
     where: str
     files: tuple[FileRule, ...] = ()
     network: tuple[NetworkRule, ...] = ()
     drop_env: tuple[str, ...] = ()
     arguments: tuple[ArgumentRule, ...] = ()
-    checks: tuple[Check, ...] = ()
+    checks: tuple[BoundCheck, ...] = ()
     when: tuple[tuple[str, ...], ...] = ()  # rule and expression
     approval: float | None = None
     log: bool = False
 
-    def as_written(self) -> "Scope":
+    def as_written(self) -> "BoundScope":
         """Without the read grant on PATH's folders that binding adds for `children: any`."""
         parents = {(rule.rule, rule.text) for rule in self.files if rule.children}
         kept = (r for r in self.files if r.verb != "read" or (r.rule, r.text) not in parents)
         return self._replace(files=tuple(kept))
 
 
-class Tool(NamedTuple):
-    scope: Scope
-    roles: dict[str, Scope] | None  # a role's scope holds all of the call's argument rules
+class BoundTool(NamedTuple):
+    scope: BoundScope
+    roles: dict[str, BoundScope] | None  # a role's scope holds all of the call's argument rules
     taints: tuple[str, ...]
     refuses: tuple[str, ...]
     isolate: str
@@ -96,10 +96,10 @@ class Bound:
     on_ungranted: str
     unknown_tools: str
     redact: tuple[str, ...]
-    everywhere: Scope
-    orchestrator: Scope
-    every_tool: Scope
-    tools: dict[str, Tool]
+    everywhere: BoundScope
+    orchestrator: BoundScope
+    every_tool: BoundScope
+    tools: dict[str, BoundTool]
     guarded: tuple[str, ...]  # resolved paths that no run may change
     loaders: tuple[str, ...]  # the dynamic loaders, which Landlock must let every program use
     folders: tuple[str, ...]  # missing folders to make, as the agent, before the run starts
@@ -108,7 +108,7 @@ class Bound:
         str, Any
     ]  # to bind another policy alike; without the command, which is unredacted
 
-    def scopes(self) -> Iterator[tuple[str, Scope]]:
+    def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
         yield "everywhere", self.everywhere
         yield "orchestrator", self.orchestrator
@@ -141,20 +141,20 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def _scope(row: list[Any]) -> Scope:
-    scope = Scope(*_frozen(row))
-    checks = zip(scope.checks, Scope(*row).checks, strict=True)
+def _scope(row: list[Any]) -> BoundScope:
+    scope = BoundScope(*_frozen(row))
+    checks = zip(scope.checks, BoundScope(*row).checks, strict=True)
     return scope._replace(
         files=tuple(map(FileRule._make, scope.files)),
         network=tuple(map(NetworkRule._make, scope.network)),
         arguments=tuple(map(ArgumentRule._make, scope.arguments)),
         checks=tuple(
-            Check._make(frozen)._replace(allowed_values=Check._make(raw).allowed_values)
+            BoundCheck._make(frozen)._replace(allowed_values=BoundCheck._make(raw).allowed_values)
             for frozen, raw in checks
         ),
     )
 
 
-def _tool(scope: list[Any], roles: dict[str, Any] | None, *rest: Any) -> Tool:
+def _tool(scope: list[Any], roles: dict[str, Any] | None, *rest: Any) -> BoundTool:
     bound_roles = None if roles is None else {name: _scope(row) for name, row in roles.items()}
-    return Tool(_scope(scope), bound_roles, *_frozen(rest))
+    return BoundTool(_scope(scope), bound_roles, *_frozen(rest))

@@ -15,7 +15,8 @@ class _Trigger:
             if name in ("agents", "uvloop"):  # which need not mean that there are tools
                 return None
             raise RuntimeError("agentwatch needs Python 3.10 or later to watch " + name)
-        from agentwatch.shim import adapters, imports
+        from agentwatch.shim import adapters
+        from agentwatch.shim.patches import imports
 
         adapters.watch()
         return imports.find_spec(name, path)

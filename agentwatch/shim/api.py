@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
-from agentwatch.shim import body, gate
-from agentwatch.shim.context import Call, Inside
-from agentwatch.shim.errors import Blocked
+from agentwatch.core.errors import Blocked
+from agentwatch.shim import body, calls
+from agentwatch.shim.context import Inside, OpenCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,12 +31,12 @@ class tool_call:
         if not isinstance(args, Mapping | None):
             raise TypeError(f"the args of {tool} must be a mapping, not {type(args).__name__}")
         call_id = None if call_id is None else str(call_id)
-        self._request: gate.Request | None = gate.Request(tool, dict(args or {}), role, call_id)
+        self._request: calls.Request | None = calls.Request(tool, dict(args or {}), role, call_id)
 
-    def __enter__(self) -> Call:
+    def __enter__(self) -> OpenCall:
         return self._enter(self._take().begin())
 
-    async def __aenter__(self) -> Call:
+    async def __aenter__(self) -> OpenCall:
         return self._enter(await self._take().begin_async())
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -45,20 +45,20 @@ class tool_call:
         if error is not None:
             body.fail(call, error)
         else:
-            gate.end(call, gate.NO_RESULT if call.result is None else call.result)
+            calls.end(call, calls.NO_RESULT if call.result is None else call.result)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
-    def _take(self) -> gate.Request:
+    def _take(self) -> calls.Request:
         request, self._request = self._request, None
         if request is None:
             raise RuntimeError("a tool_call is one call; make a new one for each `with`")
         return request
 
-    def _enter(self, call: Call) -> Call:
+    def _enter(self, call: OpenCall) -> OpenCall:
         if call.isolate == "process":
-            gate.end(call)
+            calls.end(call)
             raise Blocked(
                 "its policy says `isolate: process`, and a `with` block cannot move to another "
                 "process; make the tool a function with @agentwatch.tool",
@@ -102,10 +102,10 @@ def tool(
         raise TypeError(f"{tool_name} is a generator, whose body would run after its call ended")
     parameters = Parameters(function)
 
-    def request(arguments: Arguments) -> gate.Request:
-        return gate.Request(tool_name, arguments.named, role, None, function)
+    def request(arguments: Arguments) -> calls.Request:
+        return calls.Request(tool_name, arguments.named, role, None, function)
 
-    def explained(call: Call, result: Any) -> Any:
+    def explained(call: OpenCall, result: Any) -> Any:
         if explain and call.message and isinstance(result, str):
             return f"{result}\n\n{call.message}".lstrip("\n")
         return result

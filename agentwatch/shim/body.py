@@ -4,18 +4,18 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
-from agentwatch.shim import confine, gate
-from agentwatch.shim.context import Call, Inside, run_as
+from agentwatch.shim import calls, confine
+from agentwatch.shim.context import Inside, OpenCall, run_as
 
 T = TypeVar("T")
 
 
-def run(call: Call, body: Callable[[], Any]) -> Any:
+def run(call: OpenCall, body: Callable[[], Any]) -> Any:
     try:
         if call.isolate == "process":
-            from agentwatch.shim import isolate
+            from agentwatch.shim import forked
 
-            result = isolate.run(call, body)
+            result = forked.run(call, body)
         else:
             result = run_inside(call, body)
     except BaseException as error:
@@ -23,37 +23,37 @@ def run(call: Call, body: Callable[[], Any]) -> Any:
         raise
     if isinstance(result, types.CoroutineType):  # the work is still to come
         return run_async(call, lambda: result)
-    gate.end(call, result)
+    calls.end(call, result)
     return result
 
 
-async def run_async(call: Call, body: Callable[[], Awaitable[Any]]) -> Any:
+async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
     try:
         if call.isolate == "process":
-            from agentwatch.shim import isolate
+            from agentwatch.shim import forked
 
-            result = await isolate.run_async(call, body)
+            result = await forked.run_async(call, body)
         else:
             result = await await_inside(call, body)
     except BaseException as error:
         fail(call, error)
         raise
-    gate.end(call, result)
+    calls.end(call, result)
     return result
 
 
-def run_inside(call: Call, body: Callable[[], T]) -> T:
+def run_inside(call: OpenCall, body: Callable[[], T]) -> T:
     if call.grant is None or call.isolate == "none":
         return run_as(call, body)
     call.confines_threads = True
     return confine.run_confined(call, body)
 
 
-async def await_inside(call: Call, body: Callable[[], Awaitable[T]]) -> T:
+async def await_inside(call: OpenCall, body: Callable[[], Awaitable[T]]) -> T:
     if call.grant is None or call.isolate == "none":
         with Inside(call):
             return await body()
-    call.lanes.append(confine.Lane(call))  # here a failure can still block the call
+    call.lanes.append(confine.LaneThread(call))  # here a failure can still block the call
     call.confines_threads = True
     closing = False
     try:
@@ -74,9 +74,9 @@ def _next_step() -> Generator[None, None, None]:
     yield
 
 
-def fail(call: Call, error: BaseException) -> None:
+def fail(call: OpenCall, error: BaseException) -> None:
     """End a call that raised, and add to its exception what was refused and why."""
-    gate.end(call)
+    calls.end(call)
     if call.message is None:
         return
     if isinstance(error, OSError) and error.strerror:

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from agentwatch.shim.context import Call, current, retag, this_thread
-from agentwatch.shim.errors import Blocked
+from agentwatch.core.errors import Blocked
+from agentwatch.shim.context import OpenCall, current, retag, this_thread
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ def forget_starter() -> None:
     this_thread.confined = None
 
 
-def adopt_thread(call: Call) -> None:
+def adopt_thread(call: OpenCall) -> None:
     """Give this thread, which is new and free, to a call for good."""
     if call.grant is not None:
         try:
@@ -121,7 +121,7 @@ class _CallThread(threading.Thread):
 
     start = plain_start
 
-    def __init__(self, call: Call, target: Callable[[], object]) -> None:
+    def __init__(self, call: OpenCall, target: Callable[[], object]) -> None:
         super().__init__(name=f"agentwatch-{call.tool}", daemon=True)
         self._work = target
         self._started = _Unawaited()  # the caller waits for the work; waking it before costs dear
@@ -132,7 +132,7 @@ class _CallThread(threading.Thread):
         self._work()
 
 
-def run_confined(call: Call, function: Callable[[], T]) -> T:
+def run_confined(call: OpenCall, function: Callable[[], T]) -> T:
     """Call a function on a fresh thread, with as little difference to be seen as possible."""
 
     def body() -> T:
@@ -150,10 +150,10 @@ def run_confined(call: Call, function: Callable[[], T]) -> T:
                 variable.set(value)
 
 
-class Lane:
-    """A confined thread that takes one job after another, until its call ends."""
+class LaneThread:
+    """A `Lane`. It lasts until its call ends."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: OpenCall) -> None:
         self._jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
         unconfined(_CallThread(call, self._serve).start)
         try:
@@ -174,11 +174,11 @@ class Lane:
             job.run()
 
 
-def run_in_lane(call: Call, function: Callable[[], T]) -> T:
+def run_in_lane(call: OpenCall, function: Callable[[], T]) -> T:
     try:
         lane = call.lanes.pop()
     except IndexError:
-        lane = Lane(call)
+        lane = LaneThread(call)
     try:
         return lane.run(function)
     finally:
@@ -187,7 +187,7 @@ def run_in_lane(call: Call, function: Callable[[], T]) -> T:
             close_lanes(call)
 
 
-def close_lanes(call: Call) -> None:
+def close_lanes(call: OpenCall) -> None:
     with contextlib.suppress(IndexError):
         while call.lanes:
             call.lanes.pop().close()

@@ -8,18 +8,23 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from agentwatch.core import tag as kernel_tag
-
-if TYPE_CHECKING:
-    from agentwatch.shim.confine import Lane
-    from agentwatch.shim.rulesets import Grant
+from agentwatch.shim.rulesets import CallRulesets
 
 T = TypeVar("T")
 
 
-class Call:
+class Lane(Protocol):
+    """A thread that is confined to one call, and takes one job after another."""
+
+    def run(self, function: Callable[[], T]) -> T: ...
+
+    def close(self) -> None: ...
+
+
+class OpenCall:
     """One call that the gate let through."""
 
     __slots__ = (
@@ -58,7 +63,7 @@ class Call:
         self.tag = kernel_tag.NO_CALL
         self.isolate = "none"
         self.drop_env: list[str] = []
-        self.grant: Grant | None = None  # None where there is nothing for Landlock to do
+        self.grant: CallRulesets | None = None  # None where there is nothing for Landlock to do
         self.confines_threads = False
         self.lanes: list[Lane] = []
 
@@ -67,24 +72,26 @@ class Call:
 
 
 class _ThreadState(threading.local):
-    tagged: Call | None = None
-    confined: Call | None = None  # whose ruleset binds this thread
+    tagged: OpenCall | None = None
+    confined: OpenCall | None = None  # whose ruleset binds this thread
 
 
-current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("agentwatch", default=None)
+current: contextvars.ContextVar[OpenCall | None] = contextvars.ContextVar(
+    "agentwatch", default=None
+)
 this_thread = _ThreadState()
 
 
-def active() -> Call | None:
+def active() -> OpenCall | None:
     return current.get() or this_thread.tagged
 
 
-def tag(call: Call | None) -> None:
+def tag(call: OpenCall | None) -> None:
     if this_thread.tagged is not call:
         retag(call)
 
 
-def retag(call: Call | None) -> None:
+def retag(call: OpenCall | None) -> None:
     """For a new thread, whose tag in the kernel is its creator's."""
     kernel_tag.apply(call.tag if call else kernel_tag.NO_CALL)
     this_thread.tagged = call
@@ -95,7 +102,7 @@ class Inside:
 
     __slots__ = ("_call", "_outer", "_outer_tag")
 
-    def __init__(self, call: Call | None) -> None:
+    def __init__(self, call: OpenCall | None) -> None:
         self._call = call
 
     def __enter__(self) -> None:
@@ -110,6 +117,6 @@ class Inside:
             tag(self._outer_tag)
 
 
-def run_as(call: Call | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def run_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     with Inside(call):
         return function(*args, **kwargs)

@@ -74,7 +74,7 @@ class _Cached:
         return ruleset
 
 
-class Profile:
+class ProfileRuleset:
     """The trees of one tool and role."""
 
     def __init__(self, key: str, trees: Sequence[Tree]) -> None:
@@ -97,12 +97,12 @@ class Profile:
         self._widened = {}
 
 
-class Grant:
+class CallRulesets:
     """The trees of one call: its profile's, and those that its arguments name."""
 
     __slots__ = ("_extra", "_profile")
 
-    def __init__(self, profile: Profile, extra: Sequence[Tree]) -> None:
+    def __init__(self, profile: ProfileRuleset, extra: Sequence[Tree]) -> None:
         self._profile = profile
         self._extra = extra
 

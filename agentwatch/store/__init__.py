@@ -1,1 +1,1 @@
-"""The record: a hash-chained SQLite file, and the ways to read, check and ship it."""
+"""Internal: the hash-chained SQLite file. Here are its format, its chain and its key."""

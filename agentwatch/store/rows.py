@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from agentwatch.records.values import Fields
 from agentwatch.store.schema import TABLES
-from agentwatch.store.values import Record
 
 # A call's fields that are not stored when they are empty.
 CALL_DEFAULTS: dict[str, Callable[[], Any]] = {
@@ -25,7 +25,7 @@ CALL_DEFAULTS: dict[str, Callable[[], Any]] = {
 JSON_COLUMNS = frozenset({"command", "args", "signals"})
 
 
-def select(db: sqlite3.Connection, table: str, where: str, *arguments: Any) -> list[Record]:
+def select(db: sqlite3.Connection, table: str, where: str, *arguments: Any) -> list[Fields]:
     """The table's rows that match, with JSON decoded and `more` spread out."""
     names = ("seq", *TABLES[table])
     found = []

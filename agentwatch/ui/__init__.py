@@ -1,1 +1,1 @@
-"""Internal: terminal screens and reports."""
+"""Internal: how records look to people, on screens and in reports. No SQL and no verdicts."""

@@ -6,7 +6,7 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from agentwatch.store.values import Record
+from agentwatch.records.values import Fields
 from agentwatch.ui import words
 
 BREACH = "bold red"
@@ -25,7 +25,7 @@ _BADGES = {
 }
 
 
-def call_state(call: Record, breaches: int) -> str:
+def call_state(call: Fields, breaches: int) -> str:
     if breaches:
         return "BREACH"
     if call.get("pending") and not call.get("ended"):
@@ -40,7 +40,7 @@ def badge(state: str) -> Text:
     return Text.assemble((f"{state:<7}", _BADGES.get(state, "")))
 
 
-def call_line(call: Record, breaches: int) -> Text:
+def call_line(call: Fields, breaches: int) -> Text:
     line = Text.assemble(badge(call_state(call, breaches)), " ")
     line.append(words.clipped(call["tool"], 60), "bold")
     if call.get("role"):
@@ -48,7 +48,7 @@ def call_line(call: Record, breaches: int) -> Text:
     return line.append("  " + words.arguments(call.get("args"), 400))
 
 
-def run_line(run: Record) -> Text:
+def run_line(run: Fields) -> Text:
     audit = "  AUDIT: nothing is stopped" if run.get("mode") == "audit" else ""
     return Text.assemble(
         (f"run {words.run_title(run)}", "bold"),
@@ -60,7 +60,7 @@ def run_line(run: Record) -> Text:
     )
 
 
-def action_line(event: Record, count: int, cwd: str | None, width: int | None = None) -> Text:
+def action_line(event: Fields, count: int, cwd: str | None, width: int | None = None) -> Text:
     """Within `width` the target gives way, so that a long name cannot push the outcome out."""
     breach = event["verdict"] == "breach"
     style = BREACH if breach else "" if event["outcome"] == "ok" else QUIET

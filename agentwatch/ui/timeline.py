@@ -4,11 +4,11 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
-from agentwatch.store.values import Record
+from agentwatch.analysis.loading import is_loading
+from agentwatch.records.values import Fields
 from agentwatch.ui import words
-from agentwatch.ui.live import Live
-from agentwatch.ui.loading import is_loading
-from agentwatch.ui.steps import Step
+from agentwatch.ui.feeds.follower import Live
+from agentwatch.ui.feeds.steps import Step
 
 _REMEMBERED = 100_000
 
@@ -44,7 +44,7 @@ class _Teller:
     def __init__(self, loading: bool) -> None:
         self._loading = loading
         self._folded: Counter[str] = Counter()
-        self._runs: dict[str, Record] = {}
+        self._runs: dict[str, Fields] = {}
 
     def lines(self, steps: Iterable[Step]) -> Iterator[str]:
         for step in steps:
@@ -71,7 +71,7 @@ class _Teller:
         return who, said
 
 
-def _run(run: Record, kind: str) -> str:
+def _run(run: Fields, kind: str) -> str:
     if kind == "run_end":
         return f"run {run['id']} ended: {words.run_state(run)}, {run['lost']:,} events lost"
     return (
@@ -81,7 +81,7 @@ def _run(run: Record, kind: str) -> str:
     )
 
 
-def _call(call: Record, kind: str) -> list[str]:
+def _call(call: Fields, kind: str) -> list[str]:
     if kind == "call_end":
         signals = [f"signal {words.signal_text(signal)}" for signal in call["signals"]]
         return [*signals, f"call ended after {words.duration(call['started'], call['ended'])}"]
@@ -92,7 +92,7 @@ def _call(call: Record, kind: str) -> list[str]:
     return [asked] if plain else [asked, words.decision(call)]
 
 
-def _event(event: Record) -> str:
+def _event(event: Fields) -> str:
     breach = event["verdict"] == "breach"
     parts = [f"{'BREACH' if breach else '':<6} {event['op']:<7} {words.target(event)}"]
     if event["count"] > 1:

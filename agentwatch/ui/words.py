@@ -8,8 +8,8 @@ import signal
 from collections.abc import Iterable
 
 from agentwatch.core.text import inert
-from agentwatch.store import times
-from agentwatch.store.values import Record
+from agentwatch.records import times
+from agentwatch.records.values import Fields
 
 OUTSIDE = "outside any call"
 
@@ -78,14 +78,14 @@ def rule(name: str | None, cwd: str | None = None) -> str:
     return path(name, cwd).removeprefix("./") if name else "no rule"
 
 
-def endpoint(event: Record) -> str:
+def endpoint(event: Fields) -> str:
     host, address, port = event.get("host"), event.get("address"), event.get("port")
     place = host or (f"[{address}]" if ":" in (address or "") else address or "")
     text = place if port is None or event["op"] == "resolve" else f"{place}:{port}"
     return clipped(f"{text} ({address})" if host and address else text)
 
 
-def target(event: Record, cwd: str | None = None) -> str:
+def target(event: Fields, cwd: str | None = None) -> str:
     """What an event acted on."""
     if event["op"] == "exit":
         return f"{clipped(os.path.basename(event.get('program') or '?'))} {ending(event)}"
@@ -109,7 +109,7 @@ def target(event: Record, cwd: str | None = None) -> str:
     return " ".join(parts)
 
 
-def ending(event: Record) -> str:
+def ending(event: Fields) -> str:
     number = event.get("signal")
     if not number:
         return f"exit {event.get('exit_code', '?')}"
@@ -119,7 +119,7 @@ def ending(event: Record) -> str:
         return f"signal {number}"
 
 
-def outcome(event: Record) -> str:
+def outcome(event: Fields) -> str:
     """What became of an action. Only the kernel's `prevented` lets a breach read as stopped."""
     code = event.get("errno")
     error = errno.errorcode.get(code, str(code)) if code else ""
@@ -135,36 +135,36 @@ def outcome(event: Record) -> str:
     return f"{'failed by itself' if how == 'failed' else how} {error}".strip()
 
 
-def took_effect(event: Record) -> bool:
+def took_effect(event: Fields) -> bool:
     return event["outcome"] == "ok" or (event["outcome"] == "killed" and not event.get("prevented"))
 
 
-def labels(record: Record) -> str:
+def labels(record: Fields) -> str:
     return clipped(", ".join(record.get("labels") or ()))
 
 
-def caller(call: Record) -> str:
+def caller(call: Fields) -> str:
     """A call in a few words: its tool, its role and the orchestrator's id."""
     role = f" as {clipped(call['role'], 60)}" if call.get("role") else ""
     return f"{clipped(call['tool'], 60)}{role} [{clipped(call['id'], 60)}]"
 
 
-def run_state(run: Record) -> str:
+def run_state(run: Fields) -> str:
     if not run.get("ended"):
         return "running"
     return "ended" if run.get("exit_code") is None else f"exit {run['exit_code']}"
 
 
-def run_title(run: Record) -> str:
+def run_title(run: Fields) -> str:
     return f"{clipped(run['name'], 60)} ({run['id']})" if run.get("name") else str(run["id"])
 
 
-def under(run: Record | None, call: Record) -> Record:
+def under(run: Fields | None, call: Fields) -> Fields:
     """The call, marked if its run only audited: there a call that the gate blocks still runs."""
     return {**call, "audit": True} if run and run["mode"] == "audit" else call
 
 
-def decision(call: Record) -> str:
+def decision(call: Fields) -> str:
     """What the gate, or the person it asked, said to a call."""
     if call["pending"]:
         return "WAITING for approval"
@@ -179,5 +179,5 @@ def decision(call: Record) -> str:
     return f"{text}: {clipped(call['reason'])}" if call["reason"] else text
 
 
-def signal_text(found: Record) -> str:
+def signal_text(found: Fields) -> str:
     return clipped(f"{found.get('kind')}: {found.get('detail')}")

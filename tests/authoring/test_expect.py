@@ -1,6 +1,6 @@
 import pytest
 
-from agentwatch.policy.errors import PolicyError
+from agentwatch.policy.mistakes import PolicyError
 
 POLICY = """
 tools:

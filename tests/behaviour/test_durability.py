@@ -13,7 +13,7 @@ import time
 
 import pytest
 
-from agentwatch.kernel import cgroups, syscalls
+from agentwatch.core.linux import cgroups, syscalls
 from tests.support.installation import IN_GUEST, until
 from tests.support.scenario import put
 

@@ -8,7 +8,7 @@ import pytest
 
 from agentwatch.kernel import abi
 from agentwatch.kernel.engine import Engine
-from agentwatch.store.reader import Reader
+from agentwatch.store.query.reader import Reader
 from tests.support.installation import IN_GUEST, until
 
 pytestmark = pytest.mark.kernel

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from agentwatch.kernel import cgroups
+from agentwatch.core.linux import cgroups
 from tests.support.scenario import put
 
 pytestmark = pytest.mark.kernel

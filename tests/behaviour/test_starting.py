@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agentwatch.kernel import cgroups
+from agentwatch.core.linux import cgroups
 from tests.support.installation import ENGINE, until
 
 pytestmark = pytest.mark.kernel

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from agentwatch.core.linux.credentials import Credentials
 from agentwatch.demo import stage
-from agentwatch.kernel.credentials import Credentials
 from tests.support.installation import Installation, until
 
 pytestmark = pytest.mark.kernel

@@ -28,8 +28,9 @@ def test_both_sides_agree_on_every_layout_and_constant():
     }
     for name in ("TASK", "FILE_KEY", "KNOWN_FILE", "FILE_LABELS", "HOST_KEY", "ASKER"):
         facts[f"sizeof(struct {name.lower()})"] = struct.calcsize(getattr(abi, name))
-    for kind in (abi.Settings, abi.Run, abi.Call):
-        name = f"struct {kind.__name__.lower()}"
+    structs = {"settings": abi.EngineSettings, "run": abi.RunEntry, "call": abi.CallEntry}
+    for tag, kind in structs.items():
+        name = f"struct {tag}"
         facts[f"sizeof({name})"] = ctypes.sizeof(kind)
         for field, _ in kind._fields_:
             facts[f"__builtin_offsetof({name}, {field})"] = getattr(kind, field).offset

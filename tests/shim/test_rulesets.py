@@ -8,7 +8,7 @@ import pytest
 
 from agentwatch.core import landlock
 from agentwatch.core.landlock import LIST, ONLY, READ, WRITE
-from agentwatch.shim.rulesets import Grant, Profile, Ruleset
+from agentwatch.shim.rulesets import CallRulesets, ProfileRuleset, Ruleset
 
 pytestmark = pytest.mark.skipif(not landlock.abi(), reason="this kernel has no Landlock")
 
@@ -47,11 +47,14 @@ def test_layers_agree_with_a_plain_ruleset(tmp_path):
     for _ in range(25):
         own = trees([*FOLDERS, *FILES, "link", "absent/x"], 3, READ | LIST, LIST, READ)
         own += trees(FOLDERS + FILES, 1, READ | LIST | WRITE)
-        profile = Profile("key", own)
+        profile = ProfileRuleset("key", own)
         for count in (0, 1, 1, 2):
             extra = trees(FOLDERS + FILES, count, READ | LIST, READ | LIST | ONLY, WRITE | ONLY)
             plain = Ruleset(own + extra)
             expected = allowed(tmp_path, lambda plain=plain: landlock.restrict(plain.fd))
-            assert allowed(tmp_path, Grant(profile, extra).restrict) == expected, (own, extra)
+            assert allowed(tmp_path, CallRulesets(profile, extra).restrict) == expected, (
+                own,
+                extra,
+            )
             outcomes.add(frozenset(expected))
     assert len(outcomes) > 30

@@ -9,9 +9,9 @@ import pytest
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.store import database, schema
-from agentwatch.store.reader import Reader
-from agentwatch.store.verify import verify
-from agentwatch.store.writer import Writer
+from agentwatch.store.evidence.verify import verify
+from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.writer import Writer
 from tests.support.stores import everything, sql
 
 

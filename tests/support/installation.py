@@ -13,7 +13,7 @@ from pathlib import Path
 from agentwatch.core import wire
 from agentwatch.core.errors import DaemonDown
 from agentwatch.core.layout import Layout
-from agentwatch.store.reader import Reader
+from agentwatch.store.query.reader import Reader
 
 ENGINE = os.environ.get("AGENTWATCH_TEST_ENGINE", "auto")
 IN_GUEST = os.environ.get("AGENTWATCH_TEST_GUEST") == "1"

@@ -15,7 +15,7 @@ import dns.rdatatype
 import dns.zone
 from pyroute2 import IPRoute
 
-from agentwatch.kernel import syscalls
+from agentwatch.core.linux import syscalls
 
 NAME_SERVER = "127.0.0.53"
 

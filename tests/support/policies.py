@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from agentwatch.policy import explain, load
-from agentwatch.policy.bind import Machine, bind
-from agentwatch.policy.compile import Compiled, compile_policy
+from agentwatch.authoring import explain
+from agentwatch.policy.binding.bind import bind
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.compile.compiler import Compiled, compile_policy
+from agentwatch.policy.language import load
 from agentwatch.policy.tables import START, Bit
+
+SAMPLE = Path(__file__).with_name("sample.yaml").read_text()
 
 
 class Bench:

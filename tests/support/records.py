@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.store.writer import EventRow, Writer
+from agentwatch.store.write.writer import EventRow, Writer
 
 SECOND = 1_000_000_000
 START = 1_767_225_600 * SECOND  # 2026-01-01T00:00:00Z

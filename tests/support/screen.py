@@ -7,9 +7,9 @@ from textual.app import App
 from textual.pilot import Pilot
 
 from agentwatch.core.layout import Layout
-from agentwatch.ui.live import Live
+from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.screen.control import Control
-from agentwatch.ui.screen.watch import Watch
+from agentwatch.ui.screen.watch_app import WatchApp
 
 
 class Operator:
@@ -40,8 +40,8 @@ class Operator:
         raise AssertionError(f"{text!r} never showed:\n{self.text}")
 
 
-def watch(layout: Layout, run: str | None = None) -> Watch:
-    return Watch(Live(layout, run), Control(layout, "olive"))
+def watch(layout: Layout, run: str | None = None) -> WatchApp:
+    return WatchApp(Live(layout, run), Control(layout, "olive"))
 
 
 def drive(app: App[None], script: Callable[[Operator], Awaitable[None]]) -> None:

@@ -12,10 +12,10 @@ from typing import Any
 
 from agentwatch.core.layout import Layout
 from agentwatch.store import database, keys
-from agentwatch.store.checkpoints import Checkpoint
-from agentwatch.store.reader import Reader
-from agentwatch.store.verify import Verified, verify
-from agentwatch.store.writer import Writer
+from agentwatch.store.evidence.checkpoints import Checkpoint
+from agentwatch.store.evidence.verify import Verified, verify
+from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.writer import Writer
 from tests.support import records
 
 HOSTILE = [

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.policy.bind import Machine, bind
-from agentwatch.policy.load import load
-from agentwatch.store.writer import Writer
+from agentwatch.policy.binding.bind import bind
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.language.load import load
+from agentwatch.store.write.writer import Writer
 from tests.support import records
 
 POLICY = """\

@@ -5,7 +5,7 @@ import threading
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
-from agentwatch.daemon.launch.link import Link
+from agentwatch.sandbox.supervisor.daemon_link import Link
 
 _CGROUPS_KEPT = 4096
 

@@ -11,14 +11,15 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from agentwatch.analysis.threats.signals import shown
 from agentwatch.bridges import jsontext
-from agentwatch.bridges.gateway import apis, peers, responses
-from agentwatch.bridges.gateway.exchange import MAX_BODY, BadReply, Refused
-from agentwatch.bridges.gateway.judge import Judge, Turn
+from agentwatch.bridges.gateway import peers
+from agentwatch.bridges.gateway.apis import responses, routing
+from agentwatch.bridges.gateway.apis.exchange import MAX_BODY, BadReply, Refused
+from agentwatch.bridges.gateway.gatekeeper import Gatekeeper, Turn
 from agentwatch.bridges.gateway.streaming import UPSTREAM_FAULTS, limited, relay
 from agentwatch.bridges.jsontext import Json
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.daemon.signals import shown
 
 CONNECT_TIMEOUT = 10
 
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ProxySettings:
     upstream: URL
     timeout: float
     role_header: str
@@ -40,7 +41,7 @@ class Settings:
 
 
 class Proxy:
-    def __init__(self, settings: Settings, judges: Mapping[str | None, Judge]) -> None:
+    def __init__(self, settings: ProxySettings, judges: Mapping[str | None, Gatekeeper]) -> None:
         self._settings = settings
         self._judges = judges
         self._session: aiohttp.ClientSession
@@ -76,7 +77,7 @@ class Proxy:
                 raise Refused(
                     400, "unsupported", "calls in a WebSocket cannot be checked; use HTTP"
                 )
-            api = apis.find(request.method, request.path)
+            api = routing.find(request.method, request.path)
             return await (self._gate(request, api) if api else self._pass(request))
         except (Refused, AgentwatchError, *UPSTREAM_FAULTS) as fault:
             refused = self._explain(fault)
@@ -89,11 +90,11 @@ class Proxy:
                 _refuse_redirect(upstream)
             return await _copy(request, upstream, _end_to_end(upstream.headers))
 
-    async def _gate(self, request: web.Request, api: apis.Api) -> web.StreamResponse:
+    async def _gate(self, request: web.Request, api: routing.Api) -> web.StreamResponse:
         body = await _read(request)
         fields = _fields(body)
         turn = await self._turn(request, api, fields)
-        if api is apis.RESPONSES and turn.unanswered:
+        if api is routing.RESPONSES and turn.unanswered:
             body = jsontext.dumps(responses.answering(fields, turn.unanswered)).encode()
         headers = self._headers(request)
         headers.popall("Content-Length", None)
@@ -115,7 +116,7 @@ class Proxy:
         body = reply.release(await turn.rule(reply.id, reply.calls()))
         return web.Response(status=upstream.status, headers=headers, body=body)
 
-    async def _turn(self, request: web.Request, api: apis.Api, fields: Json) -> Turn:
+    async def _turn(self, request: web.Request, api: routing.Api, fields: Json) -> Turn:
         crew = request.headers.get(self._settings.crew_header)
         if crew not in self._judges:
             hint = "start it with --crew NAME=FILE"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from agentwatch.bridges.gateway.exchange import Prompt
-from agentwatch.daemon.signals import Signal, shown, signal
+from agentwatch.analysis.threats.signals import Signal, shown, signal
+from agentwatch.bridges.gateway.apis.exchange import Prompt
 
 MAX_ROLE = 256
 

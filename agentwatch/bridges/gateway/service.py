@@ -11,18 +11,18 @@ import socket
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from agentwatch.bridges.gateway.judge import Judge
+from agentwatch.bridges.gateway.gatekeeper import Gatekeeper
 from agentwatch.bridges.gateway.ledger import Ledger
-from agentwatch.bridges.gateway.proxy import Proxy, Settings
+from agentwatch.bridges.gateway.proxy import Proxy, ProxySettings
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.daemon.caller import Caller
-from agentwatch.daemon.view import AgentView
-from agentwatch.kernel import credentials
-from agentwatch.policy.bind import bind
-from agentwatch.policy.compile import compile_policy
-from agentwatch.policy.load import load
-from agentwatch.policy.machine import Machine
+from agentwatch.core.linux import credentials
+from agentwatch.policy.binding.bind import bind
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.compile.compiler import compile_policy
+from agentwatch.policy.language.load import load
+from agentwatch.sandbox.agent_view import AgentView
+from agentwatch.sandbox.caller import Caller
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def serve(
     layout: Layout,
     caller: Caller,
-    settings: Settings,
+    settings: ProxySettings,
     address: tuple[str, int],
     files: dict[str | None, str],
 ) -> None:
@@ -42,7 +42,7 @@ def serve(
         policies = {crew: compile_policy(bind(doc, machine)) for crew, doc in documents.items()}
     ledger = Ledger(layout, {document.sha256: document.text for document in documents.values()})
     view = AgentView(os.getpid(), *caller.credentials)  # never root's rights for a model's path
-    judges = {crew: Judge(policy, ledger, view) for crew, policy in policies.items()}
+    judges = {crew: Gatekeeper(policy, ledger, view) for crew, policy in policies.items()}
     # Its report of a malformed request quotes the request, which may hold a key.
     logging.getLogger("aiohttp.server").addFilter(_not_about_a_bad_request)
     with _listener(address) as listener:

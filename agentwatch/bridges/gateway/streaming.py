@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 import aiohttp
 from aiohttp import web
 
-from agentwatch.bridges.gateway import sse
-from agentwatch.bridges.gateway.exchange import MAX_BODY, BadReply, Refused, Stream
-from agentwatch.bridges.gateway.judge import Turn
+from agentwatch.bridges.gateway.apis import sse
+from agentwatch.bridges.gateway.apis.exchange import MAX_BODY, BadReply, Refused, Stream
+from agentwatch.bridges.gateway.gatekeeper import Turn
 from agentwatch.core.errors import AgentwatchError
 
 UPSTREAM_FAULTS = (aiohttp.ClientError, asyncio.TimeoutError, BadReply)

@@ -5,10 +5,10 @@ import json
 import logging
 from typing import NamedTuple
 
+from agentwatch.analysis.threats.heuristics import strings
+from agentwatch.analysis.threats.signals import Signal, in_result, shown, signal
 from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
-from agentwatch.daemon.signals import Signal, in_result, shown, signal
-from agentwatch.daemon.signals_patterns import strings
 
 MAX_TOOLS = 10_000
 
@@ -18,7 +18,7 @@ _DESCRIPTION = ("name", "title", "description", "inputSchema", "outputSchema", "
 log = logging.getLogger(__name__)
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     sha256: str
     wording: list[Signal]
     change: list[Signal]
@@ -26,10 +26,10 @@ class Entry(NamedTuple):
 
 class Catalog:
     def __init__(self) -> None:
-        self._tools: dict[str, Entry] = {}
+        self._tools: dict[str, CatalogEntry] = {}
         self.stale = True  # the server has not listed its tools since it started or changed them
 
-    def get(self, tool: str) -> Entry | None:
+    def get(self, tool: str) -> CatalogEntry | None:
         return self._tools.get(tool)
 
     def see(self, listing: Json) -> None:
@@ -48,6 +48,6 @@ class Catalog:
             detail = f"the description changed from {before.sha256[:12]} to {sha256[:12]}"
             change.append(signal("description_changed", detail))
         wording = in_result("\n".join(strings(description)), "the description")
-        self._tools[name] = Entry(sha256, wording, change)
+        self._tools[name] = CatalogEntry(sha256, wording, change)
         for found in change + wording:
             log.warning("tool %s: %s", shown(name), found["detail"])

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 from agentwatch.bridges.jsontext import Json
 from agentwatch.bridges.mcp import rpc
-from agentwatch.bridges.mcp.calls import Calls
 from agentwatch.bridges.mcp.catalog import Catalog
-from agentwatch.bridges.mcp.server import Server
-from agentwatch.shim.errors import Blocked
+from agentwatch.bridges.mcp.server_process import Server
+from agentwatch.bridges.mcp.tool_calls import RelayedCalls
+from agentwatch.core.errors import Blocked
 
 MAX_OPEN = 256
 
@@ -37,7 +37,7 @@ class Relay:
     def __init__(self, command: Sequence[str], client: IO[bytes], role: str | None) -> None:
         self._command = command
         self._client = rpc.Output(client)
-        self._calls = Calls(role)
+        self._calls = RelayedCalls(role)
         self._catalog = Catalog()
         self._turns: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         self._lock = threading.Lock()

@@ -5,8 +5,8 @@ import importlib
 from typing import Any
 
 from agentwatch.core.client import in_run
-from agentwatch.shim import hooks
-from agentwatch.shim.imports import when_imported
+from agentwatch.shim.patches import installer
+from agentwatch.shim.patches.imports import when_imported
 
 # The module whose import is waited for, and the function in this package that then patches it.
 _ADAPTERS = {
@@ -20,7 +20,7 @@ _ADAPTERS = {
 @functools.cache
 def watch() -> None:
     if in_run():
-        hooks.install()
+        installer.install()
         for name, adapter in _ADAPTERS.items():
             when_imported(name, functools.partial(_apply, adapter))
 

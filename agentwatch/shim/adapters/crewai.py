@@ -5,7 +5,7 @@ import functools
 import inspect
 from typing import Any
 
-from agentwatch.shim.adapters.dispatch import Caller, Tool, called_by, caller, model
+from agentwatch.shim.adapters.dispatch import FrameworkTool, Requester, called_by, caller, model
 from agentwatch.shim.adapters.seams import Framework, Overlay
 
 _CREWAI = Framework("CrewAI", "crewai", tested="1.15")
@@ -38,14 +38,14 @@ def patch(_crewai: Any) -> None:
 def _patch_executors() -> None:
     call_info = _CREWAI.find(_UTILITIES, "extract_tool_call_info")
 
-    def native(given: dict[str, Any]) -> Caller:
+    def native(given: dict[str, Any]) -> Requester:
         agent = given["self"].agent if "self" in given else given["agent"]
         return model(_role(agent), (call_info(given["tool_call"]) or [None])[0])
 
-    def react(given: dict[str, Any]) -> Caller:
+    def react(given: dict[str, Any]) -> Requester:
         return model(_role(given["self"].agent))
 
-    def inside_llm(given: dict[str, Any]) -> Caller:
+    def inside_llm(given: dict[str, Any]) -> Requester:
         return model(_role(given.get("from_agent")))
 
     for module, path, who, takes in (
@@ -86,7 +86,9 @@ def _gated(tool: Any, function: Any, code: Any) -> Any:
     from crewai.utilities.string_utils import sanitize_tool_name  # type: ignore[import-not-found]
 
     # A result rather than an exception, which ReAct would answer with six more tries.
-    described = Tool(sanitize_tool_name(tool.name), code, lambda text: ToolFailure(message=text))
+    described = FrameworkTool(
+        sanitize_tool_name(tool.name), code, lambda text: ToolFailure(message=text)
+    )
     return described.around(function, list(getattr(tool.args_schema, "model_fields", ())))
 
 

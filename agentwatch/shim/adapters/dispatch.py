@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentwatch.shim import body, gate
-from agentwatch.shim.context import Call
-from agentwatch.shim.errors import Blocked, ToolError
-from agentwatch.shim.values import result_bytes
+from agentwatch.core.errors import Blocked, ToolError
+from agentwatch.shim import body, calls
+from agentwatch.shim.context import OpenCall
+from agentwatch.shim.plain_json import result_bytes
 
 Args = dict[str, Any]
 
 
-class Caller(NamedTuple):
+class Requester(NamedTuple):
     """Frameworks know who asks for a tool well before, and far from, where they run it."""
 
     role: str | None = None
@@ -25,12 +25,12 @@ class Caller(NamedTuple):
     is_model: bool = False  # if not, it is the program, which gets exceptions instead of words
 
 
-_NOBODY = Caller()
+_NOBODY = Requester()
 caller = contextvars.ContextVar("agentwatch_caller", default=_NOBODY)
 
 
 @contextlib.contextmanager
-def called_by(who: Caller) -> Iterator[None]:
+def called_by(who: Requester) -> Iterator[None]:
     before = caller.get()
     caller.set(who)
     try:
@@ -39,8 +39,8 @@ def called_by(who: Caller) -> Iterator[None]:
         caller.set(before)
 
 
-def model(role: object, call_id: object = None) -> Caller:
-    return Caller(str(role).strip() if role else None, str(call_id) if call_id else None, True)
+def model(role: object, call_id: object = None) -> Requester:
+    return Requester(str(role).strip() if role else None, str(call_id) if call_id else None, True)
 
 
 class Refusal(Exception):
@@ -52,7 +52,7 @@ def raise_refusal(text: str) -> None:
 
 
 @dataclass(frozen=True)
-class Tool:
+class FrameworkTool:
     name: str
     code: Any  # the function that its author wrote
     refusal: Callable[[str], Any]  # makes the framework's kind of failed result
@@ -60,8 +60,8 @@ class Tool:
     def call(self, args: Args, run: Callable[[Args], Any]) -> Any:
         who, call = caller.get(), None
         try:
-            call = gate.Request(self.name, args, who.role, who.call_id, self.code).begin()
-            with called_by(Caller(who.role)):
+            call = calls.Request(self.name, args, who.role, who.call_id, self.code).begin()
+            with called_by(Requester(who.role)):
                 result = body.run(call, functools.partial(run, call.args))
         except Exception as error:
             return self._failed(who, call, error)
@@ -71,7 +71,7 @@ class Tool:
 
     async def call_async(self, args: Args, run: Callable[[Args], Awaitable[Any]]) -> Any:
         who = caller.get()
-        request = gate.Request(self.name, args, who.role, who.call_id, self.code)
+        request = calls.Request(self.name, args, who.role, who.call_id, self.code)
         try:
             call = await request.begin_async()
         except Blocked as error:
@@ -109,15 +109,15 @@ class Tool:
         is_async = inspect.iscoroutinefunction(function)
         return functools.wraps(function)(gated_async if is_async else gated)
 
-    async def _finish(self, who: Caller, call: Call, work: Awaitable[Any]) -> Any:
+    async def _finish(self, who: Requester, call: OpenCall, work: Awaitable[Any]) -> Any:
         try:
-            with called_by(Caller(who.role)):
+            with called_by(Requester(who.role)):
                 result = await work
         except Exception as error:
             return self._failed(who, call, error)
         return self._explained(who, call, result)
 
-    def _failed(self, who: Caller, call: Call | None, error: Exception) -> Any:
+    def _failed(self, who: Requester, call: OpenCall | None, error: Exception) -> Any:
         """The tool's own errors are left to the framework, which may retry them."""
         message = call.message if call else None
         if not who.is_model or not (message or isinstance(error, Blocked | ToolError)):
@@ -125,7 +125,7 @@ class Tool:
         text = str(error) if isinstance(error, Blocked) else f"{type(error).__name__}: {error}"
         return self.refusal(text if not message or message in text else f"{text}\n\n{message}")
 
-    def _explained(self, who: Caller, call: Call, result: Any) -> Any:
+    def _explained(self, who: Requester, call: OpenCall, result: Any) -> Any:
         if not who.is_model or not call.message:
             return result
         if isinstance(result, str):

@@ -5,9 +5,9 @@ from typing import Any
 
 from agentwatch.shim.adapters.dispatch import (
     Args,
-    Caller,
+    FrameworkTool,
     Refusal,
-    Tool,
+    Requester,
     called_by,
     caller,
     model,
@@ -67,13 +67,13 @@ def _gated(tool: Any, body: Any, code: Any) -> Any:
         injected = (config_parameter(body), config_parameter(tool._run))
         return {k: v for k, v in tool._filter_injected_args(args).items() if k not in injected}
 
-    return Tool(tool.name, code, raise_refusal).around(body, visible=from_the_model)
+    return FrameworkTool(tool.name, code, raise_refusal).around(body, visible=from_the_model)
 
 
-def _caller(kwargs: Args) -> Caller:
+def _caller(kwargs: Args) -> Requester:
     role = _role(kwargs.get("metadata") or {}) or caller.get().role
     call_id = kwargs.get("tool_call_id")
-    return model(role, call_id) if call_id else Caller(role)
+    return model(role, call_id) if call_id else Requester(role)
 
 
 def _role(metadata: Args) -> str | None:

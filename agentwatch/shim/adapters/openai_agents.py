@@ -9,14 +9,14 @@ from typing import Any
 
 from agentwatch.shim.adapters.dispatch import (
     Args,
+    FrameworkTool,
     Refusal,
-    Tool,
     called_by,
     model,
     raise_refusal,
 )
 from agentwatch.shim.adapters.seams import Framework, Overlay
-from agentwatch.shim.values import plain
+from agentwatch.shim.plain_json import plain
 
 _SDK = Framework("the OpenAI Agents SDK", "agents", tested="openai-agents 0.20 to 0.28")
 _ACTIONS = "agents.run_internal.tool_actions"
@@ -73,7 +73,7 @@ def _wrap_function_tool(invoke: Any) -> Any:
             return ran.output
 
         code = getattr(function_tool, "__wrapped__", None) or function_tool.on_invoke_tool
-        tool = Tool(function_tool.name, code, raise_refusal)
+        tool = FrameworkTool(function_tool.name, code, raise_refusal)
         try:
             with called_by(model(getattr(context.agent, "name", None), context.tool_call_id)):
                 return outcome(await tool.call_async(asked, run), is_error)
@@ -105,7 +105,9 @@ def _call_id(item: Any) -> Any:
     return item.get("call_id") if isinstance(item, dict) else getattr(item, "call_id", None)
 
 
-async def _gate_fields(tool: Tool, holder: Any, fields: tuple[str, ...], request: Any) -> Any:
+async def _gate_fields(
+    tool: FrameworkTool, holder: Any, fields: tuple[str, ...], request: Any
+) -> Any:
     """Call the tool's code with `request`, of which these fields of `holder` are the arguments."""
     asked = {field: value for field in fields if (value := getattr(holder, field, None))}
 
@@ -127,7 +129,7 @@ def _shell(call: Any) -> Any:
         return call
 
     def executor(request: Any) -> Any:
-        tool = Tool(shell.name, shell.executor, raise_refusal)
+        tool = FrameworkTool(shell.name, shell.executor, raise_refusal)
         fields = ("commands", "timeout_ms", "max_output_length")
         return _gate_fields(tool, request.data.action, fields, request)
 
@@ -138,7 +140,7 @@ def _local_shell(call: Any) -> Any:
     shell = call.local_shell_tool
 
     def executor(request: Any) -> Any:
-        tool = Tool(shell.name, shell.executor, str)  # here an exception would end the run
+        tool = FrameworkTool(shell.name, shell.executor, str)  # here an exception would end the run
         fields = ("command", "env", "timeout_ms", "user", "working_directory")
         return _gate_fields(tool, request.data.action, fields, request)
 
@@ -149,7 +151,7 @@ def _custom(call: Any) -> Any:
     custom = call.custom_tool
 
     def on_invoke_tool(context: Any, text: str) -> Any:
-        return Tool(custom.name, custom.on_invoke_tool, raise_refusal).call_async(
+        return FrameworkTool(custom.name, custom.on_invoke_tool, raise_refusal).call_async(
             {"input": text}, lambda args: _settled(custom.on_invoke_tool(context, args["input"]))
         )
 
@@ -161,7 +163,7 @@ def _patch_editor(call: Any) -> Any:
     patcher = call.apply_patch_tool
 
     def apply(operation: Any) -> Any:
-        tool = Tool(patcher.name, getattr(patcher.editor, operation.type), raise_refusal)
+        tool = FrameworkTool(patcher.name, getattr(patcher.editor, operation.type), raise_refusal)
         return _gate_fields(tool, operation, ("type", "path", "diff", "move_to"), operation)
 
     editor = Overlay(patcher.editor, create_file=apply, update_file=apply, delete_file=apply)
@@ -180,7 +182,7 @@ def _name_computer_user(execute: Any) -> Any:
 def _wrap_computer(act: Any) -> Any:
     async def gated(computer: Any, tool_call: Any, *args: Any, **kwargs: Any) -> Any:
         actions = getattr(tool_call, "actions", None) or [tool_call.action]
-        return await Tool("computer", None, raise_refusal).call_async(
+        return await FrameworkTool("computer", None, raise_refusal).call_async(
             {"actions": plain(actions)}, lambda _args: act(computer, tool_call, *args, **kwargs)
         )
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import jinja2
 
-from agentwatch.store.values import Record
+from agentwatch.analysis.activity import Process
+from agentwatch.analysis.sections import Section
+from agentwatch.analysis.survey import Survey
+from agentwatch.records.values import Fields
 from agentwatch.ui import lines, words
-from agentwatch.ui.activity import Process
 from agentwatch.ui.report import phrases
-from agentwatch.ui.report.sections import Section
-from agentwatch.ui.report.survey import Survey
 
 MAX_CALLS = 500  # without an incident, and as many again with one
 _LISTED = 100  # actions of each kind in one call
@@ -76,7 +76,7 @@ def _state(section: Section) -> str:
     return "BREACH" if breaches else "ok"
 
 
-def _times(sections: list[Section], run: Record | None) -> Iterator[str]:
+def _times(sections: list[Section], run: Fields | None) -> Iterator[str]:
     """The calls set the scale: start-up would squeeze them into a corner."""
     for section in sections:
         if section.call:

@@ -6,13 +6,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agentwatch.store.values import Record
+from agentwatch.analysis.activity import FoldedEvent, foremost
+from agentwatch.analysis.custody import CustodyChain
+from agentwatch.analysis.sections import Section
+from agentwatch.analysis.survey import Survey
+from agentwatch.records.values import Fields
 from agentwatch.ui import lines, words
-from agentwatch.ui.activity import Action, foremost
-from agentwatch.ui.custody import Chain
 from agentwatch.ui.report import phrases
-from agentwatch.ui.report.sections import Section
-from agentwatch.ui.report.survey import Survey
 
 Rows = Iterable[tuple[str, Text]]
 
@@ -38,7 +38,9 @@ def show(console: Console, survey: Survey, limit: int | None) -> None:
     _line(console, Text(survey.verdict(), lines.BREACH if survey.totals["breaches"] else "bold"))
 
 
-def show_chain(console: Console, chain: Chain, cwd: str | None, *, dated: bool = False) -> None:
+def show_chain(
+    console: Console, chain: CustodyChain, cwd: str | None, *, dated: bool = False
+) -> None:
     def rows() -> Iterator[tuple[str, Text]]:
         actor: object = None
         for step in chain.steps:
@@ -115,7 +117,7 @@ def _heading(section: Section) -> Text:
     )
 
 
-def _actions(label: str, actions: list[Action], cwd: str | None, limit: int | None) -> Rows:
+def _actions(label: str, actions: list[FoldedEvent], cwd: str | None, limit: int | None) -> Rows:
     for place, action in enumerate(foremost(actions, limit or len(actions))):
         line = lines.action_line(action.event, action.count, cwd)[2:]
         yield label if place == 0 or label.isupper() else "", line
@@ -127,7 +129,7 @@ def _labelled(label: str, texts: Iterable[str]) -> Rows:
     return ((label, Text(text)) for text in texts)
 
 
-def _unused(grant: Record, cwd: str | None) -> Text:
+def _unused(grant: Fields, cwd: str | None) -> Text:
     where = f"  {words.clipped(grant['scope'])}, {words.rule(grant['rule'], cwd)}"
     return Text.assemble(phrases.grant(grant), (where, lines.QUIET))
 

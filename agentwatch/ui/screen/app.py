@@ -10,13 +10,13 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input, Static
 
-from agentwatch.store.reader import Reader
+from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 from agentwatch.ui.screen import detail
 from agentwatch.ui.screen.board import Board
+from agentwatch.ui.screen.board_rows import View
 from agentwatch.ui.screen.dialogs import Page
-from agentwatch.ui.screen.listing import Listing
-from agentwatch.ui.screen.rows import View
+from agentwatch.ui.screen.row_list import Listing
 
 # Black, red, green, yellow, blue, magenta, cyan and white. Textual's own red is a pink.
 _COLOURS = ("121212", "ff5f5f", "87d787", "ffd75f", "5fafff", "d787ff", "5fd7d7", "dadada")

@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from agentwatch.store.values import Record
+from agentwatch.analysis.activity import Activity
+from agentwatch.records.values import Fields
 from agentwatch.ui import words
-from agentwatch.ui.activity import Activity
-from agentwatch.ui.steps import Step
+from agentwatch.ui.feeds.steps import Step
 
 MAX_ENTRIES = 400
 _ACTIONS = 100  # of each kind in one entry
 
 
 @dataclass(eq=False)
-class Entry:
+class BoardEntry:
     """A call, or a stretch between two calls in which the run acted outside any."""
 
     key: str
     run: str | None
     time: str
-    call: Record | None = None
+    call: Fields | None = None
     depth: int = 0
     activity: Activity = field(default_factory=lambda: Activity(_ACTIONS))
     unloaded: int = 0  # events that were never read
@@ -37,10 +37,10 @@ class Entry:
 
 class Board:
     def __init__(self) -> None:
-        self.runs: dict[str, Record] = {}
-        self.entries: dict[str, Entry] = {}
+        self.runs: dict[str, Fields] = {}
+        self.entries: dict[str, BoardEntry] = {}
         self.breaches = 0
-        self._outside: dict[str | None, Entry] = {}
+        self._outside: dict[str | None, BoardEntry] = {}
 
     def knows(self, step: Step) -> bool:
         """Whether the call of an event is here. If not, apply that first."""
@@ -56,33 +56,35 @@ class Board:
             self.breaches += record["verdict"] == "breach"
         elif kind in ("run_start", "run_end"):
             if record["id"] not in self.runs:
-                self._outside[record["id"]] = self._add(Entry(record["id"], record["id"], time))
+                self._outside[record["id"]] = self._add(
+                    BoardEntry(record["id"], record["id"], time)
+                )
             self.runs[record["id"]] = record
         else:
             self.put_call(record)
 
-    def put_call(self, call: Record) -> None:
+    def put_call(self, call: Fields) -> None:
         call = words.under(self.runs.get(call["run"]), call)
         entry = self.entries.get(call["uid"])
         if entry is None:
             parent = self.entries.get(call["parent"])
             depth = min(parent.depth + 1, 4) if parent else 0
-            entry = self._add(Entry(call["uid"], call["run"], call["started"], call, depth))
+            entry = self._add(BoardEntry(call["uid"], call["run"], call["started"], call, depth))
             self._outside.pop(call["run"], None)
         entry.call = call
         entry.version += 1
 
-    def waiting(self) -> list[Entry]:
+    def waiting(self) -> list[BoardEntry]:
         return [entry for entry in self.entries.values() if entry.waiting]
 
-    def _stretch(self, event: Record) -> Entry:
+    def _stretch(self, event: Fields) -> BoardEntry:
         entry = self._outside.get(event["run"])
         if entry is None or entry.key not in self.entries:
-            entry = self._add(Entry(f"outside {event['seq']}", event["run"], event["time"]))
+            entry = self._add(BoardEntry(f"outside {event['seq']}", event["run"], event["time"]))
             self._outside[event["run"]] = entry
         return entry
 
-    def _add(self, entry: Entry) -> Entry:
+    def _add(self, entry: BoardEntry) -> BoardEntry:
         if len(self.entries) >= MAX_ENTRIES:
             self._forget()
         self.entries[entry.key] = entry

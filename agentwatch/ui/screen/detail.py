@@ -7,13 +7,14 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from agentwatch.analysis import sections
+from agentwatch.analysis.activity import Activity
+from agentwatch.analysis.grant_use import Grants
 from agentwatch.core.text import inert
-from agentwatch.store.reader import Reader
-from agentwatch.store.values import Record
+from agentwatch.records.values import Fields
+from agentwatch.store.query.reader import Reader
 from agentwatch.ui import words
-from agentwatch.ui.activity import Activity
-from agentwatch.ui.report import sections, terminal
-from agentwatch.ui.report.grants import Grants
+from agentwatch.ui.report import terminal
 
 _INTERNAL = ("begin_seq", "end_seq")
 _ARGUMENTS, _LONGEST = 50, 20_000
@@ -28,7 +29,7 @@ def table(pairs: list[tuple[str, str]]) -> Table:
     return grid
 
 
-def fields(record: Record) -> Table:
+def fields(record: Fields) -> Table:
     return table(
         [
             (inert(name), words.clipped(item, 8192) if isinstance(item, str) else words.value(item))
@@ -38,7 +39,7 @@ def fields(record: Record) -> Table:
     )
 
 
-def call(reader: Reader, record: Record, activity: Activity, run: Record | None) -> Group:
+def call(reader: Reader, record: Fields, activity: Activity, run: Fields | None) -> Group:
     """The call's part of the report, as far as the screen has seen it, and then its record."""
     usage = Grants(reader, run).of_call(record)
     section = sections.build(record, activity, usage, run)
@@ -47,7 +48,7 @@ def call(reader: Reader, record: Record, activity: Activity, run: Record | None)
     return Group(terminal.grid(row for row in rows if row[0] != "unused"), Text(), fields(record))
 
 
-def request(call: Record) -> Table:
+def request(call: Fields) -> Table:
     """For an approver. The end of a long argument may be what matters, so a cut is said first."""
     args = call["args"] if isinstance(call["args"], dict) else {"args": call["args"]}
     texts = {name: json.dumps(item, ensure_ascii=False) for name, item in args.items()}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from agentwatch.analysis.loading import is_loading
 from agentwatch.ui import words
-from agentwatch.ui.loading import is_loading
+from agentwatch.ui.feeds.steps import Step
 from agentwatch.ui.screen.board import Board
-from agentwatch.ui.steps import Step
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 16, 64)
 # Real gaps run from microseconds to hours; neither can be watched.

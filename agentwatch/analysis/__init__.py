@@ -1,0 +1,1 @@
+"""Internal: records in, findings out: activity, custody, use of grants and threat signals."""

@@ -1,0 +1,142 @@
+"""Folds the events of one call into what it did, in bounded memory."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from agentwatch.analysis.loading import is_loading
+from agentwatch.records.values import Fields
+from agentwatch.ui.words import took_effect
+
+_NETWORK = ("connect", "listen", "resolve")
+
+
+@dataclass(slots=True)
+class FoldedEvent:
+    """One thing done, however often. `event` is the first time."""
+
+    event: Fields
+    count: int
+
+
+@dataclass(slots=True)
+class Process:
+    pid: int
+    ppid: int
+    first: Fields
+    last: Fields
+    started: Fields | None = None  # its latest exec
+    exit: Fields | None = None
+    breaches: int = 0
+
+
+def foremost(actions: list[FoldedEvent], room: int) -> list[FoldedEvent]:
+    """Those to show where not all fit: programs and hosts, then changes, reads and failures."""
+
+    def rank(action: FoldedEvent) -> tuple[bool, int]:
+        op = action.event["op"]
+        return not took_effect(action.event), (op not in ("exec", *_NETWORK)) + (op == "read")
+
+    return sorted(sorted(actions, key=rank)[:room], key=lambda action: action.event["seq"])
+
+
+class Actions:
+    """Distinct actions in order of first appearance. Those beyond `limit` are only counted."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._seen: dict[Hashable, FoldedEvent] = {}
+        self.total = 0  # events, as `agentwatch events` would list them
+        self.omitted = 0
+
+    def add(self, event: Fields) -> None:
+        count = event["count"]
+        self.total += 1
+        key = (
+            *(event.get(field) for field in ("op", "path", "new_path", "host", "address", "port")),
+            *(event.get(field) for field in ("syscall", "outcome", "prevented")),
+            tuple(event.get("argv") or ()),
+            tuple(event.get("labels") or ()),
+        )
+        if key in self._seen:
+            self._seen[key].count += count
+        elif len(self._seen) < self._limit:
+            self._seen[key] = FoldedEvent(event, count)
+        else:
+            self.omitted += 1
+
+    def __iter__(self) -> Iterator[FoldedEvent]:
+        return iter(self._seen.values())
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+
+class Activity:
+    """Each kind has room of its own, so a flood of reads cannot crowd out a breach or a host."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.breaches = Actions(limit)
+        self.programs = Actions(limit)
+        self.hosts = Actions(limit)
+        self.changes = Actions(limit)
+        self.reads = Actions(limit)
+        self.loading = Actions(limit)
+        self.processes: dict[int, Process] = {}
+        self.crowded = False  # some processes are not among those
+        self.prevented = 0
+        self.not_prevented = 0
+
+    def add(self, event: Fields) -> None:
+        self._track(event)
+        if event["verdict"] == "breach":
+            self.breaches.add(event)
+            if event.get("prevented"):
+                self.prevented += 1
+            elif took_effect(event):
+                self.not_prevented += 1
+        elif event["op"] != "exit":
+            self._kind(event).add(event)
+
+    def allowed(self) -> list[FoldedEvent]:
+        """All but breaches and loading, in order."""
+        actions = [*self.programs, *self.hosts, *self.changes, *self.reads]
+        return sorted(actions, key=lambda action: action.event["seq"])
+
+    @property
+    def omitted(self) -> int:
+        kinds = (self.breaches, self.programs, self.hosts, self.changes, self.reads)
+        return sum(kind.omitted for kind in kinds)
+
+    def _kind(self, event: Fields) -> Actions:
+        if is_loading(event):
+            return self.loading
+        if event["op"] in _NETWORK:
+            return self.hosts
+        return {"exec": self.programs, "read": self.reads}.get(event["op"], self.changes)
+
+    def _make_room(self) -> bool:
+        """Forget the oldest process that ended quietly: a later one may outlive the call."""
+        if len(self.processes) < self._limit:
+            return True
+        self.crowded = True
+        for pid, process in self.processes.items():
+            if process.exit and not process.breaches:
+                del self.processes[pid]
+                return True
+        return False
+
+    def _track(self, event: Fields) -> None:
+        process = self.processes.get(event["pid"])
+        if process is None:
+            if not event["pid"] or not self._make_room():
+                return
+            process = Process(event["pid"], event["ppid"], event, event)
+            self.processes[process.pid] = process
+        process.last = event
+        if event["verdict"] == "breach":
+            process.breaches += 1
+        if event["op"] == "exit":
+            process.exit = event
+        elif event["op"] == "exec" and event["outcome"] in ("ok", "killed"):
+            process.started = event

@@ -1,0 +1,1 @@
+"""Threat signals on a call's arguments and result."""

@@ -1,0 +1,1 @@
+"""Internal: help with writing a policy: learn, lint, simulate, explain and drill."""

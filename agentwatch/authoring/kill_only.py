@@ -1,0 +1,87 @@
+"""The rules that the tracepoint engine can only kill for, after the action has taken effect.
+
+That engine refuses a file action only through Landlock, which grants whole trees that exist, and
+through masks, which cover files that exist and are forbidden to the whole run.
+"""
+
+import os
+from collections.abc import Iterator
+
+from agentwatch.core import landlock
+from agentwatch.core.layout import RUN_ROOT
+from agentwatch.core.paths import beneath
+from agentwatch.policy.binding.scan import Scan
+from agentwatch.policy.bound import GUARD, FileRule
+from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.matching import patterns
+from agentwatch.policy.mistakes import quote
+
+_ENGINE = "the tracepoint engine cannot refuse, only kill for,"
+
+
+def kill_only(compiled: Compiled, scanned: Scan) -> list[str]:
+    """One line a rule, starting with its `file:line`."""
+    if compiled.mode == "audit":
+        return []
+    lines = []
+    for name, scope in compiled.bound.scopes():
+        for rule in scope.files:
+            gaps = _of_forbid(rule, name, compiled, scanned) if rule.forbid else _of_grant(rule)
+            lines += [f"{rule.rule}: {_ENGINE} {gap}" for gap in gaps]
+        for grant in scope.arguments:
+            if grant.verb == "write":
+                gap = f"access beside `{{{grant.argument}}}` when that file does not exist yet"
+                lines.append(f"{grant.rule}: {_ENGINE} {gap}")
+    for name, tool in compiled.bound.tools.items():
+        if tool.isolate == "none":
+            gap = f"{quote(name)} using another scope's files, as it has `isolate: none`"
+            lines.append(f"{tool.scope.where}: {_ENGINE} {gap}")
+    return list(dict.fromkeys(lines))
+
+
+def _is_wild(rule: FileRule) -> bool:
+    return any(patterns.split(pattern)[1] not in ("", "**") for pattern in rule.patterns)
+
+
+def _of_forbid(rule: FileRule, scope: str, compiled: Compiled, scanned: Scan) -> Iterator[str]:
+    if rule.rule == GUARD or rule.verb == "exec":  # a program is killed before it has started
+        return
+    text = quote(rule.text)
+    if rule.verb in ("connect", "listen"):
+        yield f"use of the socket {text}, unless it is hidden at the start"
+        return
+
+    def granted(rights: int) -> bool:
+        return any(
+            own & rights and (beneath(root, tree) or beneath(tree, root))
+            for tree, own in compiled.run_trees
+            for root in rule.roots
+        )
+
+    if not granted(landlock.WRITE if rule.verb == "write" else landlock.READ):
+        return
+    kinds = ("hide",) if rule.verb == "read" else ("hide", "readonly")
+    masks = [path for path, kind in scanned.masks if kind in kinds]
+    if all(any(beneath(root, mask) for mask in masks) for root in rule.roots):
+        return
+    action = "a read or write" if rule.verb == "read" else "a write"
+    if scope != "everywhere":
+        yield f"{action} of {text} inside a granted folder; `everywhere` would mask it"
+    elif _is_wild(rule) or rule.excepts:
+        if not rule.rule.startswith("builtin:"):
+            yield f"{action} of a file that matches {text} and was not found at the start"
+    elif granted(landlock.WRITE):
+        yield f"{action} of {text}, which does not exist yet"
+
+
+def _of_grant(rule: FileRule) -> Iterator[str]:
+    if rule.rule.startswith("builtin:") or rule.verb in ("connect", "listen"):
+        return
+    text = quote(rule.text)
+    missing = [
+        root for root in rule.roots if not beneath(root, RUN_ROOT) and not os.path.exists(root)
+    ]
+    if rule.verb == "write" and missing:
+        yield f"access beside {text}, which does not exist yet; create it first"
+    elif rule.roots and (_is_wild(rule) or rule.excepts):
+        yield f"access in {rule.roots[0]} to what {text} leaves out"

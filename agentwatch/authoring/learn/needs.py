@@ -1,0 +1,207 @@
+"""What each call did that the built-ins do not grant, and what must not be granted unseen."""
+
+import errno
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from agentwatch.authoring.history import History, Record, op_of, outlives, paths_of
+from agentwatch.authoring.learn import anchors
+from agentwatch.authoring.learn.anchors import Namer
+from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself, is_settled
+from agentwatch.policy import verbs
+from agentwatch.policy.bound import GUARD, Bound
+from agentwatch.policy.compile.compiler import compile_policy
+from agentwatch.policy.language import load
+
+_SECRETS = """
+extends: [builtin:credentials, builtin:no-secrets]
+every_tool:
+  forbid:
+    read: ["**/*.key", "**/*.pem", "**/*.p12", "**/*.pfx", "**/.netrc", "**/.pypirc",
+           "**/credentials", "**/credentials.json", "**/secrets/**"]
+"""
+_MAX_NAME = 256
+_ORCHESTRATOR = "the orchestrator"
+_CREWAI = "-packages/crewai/__init__.py", "-packages/crewai/__pycache__/__init__."
+
+Endpoint = tuple[str, int]  # port 0 for a name that was only looked up
+
+
+@dataclass
+class Usage:
+    """Of one call, or of one run's orchestrator. Paths are names, as in `names`."""
+
+    call: Record | None = None
+    named: dict[str, list[str]] = field(default_factory=dict)  # what arguments name, as paths
+    files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by verb
+    listed: set[str] = field(default_factory=set)  # the folders among those
+    endpoints: dict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
+    rules: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # as spelt
+    ensured: set[str] = field(default_factory=set)  # folders that it made, or found made
+    replaced: set[str] = field(default_factory=set)  # removed or renamed, so their folders change
+    passing: set[str] = field(default_factory=set)  # written and then removed
+    outlived: bool = False
+    suspect: bool = False  # something that it did is under review
+
+
+@dataclass
+class Evidence:
+    bases: list[str]
+    usages: list[Usage] = field(default_factory=list)
+    policies: list[Bound] = field(default_factory=list)  # those that the runs were under
+    closed: set[str] = field(default_factory=set)  # folders that must not be granted whole
+    plain_files: set[str] = field(default_factory=set)  # where a shared folder might have been
+    review: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # who, what, why
+
+    def is_closed(self, folder: str) -> bool:
+        return folder in self.closed or anchors.is_shared(folder)
+
+    def is_closed_folder(self, name: str) -> bool:
+        return self.is_closed(name) and name not in self.plain_files
+
+
+def gather(histories: Sequence[History]) -> Evidence:
+    framework = "crewai" if any(map(_uses_crewai, histories)) else "python"
+    evidence = Evidence([f"builtin:{framework}", "builtin:credentials"])
+    for history in histories:
+        _Gatherer(history, evidence).run()
+    return evidence
+
+
+def is_key(text: object) -> bool:
+    """Whether a policy can hold it as the name of a tool, role or argument."""
+    if not isinstance(text, str) or not 0 < len(text) <= _MAX_NAME or text == "<<":
+        return False
+    odd = [char for char in text if not char.isprintable()]
+    return len(odd) < 32 and not any("\ud800" <= char <= "\udfff" for char in odd)
+
+
+def _uses_crewai(history: History) -> bool:
+    paths = (event.get("path", "") for event in history.events() if not event.get("errno"))
+    return any(sign in path for path in paths for sign in _CREWAI)
+
+
+class _Gatherer:
+    def __init__(self, history: History, evidence: Evidence) -> None:
+        self._history, self._evidence, self._namer = history, evidence, Namer(history)
+        self._enforced = history.run["mode"] == "enforce"
+        self._secrets = self._replay(_SECRETS)
+        self._recorded = [Replay(history, compile_policy(b)) for b in history.policies.values()]
+        self._usages: dict[str | None, Usage] = {None: Usage()}
+
+    def run(self) -> None:
+        evidence = self._evidence
+        evidence.closed |= self._namer.wide
+        evidence.policies += self._history.policies.values()
+        for uid, call in self._history.calls.items():
+            if why := self._against_call(call):
+                evidence.review[call["tool"], f"the call {call['id']}", why] += 1
+            else:
+                self._usages[uid] = Usage(call, dict(self._named(call["args"])))
+        for judgement in self._replay(f"extends: [{', '.join(evidence.bases)}]").judgements():
+            self._take(judgement)
+        evidence.usages += self._usages.values()
+
+    def _replay(self, text: str) -> Replay:
+        document = load.load_text(text, "learn", self._history.machine.cwd)
+        return Replay(self._history, self._history.compiled(document))
+
+    def _against_call(self, call: Record) -> str | None:
+        """In audit mode a tool that is merely unknown runs, and is what there is to learn."""
+        if not is_key(call["tool"]):
+            return "no policy can hold this tool's name"
+        bound = self._history.policies.get(call["policy_sha256"])
+        known = bound is not None and call["tool"] in bound.tools
+        if call["decision"] == "block" and (self._enforced or known):
+            return f"blocked: {call['reason']}"
+        return None
+
+    def _named(self, args: Record) -> Iterator[tuple[str, list[str]]]:
+        for key, value in args.items():
+            items = value if isinstance(value, list) else [value]
+            if all(isinstance(item, str) and item and anchors.fits(item) for item in items):
+                home = self._history.machine.home
+                typed = (home + p[1:] if (p + "/").startswith("~/") else p for p in items)
+                yield key, [self._namer.name(self._history.resolve(path)) for path in typed]
+
+    def _take(self, judgement: Judgement) -> None:
+        event = judgement.event
+        usages = [self._usages.get(level.uid) for level in judgement.levels]
+        if usages[0] and event["op"] == "mkdir" and event.get("errno") in (None, errno.EEXIST):
+            usages[0].ensured.add(self._namer.name(event["path"]))
+        if not judgement.breach and event["verdict"] == "allow":
+            return
+        why = self._against(judgement)
+        if why is None and judgement.breach and usages[0] is None:
+            why = "its call is under review"
+        if why is not None:
+            self._withhold(event, why)
+        for usage in filter(None, usages):
+            if why is not None:
+                usage.suspect = True
+            elif judgement.breach:
+                usage.outlived |= bool(usage.call and outlives(event, usage.call))
+                self._note(event, usage)
+
+    def _against(self, judgement: Judgement) -> str | None:
+        event = judgement.event
+        if is_settled(event):
+            return "no policy can allow it"
+        for replay in self._recorded:
+            for level in replay.levels(event):
+                if (verdict := replay.judge(event, level)).forbidden:
+                    return f"forbidden by {verdict.rule}"
+        if not judgement.breach:
+            return None
+        secret = self._secrets.judge(event, Level(None, self._secrets.compiled.residual))
+        if secret.forbidden:
+            return f"forbidden by {GUARD}" if secret.guard else "a credential, or it looks like one"
+        if self._enforced and event["verdict"] == "breach":
+            return "the run's policy stopped it"
+        return None if self._can_spell(event) else "no rule can name it"
+
+    def _can_spell(self, event: Record) -> bool:
+        if "path" in event:
+            starts = ("/", "@") if op_of(event) in ("connect", "listen") else ("/",)
+            paths = paths_of(event)
+            whole = "/" in paths and op_of(event) != "read"
+            return not whole and all(
+                path.startswith(starts) and anchors.fits(path) for path in paths
+            )
+        try:
+            return bool(self._namer.host(event))
+        except ValueError:
+            return False
+
+    def _withhold(self, event: Record, why: str) -> None:
+        paths = [self._namer.name(path) for path in paths_of(event)]
+        if not failed_by_itself(event):
+            self._evidence.closed.update(folder for path in paths for folder in anchors.above(path))
+        place = event.get("host") or event.get("address") or event.get("syscall", "")
+        target = " -> ".join(paths) or (f"{place}:{event['port']}" if "port" in event else place)
+        what = f"{op_of(event)} {target}"
+        self._evidence.review[event["tool"] or _ORCHESTRATOR, what, why] += event["count"]
+
+    def _note(self, event: Record, usage: Usage) -> None:
+        op, paths = op_of(event), [self._namer.name(path) for path in paths_of(event)]
+        if op == "resolve":
+            usage.endpoints["connect"].add((self._namer.host(event), 0))
+        elif not paths:
+            usage.endpoints[op].add((self._namer.host(event), event["port"]))
+        elif op == "exec":
+            usage.rules[op].add(self._namer.program(event))
+            usage.files[op].update(paths)
+        elif op in ("connect", "listen"):
+            usage.rules[op].add("unix:" + anchors.spell_socket(paths[0]))
+        else:
+            if op in ("delete", "rename") and paths[0] in usage.files["write"]:
+                usage.passing.update(paths[:1] if not os.path.lexists(event["path"]) else ())
+            if op in ("delete", "rename", "link"):
+                usage.replaced.update(paths)
+            if anchors.is_shared(paths[0]) and os.path.isfile(event["path"]):
+                self._evidence.plain_files.add(paths[0])
+            if op == "read" and paths[0] not in usage.files[op] and os.path.isdir(event["path"]):
+                usage.listed.add(paths[0])
+            usage.files[verbs.OF_OP[op]].update(paths)

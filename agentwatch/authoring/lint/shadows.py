@@ -1,0 +1,126 @@
+"""Grants that a forbid voids, or that a wider grant makes pointless. Only sure cases are named."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from agentwatch.authoring.lint.rules import is_own, with_wider
+from agentwatch.policy import verbs
+from agentwatch.policy.bound import BoundScope, FileRule, NetworkRule
+from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.matching.index import path_matcher
+from agentwatch.policy.mistakes import quote
+from agentwatch.policy.tables import Target
+
+_MAX_TARGETS = 300  # they are compared in pairs
+
+
+def find(compiled: Compiled) -> Iterator[str]:
+    for scope, wider in with_wider(compiled):
+        files = _Files(rule for each in wider for rule in each.files)
+        for rule in scope.files:
+            # The folders above a missing write grant are bound with no root.
+            if is_own(rule) and not rule.forbid and rule.roots:
+                yield from _named(rule, files.covering(rule))
+                if rule.excepts and set(rule.patterns) <= set(rule.excepts):
+                    yield f"{rule.rule}: {quote(rule.text)} is shadowed by its own `except`"
+        network = [rule for each in wider for rule in each.network]
+        for own in [r for r in scope.network if is_own(r) and not r.forbid][:_MAX_TARGETS]:
+            yield from _named(own, (other for other in network if _reaches(other, own)))
+        yield from _of_arguments(scope, files, network)
+
+
+def _named(rule: FileRule | NetworkRule, others: Iterable[FileRule | NetworkRule]) -> Iterator[str]:
+    for other in sorted(others, key=lambda other: not other.forbid):
+        by = f"{quote(other.text)} at {other.rule}"
+        if other.forbid:
+            yield f"{rule.rule}: {quote(rule.text)} is shadowed: the forbid {by} always wins"
+            return
+        # Of two equal rules, name one. What a built-in grants is fine to spell out again.
+        equal = other._replace(rule=rule.rule) == rule
+        limited = isinstance(rule, FileRule) and (rule.args is not None or rule.excepts)
+        if other is rule or (equal and _line(other.rule) > _line(rule.rule)):
+            continue
+        if is_own(other) or limited:
+            effect = "so its limits have no effect" if limited else "so it can go"
+            yield f"{rule.rule}: {quote(rule.text)} is shadowed by the grant {by}, {effect}"
+            return
+
+
+def _line(where: str) -> tuple[str, int]:
+    name, _, line = where.rpartition(":")
+    return name, int(line) if line.isdigit() else 0
+
+
+def _of_arguments(scope: BoundScope, files: "_Files", network: list[NetworkRule]) -> Iterator[str]:
+    for grant in scope.arguments:
+        text = f"{{{grant.argument}}}"
+        others: list[FileRule | NetworkRule] = []
+        if grant.roots:
+            trees = tuple(patterns.join(root, "**") for root in grant.roots)
+            others += files.covering(
+                FileRule(grant.rule, grant.verb, False, text, trees, grant.roots)
+            )
+        for check in (c for c in scope.checks if c.url and c.argument == grant.argument):
+            limits = [NetworkRule(grant.rule, grant.verb, False, t) for t in check.within or ()]
+            others += [other for other in network if all(_reaches(other, one) for one in limits)]
+        for other in sorted(others, key=lambda other: not other.forbid)[:1]:
+            kind, effect = ("forbid", "nothing") if other.forbid else ("grant", "more than that")
+            yield (
+                f"{grant.rule}: `{text}` is shadowed by the {kind} {quote(other.text)} at"
+                f" {other.rule}, so a call gets {effect}"
+            )
+
+
+class _Files:
+    """Rules by the trees that they hold, so that a long policy is not compared in pairs."""
+
+    def __init__(self, rules: Iterable[FileRule]) -> None:
+        self._trees: dict[str, list[FileRule]] = defaultdict(list)
+        self._wild: list[FileRule] = []
+        for rule in rules:
+            if rule.args is not None or rule.listing:
+                continue
+            parts = [patterns.split(pattern) for pattern in rule.patterns]
+            if rule.excepts or any(rest != "**" for _, rest in parts):
+                self._wild.append(rule)
+                continue
+            for head, _ in parts:
+                self._trees[head].append(rule)
+
+    def covering(self, rule: FileRule) -> list[FileRule]:
+        first, *others = map(self._holding, rule.roots)
+        return [
+            other
+            for other in first
+            if rule.verb in verbs.on_files(other.verb, other.forbid)
+            and (other.forbid or other.children or not rule.children)
+            and all(other in each for each in others)
+        ]
+
+    def _holding(self, path: str) -> list[FileRule]:
+        found, folder = list(self._trees.get(path, ())), path
+        while folder != "/":
+            folder = os.path.dirname(folder)
+            found += self._trees.get(folder, ())
+        if os.path.isfile(path):
+            found += [r for r in self._wild if path_matcher(r.patterns, r.excepts).matches(path)]
+        return found
+
+
+def _reaches(wide: NetworkRule, narrow: NetworkRule) -> bool:
+    outer = targets.parse(wide.text) if wide.verb == narrow.verb else ()
+    return all(any(_holds(o, inner) for o in outer) for inner in targets.parse(narrow.text))
+
+
+def _holds(outer: Target, inner: Target) -> bool:
+    if outer.ports[0] > inner.ports[0] or outer.ports[1] < inner.ports[1]:
+        return False
+    if outer.host is not None:
+        return inner.host is not None and targets.host_matches(outer.host, inner.host)
+    if outer.network is None:
+        return outer.kind is inner.kind
+    if inner.network is None:
+        return outer.network == targets.ANY
+    return inner.network.subnet_of(outer.network)

@@ -1,0 +1,219 @@
+"""Puts a model's tool calls through the gate, and has the daemon record them."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentwatch.analysis.threats.signals import Signal, Signals, in_result, shown
+from agentwatch.bridges.gateway import roles
+from agentwatch.bridges.gateway.apis.exchange import (
+    MAX_CALLS,
+    BadReply,
+    Prompt,
+    Ruling,
+    ToolCall,
+    ToolResult,
+)
+from agentwatch.bridges.gateway.ledger import Ledger
+from agentwatch.bridges.gateway.recent import Recent
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.wire import Message
+from agentwatch.daemon.calls.intents import fingerprint
+from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.judge import gate
+from agentwatch.sandbox.agent_view import AgentView
+
+_SCOPE = "gateway"  # to Signals, a crew's whole life is one run
+_RESULT_PREFIX = 64 << 10
+_APPROVAL_POLL = 0.1
+
+
+class Issued(NamedTuple):
+    """A call that went to the client, and whose result may come back."""
+
+    uid: str
+    tool: str
+    labels: tuple[str, ...]
+
+
+@dataclass
+class Stored:
+    """A reply that the upstream may keep, for the client to fetch again or to continue."""
+
+    role: str | None
+    rulings: dict[tuple[str | None, str], Ruling] = field(default_factory=dict)
+
+    def refusals(self) -> dict[str, str]:
+        return {key[0]: r.refusal for key, r in self.rulings.items() if key[0] and r.refusal}
+
+
+@dataclass
+class Turn:
+    """One request, and what it tells about the calls that its reply may hold."""
+
+    judge: "Gatekeeper"
+    role: str | None
+    signals: list[Signal]
+    cgroup: int | None
+    fresh: bool  # it makes a reply, rather than fetching one made earlier
+    unanswered: dict[str, str]  # blocked calls that the upstream still wants a result for
+
+    async def rule(self, reply_id: str | None, calls: list[ToolCall]) -> list[Ruling]:
+        return await self.judge.rule(self, reply_id, calls)
+
+
+class Gatekeeper:
+    """For one crew. Paths in arguments are resolved in `view`."""
+
+    def __init__(self, policy: Compiled, ledger: Ledger, view: AgentView) -> None:
+        self._policy = policy
+        self._ledger = ledger
+        self._view = view
+        self._known = {role for tool in policy.bound.tools.values() for role in tool.roles or ()}
+        self._spellings = {_letters(tool): tool for tool in policy.bound.tools}
+        self._signals = Signals()
+        self._issued: Recent[str, Issued] = Recent()
+        self._roles: Recent[str, str] = Recent()
+        self._labelled: Recent[int, bool] = Recent()
+        self._stored: Recent[str, Stored] = Recent()
+
+    async def turn(self, prompt: Prompt, role: str | None, cgroup: int | None, fresh: bool) -> Turn:
+        previous = self._stored.get(prompt.previous or "")
+        latest = [result for result in prompt.results if result.latest]
+        earlier = previous.role if previous else None
+        earlier = earlier or (self._roles.get(latest[0].call_id) if latest else None)
+        role, signals = roles.claimed(role and role[: roles.MAX_ROLE], prompt, self._known, earlier)
+        if cgroup and not self._ledger.is_announced(cgroup):
+            await asyncio.to_thread(self._ledger.announce, cgroup)
+        if prompt.results:
+            signals += await asyncio.to_thread(self._take_results, prompt.results)
+        return Turn(self, role, signals[:8], cgroup, fresh, previous.refusals() if previous else {})
+
+    def _take_results(self, results: list[ToolResult]) -> list[Signal]:
+        """End the calls that they answer. Returns signals for what the model asks for next."""
+        found = []
+        for result in results:
+            issued = self._issued.pop(result.call_id) if result.latest else None
+            tool = issued.tool if issued else result.tool or "?"
+            rule = self._policy.bound.tools.get(tool)
+            labels = issued.labels if issued else rule.taints if rule else ()
+            text = result.text[:_RESULT_PREFIX]
+            # Older results count too: the conversation may have begun before this gateway did.
+            if labels and not self._labelled.get(key := hash((labels, text))):
+                source = issued.uid if issued else shown(result.call_id)
+                self._signals.on_end(_SCOPE, tool, source, labels, text)
+                self._labelled.put(key, True)
+            wording = in_result(result.text) if result.latest else []
+            if issued:
+                sha256 = hashlib.sha256(result.text.encode("utf-8", "surrogatepass")).hexdigest()
+                ended = {"result_sha256": sha256, "signals": wording, "labels": labels}
+                self._ledger.ask({"op": "gateway_end", "uid": issued.uid, **ended})
+            if wording:
+                found += in_result(result.text, f"it follows a result of {shown(tool)} that")
+        return found
+
+    async def rule(self, turn: Turn, reply_id: str | None, calls: list[ToolCall]) -> list[Ruling]:
+        if len(calls) > MAX_CALLS:
+            raise BadReply(f"it has {len(calls)} tool calls, and the limit is {MAX_CALLS}")
+        stored = (None if turn.fresh else self._stored.get(reply_id or "")) or Stored(turn.role)
+        if reply_id:
+            self._stored.put(reply_id[:256], stored)
+        if not calls:
+            return []
+        turn.role = turn.role or stored.role
+        keys = [(call.id, fingerprint({call.tool: [call.args, call.problem]})) for call in calls]
+        known = [stored.rulings.get(key) for key in keys]
+        # All are put in the queue before any is waited for, so a person sees them together.
+        beginning = asyncio.ensure_future(asyncio.to_thread(self._begin_all, turn, calls, known))
+        try:
+            begun = await asyncio.shield(beginning)
+            for key, call, (uid, ruling) in zip(keys, calls, begun, strict=True):
+                stored.rulings[key] = await self._approved(uid, call, ruling) if uid else ruling
+        except asyncio.CancelledError:
+            await asyncio.to_thread(self._withdraw, [uid for uid, _ in await beginning if uid])
+            raise
+        return [stored.rulings[key] for key in keys]
+
+    def _begin_all(
+        self, turn: Turn, calls: list[ToolCall], known: list[Ruling | None]
+    ) -> list[tuple[str | None, Ruling]]:
+        pairs = zip(calls, known, strict=True)
+        return [(None, ruling) if ruling else self._begin(turn, call) for call, ruling in pairs]
+
+    def _begin(self, turn: Turn, call: ToolCall) -> tuple[str | None, Ruling]:
+        """The ruling, and the call's uid if the ruling stands only once a person approves."""
+        policy, enforce = self._policy, self._policy.mode == "enforce"
+        decided = gate.decide(policy, call.tool, turn.role, call.args, resolve=self._resolve)
+        finding = self._signals.on_begin(
+            _SCOPE, call.tool, None, turn.role, call.args, decided.refuses
+        )
+        decision, reason = decided.decision, decided.reason
+        objection = finding.block or self._impostor(call.tool)
+        if objection := call.problem or (objection if decision != "block" else None):
+            decision, reason = "block", objection
+        reason = policy.redact(reason)
+        blocked = enforce and decision == "block"
+        clamped = decided.args if enforce and decision == "constrain" else None
+        labels = tuple(sorted({*decided.taints, *finding.labels}))
+        record: Message = {
+            "id": call.id,
+            "tool": call.tool,
+            "role": turn.role,
+            "args": policy.redact(call.args),
+            "decision": decision,
+            "reason": reason,
+            "signals": policy.redact(turn.signals + finding.signals),
+            "policy_sha256": policy.sha256,
+            "taints": labels,
+            "refuses": decided.refuses,
+        }
+        if decision == "constrain":
+            record["constrained_args"] = policy.redact(decided.args)
+        reply = self._ledger.ask(
+            {
+                "op": "gateway_begin",
+                "call": record,
+                "fingerprint": fingerprint(call.args if clamped is None else clamped),
+                "cgroup": turn.cgroup,
+                "blocked": blocked,
+                "approval": decided.approval if enforce and not blocked else None,
+            }
+        )
+        if reply["blocked"]:
+            return None, _refusal(call, reply["reason"])
+        if call.id:
+            self._issued.put(call.id, Issued(reply["uid"], call.tool, labels))
+            self._roles.put(call.id, turn.role or "")
+        return reply["uid"] if reply["pending"] else None, Ruling(args=clamped)
+
+    def _impostor(self, tool: str) -> str | None:
+        """CrewAI runs `refund` for "Refund", which `unknown_tools: allow` would leave unchecked."""
+        listed = None if tool in self._policy.bound.tools else self._spellings.get(_letters(tool))
+        return listed and f"its name is another spelling of {shown(listed)}"
+
+    async def _approved(self, uid: str, call: ToolCall, ruling: Ruling) -> Ruling:
+        question = {"op": "gateway_approval", "uid": uid}
+        while (reply := await asyncio.to_thread(self._ledger.ask, question))["pending"]:
+            await asyncio.sleep(_APPROVAL_POLL)
+        return _refusal(call, reply["reason"]) if reply["blocked"] else ruling
+
+    def _withdraw(self, uids: list[str]) -> None:
+        with contextlib.suppress(AgentwatchError):
+            for uid in uids:
+                self._ledger.ask({"op": "gateway_end", "uid": uid})
+
+    def _resolve(self, path: str) -> str:
+        return self._view.resolve(os.path.join(self._policy.bound.cwd, path))
+
+
+def _letters(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).lower()
+    return "".join(char for char in plain if char.isascii() and char.isalnum()) or name
+
+
+def _refusal(call: ToolCall, reason: str | None) -> Ruling:
+    return Ruling(refusal=f"agentwatch blocked a call of {shown(call.tool)}: {reason}")

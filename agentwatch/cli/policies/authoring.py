@@ -1,0 +1,145 @@
+"""`agentwatch policy learn`, `simulate` and `schema`."""
+
+import json
+import sys
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentwatch.core.layout import Layout
+from agentwatch.core.text import inert
+
+if TYPE_CHECKING:
+    from agentwatch.authoring.simulate import Difference
+
+_EVENT_FIELDS = ("seq", "time", "op", "path", "new_path", "argv", "address", "port", "host")
+_SHOWN = 10  # lines for one tool, op and rule; --json has them all
+_RUN = "An id, a unique prefix, a name or `last`; may repeat."
+
+
+@click.command()
+@click.option("--run", "runs", metavar="RUN", multiple=True, help=f"{_RUN} [default: last]")
+@click.option("--pin", is_flag=True, help="Pin each tool to the source hash that it had.")
+@click.pass_obj
+def learn(layout: Layout, runs: tuple[str, ...], pin: bool) -> None:
+    """Print a policy that grants what recorded runs did, and little else.
+
+    Credentials, and what the runs' own policy forbade or stopped, are listed but not granted.
+    """
+    from agentwatch.authoring.learn import learn_from
+    from agentwatch.authoring.recorded import histories
+    from agentwatch.cli.support.store_access import reading
+
+    with reading(layout) as reader:
+        learned = learn_from(list(histories(reader, layout, runs or ["last"])), pin=pin)
+    sys.stdout.buffer.write(learned.text.encode())
+    sys.stdout.flush()
+    if learned.withheld:
+        count = _counted(learned.withheld, "thing")
+        click.echo(f"agentwatch: {count} not granted; see REVIEW at the policy's end", err=True)
+
+
+@click.command()
+@click.argument("file")
+@click.option("--run", "runs", metavar="RUN", multiple=True, help=f"{_RUN} [default: all]")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, one a call or event.")
+@click.pass_obj
+def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) -> None:
+    """Judge stored history under FILE, and list what would change or still be stopped.
+
+    Exit 1 if it has a breach or a block. Nothing is run, and no daemon is needed.
+    """
+    from agentwatch.authoring.recorded import histories
+    from agentwatch.authoring.simulate import outcomes
+    from agentwatch.cli.policies.policy import loaded
+    from agentwatch.cli.support.store_access import reading
+
+    document = loaded(file)
+    totals: Counter[str] = Counter()
+    with reading(layout) as reader:
+        for history in histories(reader, layout, runs):
+            groups: dict[tuple[object, ...], _Group] = defaultdict(_Group)
+            for outcome in outcomes(history, history.compiled(document)):
+                totals.update([outcome.now, *["change"] * (outcome.was != outcome.now)])
+                if as_json:
+                    print(json.dumps(_record(history.run["id"], outcome)))
+                else:
+                    groups[_kind(outcome)].add(outcome)
+            totals["run"] += 1
+            if groups:
+                click.echo(inert(f"run {history.run['id']} {history.run['name'] or ''}".rstrip()))
+            for group in sorted(groups.values(), key=lambda group: not group.is_stopped):
+                group.show()
+    if not as_json:
+        counts = ", ".join(_counted(totals[word], word) for word in ("change", "breach", "block"))
+        click.echo(inert(f"{_counted(totals['run'], 'run')} under {document.name}: {counts}"))
+    sys.exit(1 if totals["breach"] or totals["block"] else 0)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of policy files, for editors."""
+    from agentwatch.policy.language.json_schema import text
+
+    sys.stdout.write(text())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+class _Group:
+    def __init__(self) -> None:
+        self.is_stopped = False
+        self._lines: Counter[str] = Counter()
+        self._more = 0
+
+    def add(self, outcome: "Difference") -> None:
+        self.is_stopped, line = outcome.is_stopped, _line(outcome)
+        count = outcome.event["count"] if outcome.event else 1
+        if line in self._lines or len(self._lines) < _SHOWN:
+            self._lines[line] += count
+        else:
+            self._more += count
+
+    def show(self) -> None:
+        for line, count in self._lines.items():
+            click.echo(f"  {inert(line)}{f'  x{count}' * (count > 1)}")
+        if self._more:
+            click.echo(f"  and {self._more} more like these, which --json lists")
+
+
+def _kind(outcome: "Difference") -> tuple[object, ...]:
+    call, event, was, now, _, reason = outcome
+    return was, now, reason, call and call["tool"], event and event["op"]
+
+
+def _line(outcome: "Difference") -> str:
+    from agentwatch.records import summary
+
+    call, event, was, now, _, reason = outcome
+    change = f"still {now}" if was == now else f"{was} -> {now}"
+    who = f"{call['tool']} {call['id']}" if call else "orchestrator"
+    what = f"{event['op']} {summary.target(event)}" if event else "the call"
+    return f"{change:<15}  {who}: {what}  ({reason})"
+
+
+def _record(run: str, outcome: "Difference") -> dict[str, Any]:
+    from agentwatch.records import values
+
+    call, event = outcome.call or {}, outcome.event or {}
+    fields = {
+        "kind": "event" if event else "call",
+        "run": run,
+        "call": call.get("id"),
+        "call_uid": call.get("uid"),
+        "tool": call.get("tool"),
+        "role": call.get("role"),
+        **{name: event[name] for name in (*_EVENT_FIELDS, "count") if name in event},
+        "was": outcome.was,
+        "now": outcome.now,
+        "rule": outcome.rule,
+        "reason": outcome.reason,
+    }
+    return values.with_exact(fields)

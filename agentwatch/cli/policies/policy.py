@@ -1,0 +1,195 @@
+"""`agentwatch policy`: check, show, explain and reload."""
+
+import json
+import os
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from agentwatch.cli.policies import authoring
+from agentwatch.core import wire
+from agentwatch.core.layout import Layout
+from agentwatch.core.text import inert
+
+if TYPE_CHECKING:
+    from agentwatch.policy.binding.machine import Machine
+    from agentwatch.policy.compile.compiler import Compiled
+    from agentwatch.policy.language.load import Document
+
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_COMMAND = click.option(
+    "--command", default="", metavar="CMD", help="The run's command, for builtin:python."
+)
+
+
+@click.group()
+def policy() -> None:
+    """Write, test and change policies."""
+
+
+policy.add_command(authoring.learn)
+policy.add_command(authoring.simulate)
+policy.add_command(authoring.schema)
+
+
+def loaded(name: str) -> "Document":
+    """A file, `builtin:NAME`, or a built-in's bare name where no file has it."""
+    from agentwatch.policy.language import load
+
+    if name.lower() in load.builtins() and not os.path.isfile(name):
+        name = load.BUILTIN + name
+    return load.load(name, os.getcwd())
+
+
+def compiled_here(
+    document: "Document", layout: Layout, command: str = ""
+) -> "tuple[Compiled, Machine]":
+    """As `run` would bind it in this folder."""
+    from agentwatch.policy.binding.bind import bind
+    from agentwatch.policy.binding.machine import Machine
+    from agentwatch.policy.compile.compiler import compile_policy
+
+    try:
+        machine = Machine.here(shlex.split(command), layout.root)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--command") from None
+    return compile_policy(bind(document, machine)), machine
+
+
+@policy.command()
+@click.argument("file")
+@_COMMAND
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning, unless about a built-in.")
+@_JSON
+@click.pass_obj
+def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) -> None:
+    """Report FILE's errors (exit 2) and warnings, as it would bind in this folder.
+
+    Exit 1 if one of the cases under its `expect` does not hold.
+    """
+    from agentwatch.authoring import expect, kill_only, lint
+    from agentwatch.policy.binding import scan
+
+    document = loaded(file)
+    compiled, machine = compiled_here(document, layout, command)
+    cases = expect.results(document.policy.expect, compiled, machine)
+    failed = [case for case in cases if not case.holds]
+    scanned = scan.scan(compiled.bound)
+    warnings = compiled.bound.warnings + lint.warnings(compiled, machine)
+    warnings += kill_only.kill_only(compiled, scanned)
+    if scanned.exhausted:
+        warnings.append(f"{document.name}: {scan.EXHAUSTED}")
+    own = [warning for warning in warnings if not warning.startswith("builtin:")]
+    passed = not failed and not (strict and own)
+    if as_json:
+        result = {"policy": document.name, "sha256": document.sha256, "ok": passed}
+        tried = [{**case._asdict(), "holds": case.holds} for case in cases]
+        print(json.dumps({**result, "warnings": warnings, "expect": tried}))
+    else:
+        for warning in warnings:
+            print("warning:", inert(warning))
+        for where, case, expected, found, reason in failed:
+            print(inert(f"failed: {where}: {case} should be {expected} but is {found}: {reason}"))
+        tools = len(compiled.bound.tools)
+        facts = ["ok" if passed else "not ok", f"{tools} tool{'s' * (tools != 1)}"]
+        facts += [f"{len(cases) - len(failed)} of {len(cases)} cases hold"] if cases else []
+        print(inert(f"{document.name}: {', '.join(facts)}, sha256 {document.sha256}"))
+    sys.exit(0 if passed else 1)
+
+
+@policy.command()
+@click.argument("name", metavar="NAME_OR_FILE")
+@_JSON
+def show(name: str, as_json: bool) -> None:
+    """Print a policy with all that it extends. `policy_sha256` is the hash of this text."""
+    document = loaded(name)
+    sys.stdout.buffer.write(
+        (json.dumps(document.data) + "\n" if as_json else document.text).encode()
+    )
+
+
+@policy.command()
+@click.argument("file")
+@click.argument("op")
+@click.argument("target")
+@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGV...]")
+@click.option("--tool", help="Within a call of this tool, rather than outside calls.")
+@click.option("--role", help="The role that makes the call.")
+@click.option("--arg", "pairs", metavar="K=V", multiple=True, help="An argument; may repeat.")
+@_COMMAND
+@_JSON
+@click.pass_obj
+def explain(
+    layout: Layout,
+    file: str,
+    op: str,
+    target: str,
+    argv: tuple[str, ...],
+    tool: str | None,
+    role: str | None,
+    pairs: tuple[str, ...],
+    command: str,
+    as_json: bool,
+) -> None:
+    """Give the verdict on one action, and its rule. Exit 0 if allowed, else 1.
+
+    OP is exec, read, write, connect, listen, resolve, or an event's op such as delete. TARGET is a
+    program, a path, HOST:PORT, a URL or unix:PATH. Nothing is run or contacted.
+    """
+    from agentwatch.authoring import explain as explaining
+
+    if tool is None and (role or pairs):
+        raise click.UsageError("--role and --arg describe a call; name its tool with --tool")
+    compiled, machine = compiled_here(loaded(file), layout, command)
+    found = explaining.explain(
+        compiled, machine, op, target, argv, tool=tool, role=role, args=_arguments(pairs)
+    )
+    if as_json:
+        print(json.dumps(found._asdict()))
+    else:
+        response = f"; response: {found.response}" if found.response else ""
+        print(inert(f"{found.verdict}: {found.op} {found.target}: {found.reason}{response}"))
+    sys.exit(0 if found.verdict == "allow" else 1)
+
+
+def _arguments(pairs: tuple[str, ...]) -> dict[str, object]:
+    """A value that is a JSON number, boolean, list or object is read as one."""
+    found: dict[str, object] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals or name in found:
+            raise click.BadParameter(f"{pair!r} is not a new NAME=VALUE", param_hint="--arg")
+        try:
+            found[name] = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError):
+            found[name] = text
+    return found
+
+
+@policy.command()
+@click.argument("run")
+@click.argument("file")
+@click.pass_obj
+def reload(layout: Layout, run: str, file: str) -> None:
+    """Swap a live run's policy for FILE. Open calls keep their grants.
+
+    Exit 1 if it cannot take effect; the run then keeps the policy that it has.
+    """
+    from agentwatch.cli.support import sudo
+    from agentwatch.store.query.reader import Reader
+
+    sudo.ensure_root()
+    with Reader(layout) as reader:
+        run_id = reader.find_run(run)["id"]
+    with wire.connect(layout.operator_socket) as sock:
+        reply = wire.ask(sock, {"op": "reload", "run": run_id, "policy": file, "cwd": os.getcwd()})
+    for warning in reply.get("warnings", ()):
+        print("warning:", inert(warning), file=sys.stderr)
+    if not reply["ok"]:
+        print(
+            "agentwatch: not reloaded:", *map(inert, reply["reason"].split("\n")), file=sys.stderr
+        )
+        sys.exit(1)
+    print(inert(f"run {run_id} is now under {file}"))

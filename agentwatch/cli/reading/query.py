@@ -1,0 +1,92 @@
+"""`runs`, `calls`, `events` and `incidents`."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from agentwatch.cli.support import listing
+from agentwatch.cli.support.store_access import filter_options, reading
+from agentwatch.core.layout import Layout
+from agentwatch.records.values import Fields
+from agentwatch.store.database import NoStore
+from agentwatch.store.query.reader import Reader
+
+_POLL_SECONDS = 0.2
+
+_Printer = Callable[[Iterable[Fields]], None]
+
+
+def _command(kind: str, purpose: str) -> click.Command:
+    @click.command(kind, help=purpose)
+    @filter_options
+    @click.option(
+        "--last", "-n", type=click.IntRange(0, 1 << 31), metavar="N", help="Only the newest N."
+    )
+    @click.option("--follow", "-f", is_flag=True, help="Go on printing them as they begin.")
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+    @click.pass_obj
+    def command(layout: Layout, /, follow: bool, as_json: bool, **filters: Any) -> None:
+        show = _print_json if as_json else listing.Table(kind).print
+        if follow:
+            with contextlib.suppress(KeyboardInterrupt):
+                _follow(layout, kind, filters, show)
+            return
+        try:
+            with reading(layout) as reader:
+                show(getattr(reader, kind)(**filters))
+        except NoStore as error:
+            if _names_something(filters):
+                raise
+            click.echo(f"agentwatch: {error}", err=True)
+        sys.stdout.flush()
+
+    return command
+
+
+def _names_something(filters: dict[str, Any]) -> bool:
+    return filters["run"] is not None or filters["call"] is not None
+
+
+def _print_json(records: Iterable[Fields]) -> None:
+    # ASCII only, so that the lines are inert on a terminal too.
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    sys.stdout.writelines(encode(record) + "\n" for record in records)
+
+
+def _follow(layout: Layout, kind: str, filters: dict[str, Any], show: _Printer) -> None:
+    while True:
+        try:
+            with reading(layout) as reader:
+                return _follow_store(reader, kind, filters, show)
+        except NoStore:
+            if _names_something(filters):
+                raise
+            time.sleep(_POLL_SECONDS)
+
+
+def _follow_store(reader: Reader, kind: str, filters: dict[str, Any], show: _Printer) -> None:
+    """Ends with the run, if one is named."""
+    if filters["run"] is not None:
+        filters["run"] = reader.find_run(filters["run"])["id"]  # "last" must not move on
+    after = -1
+    while True:
+        over = filters["run"] is not None and reader.find_run(filters["run"])["ended"]
+        head = reader.head()
+        if head > after:
+            show(getattr(reader, kind)(**filters, after=after, through=head))
+            sys.stdout.flush()
+            after, filters["last"] = head, None
+        if over:
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+runs = _command("runs", "List runs.")
+calls = _command("calls", "List tool calls, with the gate's decisions.")
+events = _command("events", "List what the kernel saw, each with its call and verdict.")
+incidents = _command("incidents", "List breaches and blocks, grouped by call.")

@@ -1,0 +1,1 @@
+"""The commands that start an agent, or stand between it and its tools."""

@@ -1,0 +1,53 @@
+"""`agentwatch run`."""
+
+import os
+import signal
+
+import click
+
+from agentwatch.cli.support import sudo
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import Layout
+from agentwatch.sandbox import plan
+from agentwatch.sandbox.supervisor import lifecycle
+from agentwatch.sandbox.supervisor.init import NOT_STARTED
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--policy", metavar="FILE", default="builtin:default", show_default=True)
+@click.option("--audit", is_flag=True, help="Record the verdicts and stop nothing.")
+@click.option("--name", help="A name to find the run by.")
+@click.option("--user", help="Run CMD as this user instead of as you.")
+@click.option("--require-daemon", is_flag=True, help="Fail if no daemon is up; start none.")
+@click.option(
+    "--require-prevention",
+    is_flag=True,
+    help="Fail if this kernel could only kill, not refuse, some breach of the policy.",
+)
+@click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.pass_obj
+def run(
+    layout: Layout,
+    policy: str,
+    audit: bool,
+    name: str | None,
+    user: str | None,
+    require_daemon: bool,
+    require_prevention: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run CMD under a policy, and record what it does.
+
+    Exits as CMD did: 137 if it was killed, 125 if it could not start.
+    """
+    options = lifecycle.Options(policy, audit, name, require_daemon, require_prevention)
+    try:
+        plan.check_stdio()
+        sudo.ensure_root()
+        code = lifecycle.supervise(plan.make(layout, sudo.caller(), command, user), options)
+    except (AgentwatchError, OSError) as error:
+        lifecycle.say(str(error))
+        code = NOT_STARTED
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    os._exit(code)  # nothing is buffered, and the interpreter takes a while to tidy up

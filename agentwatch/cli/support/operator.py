@@ -1,0 +1,16 @@
+"""How a command reaches the daemon."""
+
+from agentwatch.cli.support.sudo import ensure_root
+from agentwatch.core import wire
+from agentwatch.core.layout import Layout
+
+
+def ask(layout: Layout, message: wire.Message) -> wire.Message:
+    """Raises DaemonDown if there is none. Goes through sudo only if the socket is closed to us."""
+    try:
+        sock = wire.connect(layout.operator_socket)
+    except PermissionError:
+        ensure_root()
+        raise
+    with sock:
+        return wire.ask(sock, message)

@@ -1,0 +1,1 @@
+"""Thin wrappers of the Linux interfaces that Python lacks."""

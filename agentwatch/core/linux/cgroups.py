@@ -1,0 +1,138 @@
+"""Cgroups of the v2 hierarchy, on a unified or a hybrid system."""
+
+import contextlib
+import errno
+import os
+import select
+import struct
+import time
+from functools import cached_property
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.linux import mountinfo, syscalls
+from agentwatch.core.paths import beneath, rebase
+
+_ROOT_ID = 1
+_FILEID_KERNFS = 0xFE
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
+
+
+def own() -> str:
+    """The folder of this process's cgroup."""
+    with open("/proc/self/cgroup", "rb") as table:
+        names = [os.fsdecode(line[3:-1]) for line in table if line.startswith(b"0::")]
+    for mount in reversed(mountinfo.read()):
+        if mount.kind == "cgroup2" and names and beneath(names[0], mount.root):
+            folder = rebase(names[0], mount.root, mount.point)
+            if os.path.exists(folder + "/cgroup.controllers"):
+                return folder
+    raise AgentwatchError(
+        "cgroup v2 is not mounted, and a run needs a cgroup of its own. Mount it with "
+        "`sudo mkdir -p /run/cgroup2 && sudo mount -t cgroup2 none /run/cgroup2`"
+    )
+
+
+def create(parent: str, name: str) -> "Cgroup":
+    path = os.path.join(parent, name)
+    try:
+        os.mkdir(path, 0o755)
+    except OSError as error:
+        raise AgentwatchError(
+            f"cannot make the cgroup {path}: {error.strerror}. It takes root and a writable "
+            "cgroup v2 mount (in a container: --privileged)"
+        ) from None
+    return Cgroup(path)
+
+
+class Cgroup:
+    """A cgroup with all those beneath it. One that is gone counts as empty."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @cached_property
+    def id(self) -> int:
+        """The number by which BPF programs know it."""
+        return os.stat(self.path).st_ino
+
+    @cached_property
+    def level(self) -> int:
+        """Its depth below the true root, which a cgroup namespace or a bind mount may hide."""
+        top, depth = os.path.realpath(self.path), 0
+        while not os.path.ismount(top):
+            top, depth = os.path.dirname(top), depth + 1
+        return depth + _hidden_depth(top)
+
+    def pids(self) -> list[int]:
+        found: list[int] = []
+        for folder, _, _ in os.walk(self.path):
+            with contextlib.suppress(OSError), open(folder + "/cgroup.procs", "rb") as procs:
+                found += map(int, procs)
+        return found
+
+    def populated(self) -> bool:
+        return not self.wait_empty(0)
+
+    def wait_empty(self, timeout: float) -> bool:
+        """Whether the last process left within `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        try:
+            with open(self.path + "/cgroup.events", "rb", buffering=0) as events:
+                change = select.poll()
+                change.register(events, select.POLLPRI)
+                while b"populated 1" in os.pread(events.fileno(), 256, 0):
+                    left = deadline - time.monotonic()
+                    if left <= 0:
+                        return False
+                    change.poll(left * 1000)
+        except OSError as error:
+            _raise_unless_gone(error)
+        return True
+
+    def kill(self) -> None:
+        """Send SIGKILL to every process. The kernel sees to it that no fork escapes."""
+        try:
+            fd = os.open(self.path + "/cgroup.kill", os.O_WRONLY)
+            try:
+                os.write(fd, b"1")
+            finally:
+                os.close(fd)
+        except OSError as error:
+            _raise_unless_gone(error)
+
+    def remove(self, timeout: float = 10) -> None:
+        """Kill what is left, wait for it to go, and remove the folders."""
+        if self.populated():
+            self.kill()
+            self.wait_empty(timeout)
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            try:
+                os.rmdir(folder)
+            except OSError as error:
+                _raise_unless_gone(error)
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if error.errno not in (errno.ENOENT, errno.ENODEV):
+        raise error
+
+
+def _hidden_depth(top: str) -> int:
+    """How far the top of a cgroup mount is from the root, which only a file handle can reach."""
+    wanted = os.stat(top).st_ino
+    if wanted == _ROOT_ID:
+        return 0
+    with contextlib.ExitStack() as stack:
+        mount = os.open(top, _FOLDER)
+        stack.callback(os.close, mount)
+        handle = struct.pack("IiQ", 8, _FILEID_KERNFS, _ROOT_ID)
+        with contextlib.suppress(OSError):
+            root = syscalls.syscall("open_by_handle_at", mount, handle, _FOLDER)
+            stack.callback(os.close, root)
+            for folder, _, _, fd in os.fwalk(".", dir_fd=root):
+                if os.fstat(fd).st_ino == wanted:
+                    return folder.count("/")
+    raise AgentwatchError(
+        f"cannot tell where {top} lies in the machine's cgroups. "
+        "In a container, share the host's cgroup namespace (--cgroupns=host)"
+    )

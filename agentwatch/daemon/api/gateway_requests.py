@@ -1,0 +1,46 @@
+"""What a gateway may ask on the operator's socket."""
+
+from typing import TYPE_CHECKING
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.wire import Message
+from agentwatch.daemon.state.live import LiveRun
+
+if TYPE_CHECKING:
+    from agentwatch.daemon.assembly import Daemon
+
+_RESULT = ("result_sha256", "signals", "labels")
+
+
+class GatewayConnection:
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
+        self._intents = daemon.calls.intents
+        self._opened = False
+
+    def handle(self, op: str, message: Message) -> Message:
+        if op == "gateway_open":
+            for sha256, text in message["policies"].items():
+                self._daemon.journal.add("policy", {"sha256": sha256, "text": text}, must=True)
+            self._opened = True
+        elif not self._opened:
+            return {"stranger": True}  # this daemon may never have seen the gateway's policies
+        elif op == "gateway_client":
+            self._intents.watch(self._run(message["cgroup"]))
+        elif op == "gateway_begin":
+            return self._intents.begin(self, self._run(message["cgroup"]), message)
+        elif op == "gateway_approval":
+            return self._intents.state(message["uid"])
+        elif op == "gateway_end":
+            self._intents.end(message["uid"], {k: message[k] for k in _RESULT if k in message})
+        else:
+            raise AgentwatchError(f"this daemon knows no request {op!r}; restart it")
+        return {}
+
+    def close(self) -> None:
+        if self._opened:
+            self._intents.end_all(owner=self)
+
+    def _run(self, cgroup: int | None) -> LiveRun | None:
+        runs = list(self._daemon.runs.live.values())
+        return next((run for run in runs if run.cgroup.id == cgroup), None)

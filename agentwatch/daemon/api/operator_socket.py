@@ -1,0 +1,169 @@
+"""The operator's socket: for root, and for no process in a run."""
+
+import os
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from agentwatch.core import wire
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.wire import Message
+from agentwatch.daemon.api.gateway_requests import GatewayConnection
+from agentwatch.daemon.api.sockets import answer
+from agentwatch.daemon.calls import notices
+from agentwatch.daemon.state import killing
+from agentwatch.daemon.state.live import LiveRun
+
+if TYPE_CHECKING:
+    from agentwatch.daemon.assembly import Daemon
+
+_STORE_WAIT = 60.0
+_STOP_WAIT = 15.0
+
+
+class Operator:
+    """One connection. A transient daemon stays while any has a run under way, or asked to hold."""
+
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
+        self._prepared: list[LiveRun] = []
+        self._holds = False
+        self._gateway = GatewayConnection(daemon)
+        self._handlers: dict[str, Callable[[Message], Message]] = {
+            "status": self._status,
+            "hold": self._hold,
+            "release": self._release,
+            "prepare": self._prepare,
+            "start": self._start,
+            "finish": self._finish,
+            "stop": self._stop,
+            "reload": self._reload,
+            "approvals": self._approvals,
+            "approve": self._decide,
+            "reject": self._decide,
+            "flush": self._flush,
+            "shutdown": self._shutdown,
+        }
+
+    @classmethod
+    def admit(cls, daemon: "Daemon", pid: int, uid: int) -> Callable[[socket.socket], None] | None:
+        return cls(daemon).converse if uid == 0 and not killing.run_id_of(pid) else None
+
+    def converse(self, peer: socket.socket) -> None:
+        try:
+            while True:
+                message = wire.receive(peer)
+                op = str(message.get("op"))
+                if op in ("prepare", "hold") and not self._take_hold():
+                    return  # this daemon is leaving; the client starts the next
+                wire.send(peer, self._handle(op, message))
+        finally:
+            self._gateway.close()
+            for run in self._prepared:
+                self._daemon.abandon(run)
+            self._drop_hold()
+
+    def _handle(self, op: str, message: Message) -> Message:
+        if op.startswith("gateway_"):
+            return answer(lambda: self._gateway.handle(op, message))
+        if op not in self._handlers:
+            return {"error": f"this daemon knows no request {op!r}; restart it after an upgrade"}
+        return answer(lambda: self._handlers[op](message))
+
+    def _take_hold(self) -> bool:
+        self._holds = self._holds or self._daemon.hold()
+        return self._holds
+
+    def _drop_hold(self) -> None:
+        if self._holds:
+            self._holds = False
+            self._daemon.let_go()
+
+    def _run(self, message: Message) -> LiveRun:
+        run = self._daemon.runs.find(message.get("run"))
+        if run is None:
+            raise AgentwatchError(f"run {message.get('run')} is not running")
+        return run
+
+    def _status(self, message: Message) -> Message:
+        daemon = self._daemon
+        running = list(daemon.runs.live.values())
+        return {
+            "pid": os.getpid(),
+            "engine": daemon.engine.name,
+            "attached_as": daemon.engine.variant,
+            "passed_over": daemon.passed_over,
+            "lost": daemon.runs.lost + sum(map(daemon.runs.lost_by, running)),
+            "runs": [run.id for run in running],
+            "events": daemon.recorder.events,
+            "ring_bytes": daemon.engine.ring.produced - daemon.engine.ring.consumed,
+            "store_error": daemon.recorder.stalled,
+            "transient": daemon.transient,
+            "state_dir": daemon.layout.root,
+        }
+
+    def _hold(self, message: Message) -> Message:
+        return {"pid": os.getpid()}
+
+    def _release(self, message: Message) -> Message:
+        self._gateway.close()
+        try:
+            self._flush(message)
+        finally:
+            self._drop_hold()
+        return {"leaving": os.getpid() if self._daemon.leave_if_unneeded() else None}
+
+    def _prepare(self, message: Message) -> Message:
+        reply = self._daemon.runs.prepare(message)
+        self._prepared.append(self._run(reply))
+        self._daemon.recorder.wake()
+        return reply
+
+    def _start(self, message: Message) -> Message:
+        self._daemon.runs.start(self._run(message), message["init"])
+        return {}
+
+    def _finish(self, message: Message) -> Message:
+        daemon = self._daemon
+        try:
+            if run := daemon.runs.find(message["run"]):
+                daemon.runs.finish(run, message["exit_code"])
+            self._flush(message)
+            reply = notices.of_run(daemon.layout, message["run"])
+        finally:
+            self._drop_hold()
+        return reply | {"leaving": os.getpid() if daemon.leave_if_unneeded() else None}
+
+    def _stop(self, message: Message) -> Message:
+        run = self._run(message)
+        run.cgroup.kill()
+        if not run.gone.wait(_STOP_WAIT / 3):  # its supervisor may be stopped
+            self._daemon.runs.finish(run, 137)
+            run.gone.wait(_STOP_WAIT)
+        return {}
+
+    def _reload(self, message: Message) -> Message:
+        reply = self._daemon.runs.reload(self._run(message), message["policy"], message["cwd"])
+        self._daemon.recorder.flush(_STOP_WAIT)
+        return reply
+
+    def _approvals(self, message: Message) -> Message:
+        return {"approvals": self._daemon.calls.approvals.listing()}
+
+    def _decide(self, message: Message) -> Message:
+        approve = message["op"] == "approve"
+        self._daemon.calls.approvals.decide(message["id"], approve, message["approver"])
+        return {}
+
+    def _flush(self, message: Message) -> Message:
+        recorder = self._daemon.recorder
+        if not recorder.flush(message.get("timeout", _STORE_WAIT)):
+            why = recorder.stalled or "it is locked, or very slow"
+            raise AgentwatchError(f"the store has not taken the last records yet: {why}")
+        return {}
+
+    def _shutdown(self, message: Message) -> Message:
+        if message.get("stop_runs"):
+            self._daemon.stop_runs()
+        self._daemon.leave()
+        return {"pid": os.getpid()}

@@ -1,0 +1,151 @@
+"""The daemon's two sockets. Each connection has a thread, so a slow peer holds up only itself."""
+
+import contextlib
+import logging
+import os
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+
+from agentwatch.core import wire
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.wire import Message
+from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.runs.registry import Runs
+from agentwatch.daemon.state import killing
+from agentwatch.daemon.state.live import LiveRun
+
+_log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 512  # for each run, as are the limits below
+MESSAGES_A_SECOND = 20_000
+BYTES_A_MESSAGE = 1024  # a longer message counts as several
+_LARGE = 64 << 10  # only one message of this size is read at a time
+_IDLE_SECONDS = 86_400  # then a connection is closed, and its client makes another
+
+
+class Listener:
+    """`admit` gives the function that will serve a connection from a pid and uid, or None."""
+
+    def __init__(
+        self,
+        path: str,
+        mode: int,
+        admit: Callable[[int, int], Callable[[socket.socket], None] | None],
+    ) -> None:
+        self._path, self._admit = path, admit
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        wire.at_path(self._socket.bind, path)
+        os.chmod(path, mode)
+        self._socket.listen(socket.SOMAXCONN)
+        self._closed = False
+        threading.Thread(target=self._accept, name="accept", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+        self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        while not self._closed:
+            try:
+                peer, _ = self._socket.accept()
+            except OSError:  # closed, or out of descriptors for now
+                time.sleep(0.05)
+                continue
+            try:
+                credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                pid, uid, _ = struct.unpack("iII", credentials)
+                serve = self._admit(pid, uid)
+                if serve is None:
+                    raise PermissionError
+                threading.Thread(target=_serve, args=(serve, peer), daemon=True).start()
+            except (OSError, RuntimeError):
+                peer.close()
+
+
+def _serve(serve: Callable[[socket.socket], None], peer: socket.socket) -> None:
+    with peer, contextlib.suppress(OSError):
+        try:
+            serve(peer)
+        except wire.WireError as error:
+            wire.send(peer, {"error": str(error)})
+
+
+def answer(handle: Callable[[], Message]) -> Message:
+    try:
+        return handle()
+    except AgentwatchError as error:
+        return {"error": str(error)}
+    except Exception as error:
+        _log.exception("a request failed")
+        return {"error": f"the daemon failed on this request: {type(error).__name__}: {error}"}
+
+
+class _Allowance:
+    """A run's share of the daemon."""
+
+    def __init__(self) -> None:
+        self.connections = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self.large = threading.Lock()
+        self._paid_until = 0.0
+
+    def spend(self, size: int) -> None:
+        """A second's worth may come at once. Beyond that the sender waits."""
+        now = time.monotonic()
+        cost = (1 + size // BYTES_A_MESSAGE) / MESSAGES_A_SECOND
+        self._paid_until = due = max(self._paid_until, now - 1) + cost
+        if due > now:
+            time.sleep(due - now)
+
+
+class RunSocket:
+    """Begins and ends calls, and nothing else. The kernel says which run is asking."""
+
+    def __init__(self, runs: Runs, calls: Calls) -> None:
+        self._runs = runs
+        self._handlers = {"begin": calls.begin, "wait": calls.wait, "end": calls.end}
+        self._allowances: dict[str, _Allowance] = {}
+        runs.on_forget.append(self._forget)
+
+    def admit(self, pid: int, uid: int) -> Callable[[socket.socket], None] | None:
+        run = self._runs.find(killing.run_id_of(pid))
+        if run is None:
+            return None
+        allowance = self._allowances.get(run.id) or self._allowances.setdefault(
+            run.id, _Allowance()
+        )
+        if not allowance.connections.acquire(blocking=False):
+            return None
+        return lambda peer: self._converse(peer, run, pid, allowance)
+
+    def _forget(self, run_id: str) -> None:
+        self._allowances.pop(run_id, None)
+
+    def _converse(self, peer: socket.socket, run: LiveRun, pid: int, allowance: _Allowance) -> None:
+        try:
+            inbox = wire.Inbox(peer)
+            peer.settimeout(_IDLE_SECONDS)  # for the sake of poll, as in core/client.py
+            while True:
+                size = inbox.size()
+                allowance.spend(size)
+                if size < _LARGE:
+                    reply = self._handle(run, pid, inbox.body(size))
+                else:
+                    with allowance.large:
+                        reply = self._handle(run, pid, inbox.body(size))
+                wire.send(peer, reply)
+        finally:
+            allowance.connections.release()
+
+    def _handle(self, run: LiveRun, pid: int, message: Message) -> Message:
+        op = message.get("op")
+        handler = self._handlers.get(op) if type(op) is str else None
+        if handler is None:
+            return {"error": "a run's socket takes only begin, wait and end"}
+        return answer(lambda: handler(run, pid, message))

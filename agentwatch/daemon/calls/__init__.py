@@ -1,0 +1,1 @@
+"""A call's life in the daemon: admitted, perhaps approved, granted and ended."""

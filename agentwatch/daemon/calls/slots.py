@@ -1,0 +1,109 @@
+"""Calls' entries in the kernel: given, ended, and taken back when nothing is sealed to them."""
+
+import collections
+import os
+import time
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.daemon.state import generations
+from agentwatch.daemon.state.live import LiveCall, LiveRun
+from agentwatch.kernel import abi, upload
+from agentwatch.kernel.engine import Engine
+from agentwatch.policy.tables import TargetLiteral
+
+MAX_LABELS = 64
+_START_POLLS = 200  # of a millisecond each; a fork that never starts a program uses them all
+
+
+class Slots:
+    """A run's lock is held by the caller of each method but `let_children_start`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # Oldest first: a thread that still carries an ended call's tag keeps its attribution.
+        self.free = collections.deque(range(1, abi.MAX_CALLS))
+
+    def grant(
+        self, run: LiveRun, call: LiveCall, seal: tuple[int, int], labels: int, refuses: int
+    ) -> int:
+        """Gives the token's secret. `seal` is the slot and number that the opener is sealed to."""
+        engine, literals, depth = self._engine, 0, 1
+        if seal[1]:
+            limit = engine.calls[seal[0]]
+            if limit.no == seal[1]:
+                depth, refuses = limit.depth + 1, refuses | limit.refuses
+                labels |= limit.labels
+        if depth > abi.MAX_DEPTH:
+            raise AgentwatchError(f"processes and calls nest deeper than {abi.MAX_DEPTH}")
+        profile = generations.profile_offset(engine, run, call.generation, call.profile)
+        if call.literals:
+            if run.names:
+                run.names.expect(
+                    target
+                    for literal in call.literals
+                    if isinstance(literal, TargetLiteral)
+                    for target in literal.within
+                )
+            literals = engine.arena.put_literals(upload.pack_literals(call.literals))
+        try:
+            call.slot = self.free.popleft()
+        except IndexError:
+            if literals:
+                engine.arena.release_literals(literals)
+            raise AgentwatchError(f"all {abi.MAX_CALLS} calls of this machine are open") from None
+        secret = int.from_bytes(os.urandom(8), "little")
+        engine.calls[call.slot].no = 0  # so that no old tag sees half of the new entry
+        engine.calls[call.slot] = abi.CallEntry(
+            run=run.no,
+            secret=secret,
+            profile=profile,
+            literals=literals,
+            literal_count=len(call.literals),
+            limit_slot=seal[0],
+            limit_no=seal[1],
+            depth=depth,
+            labels=labels,
+            refuses=refuses,
+        )
+        engine.calls[call.slot].no = call.no
+        if labels:
+            engine.runs[run.slot].labelled = 1
+        if call.server:
+            engine.servers.put((run.no, call.server), (call.slot, call.no))
+        call.granted = True
+        return secret
+
+    def let_children_start(self, call: LiveCall) -> None:
+        """`Popen`, and a shell's `&`, return before the kernel has judged the child's program."""
+        entry = self._engine.calls[call.slot]
+        for _ in range(0 if call.background else _START_POLLS):
+            if not entry.unstarted:
+                return
+            time.sleep(0.001)
+
+    def end(self, run: LiveRun, call: LiveCall) -> None:
+        if call.server and self._engine.servers.get(run.no, call.server) == (call.slot, call.no):
+            self._engine.servers.discard(run.no, call.server)
+        if call.slot and not (call.background and self._engine.calls[call.slot].sealed):
+            self._revoke(call)
+
+    def release(self, run: LiveRun, call: LiveCall, *, force: bool = False) -> bool:
+        """Forgets an ended call, unless a process or another call still depends on it."""
+        if call.slot:
+            entry = self._engine.calls[call.slot]
+            if (entry.sealed or call.limited) and not force:
+                return False
+            self._revoke(call)
+            if entry.literals:
+                self._engine.arena.release_literals(entry.literals)
+                entry.literals = 0
+            self.free.append(call.slot)
+            call.slot = 0
+        if call.limit:
+            call.limit.limited -= 1
+        del run.calls[call.no]
+        return True
+
+    def _revoke(self, call: LiveCall) -> None:
+        self._engine.calls[call.slot].profile = 0
+        call.granted = False

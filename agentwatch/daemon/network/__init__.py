@@ -1,0 +1,1 @@
+"""A run's host names and its machine's addresses, kept in step with the kernel."""

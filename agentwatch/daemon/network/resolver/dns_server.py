@@ -1,0 +1,204 @@
+"""The resolver's sockets and threads. Each run has its own, so it can only ever starve itself."""
+
+import contextlib
+import errno
+import logging
+import os
+import select
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from agentwatch.daemon.network.resolver import settings
+from agentwatch.daemon.network.resolver.callbacks import Install, MayResolve
+from agentwatch.sandbox import namespaces
+
+if TYPE_CHECKING:
+    from agentwatch.daemon.network.resolver.answers import Answerer
+
+
+WORKERS = 16
+MAX_WAITING = 512  # datagrams; a client whose datagram is dropped asks again
+MAX_CONNECTIONS = 32
+MAX_QUERY = 4096
+CLIENT_TIMEOUT = 10.0
+
+_IP_FREEBIND = 15
+_BIND_ATTEMPTS = 20
+
+log = logging.getLogger(__name__)
+
+
+class Resolver:
+    """Answers on `port` of 127.0.0.1 and ::1, over UDP and TCP, in the run's network namespace.
+
+    `judge` decides and records. `install` gets the addresses before the client does. `granted`
+    is like `judge` but records nothing; with it, the search-list guesses that a client makes
+    for a granted name are not held against it. All three are called from several threads.
+    The descriptors remain the caller's.
+    """
+
+    def __init__(
+        self,
+        netns_fd: int,
+        root_fd: int,
+        judge: MayResolve,
+        install: Install,
+        granted: MayResolve | None = None,
+    ) -> None:
+        self._settings = settings.read(root_fd)
+        for name, addresses in self._settings.hosts.items():
+            install(name, [(address, None) for address in addresses])
+        self._callbacks = judge, install, granted
+        self._sockets = namespaces.in_network(netns_fd, _bind_all)
+        self.port: int = self._sockets[0].getsockname()[1]
+        self._netns = open(os.dup(netns_fd), "rb", buffering=0)  # noqa: SIM115
+        self._closed = threading.Event()
+        self._wake = os.eventfd(0)
+        self._workers = ThreadPoolExecutor(WORKERS, "resolver")
+        self._room = threading.Semaphore(MAX_WAITING)
+        self._talkers = threading.Semaphore(2 * MAX_CONNECTIONS)
+        self._connections: list[socket.socket] = []
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="resolver", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        os.eventfd_write(self._wake, 1)
+        self._thread.join()
+        self._workers.shutdown(wait=False, cancel_futures=True)
+        self._hang_up(keep=0)
+        for sock in self._sockets:
+            sock.close()
+        self._netns.close()
+        os.close(self._wake)
+
+    @cached_property
+    def _answerer(self) -> "Answerer":
+        from agentwatch.daemon.network.resolver.answers import Answerer
+        from agentwatch.daemon.network.resolver.upstream import Upstream
+
+        upstream = Upstream(self._settings.servers, self._netns.fileno, self._closed)
+        return Answerer(self._settings, upstream, *self._callbacks)
+
+    def _answer(self, query: bytes, protocol: int, port: int) -> bytes | None:
+        try:
+            return None if self._closed.is_set() else self._answerer.answer(query, protocol, port)
+        except Exception:
+            if not self._closed.is_set():
+                log.exception("a DNS query went unanswered")
+            return None
+
+    def _serve(self) -> None:
+        by_fd = {sock.fileno(): sock for sock in self._sockets}
+        poller = select.poll()
+        for fd in (*by_fd, self._wake):
+            poller.register(fd, select.POLLIN)
+        while not self._closed.is_set():
+            for sock in (by_fd[fd] for fd, _ in poller.poll() if fd in by_fd):
+                try:
+                    (self._receive if sock.type == socket.SOCK_DGRAM else self._accept)(sock)
+                except BlockingIOError:
+                    pass
+                except (OSError, RuntimeError):  # out of descriptors or threads: do not spin
+                    self._closed.wait(0.05)
+
+    def _receive(self, sock: socket.socket) -> None:
+        query, client = sock.recvfrom(MAX_QUERY)
+
+        def reply() -> None:
+            answer = self._answer(query, socket.IPPROTO_UDP, client[1])
+            self._room.release()
+            if answer:
+                with contextlib.suppress(OSError):
+                    sock.sendto(answer, client)
+
+        if self._room.acquire(blocking=False):
+            self._workers.submit(reply)
+
+    def _accept(self, listener: socket.socket) -> None:
+        connection, client = listener.accept()
+        self._hang_up(keep=MAX_CONNECTIONS - 1)
+        if not self._talkers.acquire(timeout=0.05):
+            connection.close()
+            return
+        with self._lock:
+            self._connections.append(connection)
+        threading.Thread(
+            target=self._talk, args=(connection, client[1]), name="resolver", daemon=True
+        ).start()
+
+    def _hang_up(self, keep: int) -> None:
+        """End the oldest connections, so that idle ones cannot keep a new client out."""
+        with self._lock:
+            while len(self._connections) > keep:
+                with contextlib.suppress(OSError):
+                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)
+
+    def _talk(self, connection: socket.socket, port: int) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                deadline = time.monotonic() + CLIENT_TIMEOUT
+                size = int.from_bytes(_read(connection, 2, deadline), "big")
+                if size > MAX_QUERY:
+                    break
+                answer = self._answer(_read(connection, size, deadline), socket.IPPROTO_TCP, port)
+                if answer is None:
+                    break
+                connection.settimeout(CLIENT_TIMEOUT)
+                connection.sendall(len(answer).to_bytes(2, "big") + answer, socket.MSG_NOSIGNAL)
+        with self._lock:
+            if connection in self._connections:
+                self._connections.remove(connection)
+            connection.close()
+        self._talkers.release()
+
+
+def _read(connection: socket.socket, size: int, deadline: float) -> bytes:
+    data = b""
+    while len(data) < size:
+        connection.settimeout(max(deadline - time.monotonic(), 0))
+        part = connection.recv(size - len(data))
+        if not part:
+            raise ConnectionResetError
+        data += part
+    return data
+
+
+def _bind_all() -> list[socket.socket]:
+    """Four sockets on one port. Another program may hold that port for one of the later three."""
+    for _ in range(_BIND_ATTEMPTS - 1):
+        try:
+            return _bind_one_port()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    return _bind_one_port()
+
+
+def _bind_one_port() -> list[socket.socket]:
+    sockets, port = [], 0
+    with contextlib.ExitStack() as undo:
+        for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+                try:
+                    sock = undo.enter_context(socket.socket(family, kind))
+                except OSError as error:
+                    if error.errno == errno.EAFNOSUPPORT:  # a kernel without IPv6
+                        continue
+                    raise
+                sock.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)  # loopback may be down
+                sock.setblocking(False)
+                sock.bind((host, port))
+                port = sock.getsockname()[1]
+                if kind == socket.SOCK_STREAM:
+                    sock.listen()
+                sockets.append(sock)
+        undo.pop_all()
+    return sockets

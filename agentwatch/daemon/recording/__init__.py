@@ -1,0 +1,1 @@
+"""Moves the kernel's events and the daemon's own records into the store, exactly once."""

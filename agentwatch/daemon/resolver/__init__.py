@@ -1,5 +1,0 @@
-"""The name server that a run's DNS traffic is redirected to."""
-
-from agentwatch.daemon.resolver.server import Resolver
-
-__all__ = ["Resolver"]

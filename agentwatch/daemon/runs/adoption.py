@@ -1,0 +1,160 @@
+"""Takes over the runs that an earlier daemon left, and ends the records of those now gone."""
+
+import collections
+import contextlib
+import os
+import time
+from typing import Any
+
+from agentwatch.core.layout import Layout
+from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.network.host_names import HostNames
+from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.runs.registry import Runs
+from agentwatch.daemon.state import generations, saved
+from agentwatch.daemon.state.live import LiveCall, LiveRun
+from agentwatch.kernel import abi, upload
+from agentwatch.kernel.engine import Engine
+from agentwatch.policy.judge import gate
+from agentwatch.store.write.writer import Writer
+
+Record = dict[str, Any]
+
+
+class _Unfinished:
+    """The runs and calls that the store has no end for, or has not heard of yet."""
+
+    def __init__(self, writer: Writer, journal: Journal) -> None:
+        self.runs = {run["no"] for run in writer.open_runs()}
+        self.calls: dict[int, Record] = {
+            call["no"]: call for no in (*self.runs, None) for call in writer.open_calls(no)
+        }
+        self.ended_runs: set[int] = set()
+        self.ended_calls: set[int] = set()
+        for _, _, kind, fields, _ in journal.waiting:
+            if kind == "run_start":
+                self.runs.add(fields["no"])
+            elif kind == "call_begin":
+                self.calls[fields["no"]] = dict(fields)
+            elif kind == "approval" and fields["call"] in self.calls:
+                self.calls[fields["call"]]["pending"] = False
+            elif kind in ("run_end", "call_end"):
+                (self.ended_runs if kind == "run_end" else self.ended_calls).add(fields["no"])
+
+
+def last_numbers(writer: Writer, journal: Journal) -> tuple[int, int]:
+    last = dict(zip(("run_start", "call_begin"), writer.last_numbers(), strict=True))
+    for entry in journal.waiting:
+        if entry.kind in last:
+            last[entry.kind] = max(last[entry.kind], entry.fields["no"])
+    return last["run_start"], last["call_begin"]
+
+
+def adopt(
+    layout: Layout, engine: Engine, writer: Writer, journal: Journal, runs: Runs, calls: Calls
+) -> None:
+    unfinished, now = _Unfinished(writer, journal), time.time_ns()
+    for kept in saved.saved_runs(layout):
+        if kept["no"] in unfinished.runs and engine.runs[kept["slot"]].no == kept["no"]:
+            run = runs.live[kept["no"]] = saved.restore(kept)
+            run.ending = run.no in unfinished.ended_runs
+            _adopt_tables(engine, run)
+        else:
+            Cgroup(kept["cgroup"]).remove()
+            if engine.runs[kept["slot"]].no == kept["no"]:
+                engine.forget(kept["slot"])
+            saved.discard(layout, kept["id"])
+    if runs.live:
+        _adopt_calls(engine, runs, calls, unfinished)
+    for run in runs.live.values():
+        _resume(engine, writer, journal, runs, run)
+
+    for no, record in unfinished.calls.items():
+        if no in unfinished.ended_calls:
+            continue
+        if record.get("pending"):
+            calls.approvals.record(no, "block", "the daemon restarted while it waited", None)
+        if record["run"] not in runs.live:
+            journal.add("call_end", {"no": no, "ended": now, "complete": record["run"] is None})
+        elif not (call := runs.live[record["run"]].calls[no]).granted:
+            calls.close(runs.live[record["run"]], call)
+    for no in unfinished.runs - unfinished.ended_runs - runs.live.keys():
+        journal.add("run_end", {"no": no, "ended": now, "exit_code": None, "lost": None})
+
+
+def _adopt_tables(engine: Engine, run: LiveRun) -> None:
+    entry = engine.runs[run.slot]
+    upload.adopt_policy(engine.arena, run.no, entry.policy)
+    with contextlib.suppress(OSError):
+        engine.keep_watching(run.slot, run.cgroup.level)
+
+
+def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinished) -> None:
+    entries = {
+        e.no: (slot, e) for slot, e in enumerate(engine.calls) if e.run in runs.live and e.no
+    }
+    wanted = {no for no, (_, entry) in entries.items() if entry.profile or entry.sealed}
+    wanted |= {no for no, record in unfinished.calls.items() if record["run"] in runs.live}
+    for no in sorted(wanted):  # a call comes after the one that limits it
+        slot, entry = entries.get(no, (0, abi.CallEntry()))
+        record = unfinished.calls.get(no)
+        run = runs.live[record["run"] if record else entry.run]
+        policy = run.policy
+        if entry.profile:
+            policy = run.generations.get(
+                upload.adopt_profile(engine.arena, run.no, entry.profile), policy
+            )
+        if entry.literals:
+            engine.arena.adopt_literals(entry.literals)
+        call = LiveCall(no, "", "", "", 0, policy, policy.compiled.residual, slot=slot)
+        if record:
+            call.uid, call.id, call.tool, call.pid = (
+                record[k] for k in ("uid", "id", "tool", "pid")
+            )
+            call.profile = policy.compiled.profile(record["tool"], record["role"])
+            call.literals = gate.literals_from_json(record.get("grants") or [])
+            call.background = bool(record.get("background"))
+        call.granted = bool(entry.profile)
+        call.limit = run.calls.get(entry.limit_no)
+        if call.limit:
+            call.limit.limited += 1
+        run.calls[no] = call
+        if record is None:
+            calls.lingering[no] = run, call
+        elif no in unfinished.ended_calls:
+            calls.ended[no] = run, call
+        else:
+            run.open[call.uid] = call
+    for run_no, server in engine.servers:
+        _, no = engine.servers.get(run_no, server) or (0, 0)
+        if run_no in runs.live and no in runs.live[run_no].calls:
+            runs.live[run_no].calls[no].server = server
+    taken = {call.slot for run in runs.live.values() for call in run.calls.values()}
+    by_age = sorted(range(1, abi.MAX_CALLS), key=lambda slot: engine.calls[slot].no)
+    calls.slots.free = collections.deque(slot for slot in by_age if slot not in taken)
+    for slot in calls.slots.free:
+        engine.calls[slot].literals = 0
+
+
+def _resume(engine: Engine, writer: Writer, journal: Journal, runs: Runs, run: LiveRun) -> None:
+    run.programs = {abi.program_hash(os.fsencode(path)): path for path in writer.programs(run.no)}
+    run.names = HostNames(engine, journal, run)
+    # A crash in a reload may have left the record a step ahead of the kernel.
+    engine.runs[run.slot].policy = generations.install(engine, run, run.policy)
+    for call in run.calls.values():
+        run.names.expect(call.profile.tables.targets)
+    if run.init and is_init(run):
+        with contextlib.suppress(OSError):
+            runs.start(run, run.init)
+
+
+def is_init(run: LiveRun) -> bool:
+    """Is the run's init still there? A process that has got its pid has not its namespace."""
+    try:
+        with open(f"/proc/{run.init}/status", encoding="utf-8", errors="replace") as status:
+            fields = dict(line.split(":", 1) for line in status)
+    except OSError:
+        return False
+    numbers = fields["NSpid"].split()
+    return len(numbers) > 1 and numbers[-1] == "1" and not fields["State"].strip().startswith("Z")

@@ -1,0 +1,212 @@
+"""A run's life in the daemon: prepared, started, reloaded, finished, forgotten."""
+
+import itertools
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from agentwatch.core import landlock
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import Layout
+from agentwatch.core.linux import cgroups
+from agentwatch.core.wire import Message
+from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.network.host_names import HostNames
+from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.state import generations, killing, saved
+from agentwatch.daemon.state.live import Generation, LiveRun
+from agentwatch.kernel import abi, abilities
+from agentwatch.kernel.engine import Engine
+from agentwatch.policy.binding import scan
+from agentwatch.sandbox.agent_view import AgentView
+
+_log = logging.getLogger(__name__)
+
+_NO_PREVENTION = (
+    "--require-prevention: the {} engine can only kill for some actions, after their effect. "
+    "`agentwatch doctor` says which, and how to get the lsm engine"
+)
+
+
+class Runs:
+    def __init__(
+        self, layout: Layout, engine: Engine, journal: Journal, calls: Calls, last_no: int
+    ) -> None:
+        self._layout, self._engine, self._journal, self._calls = layout, engine, journal, calls
+        self._numbers = itertools.count(last_no + 1)
+        self.lock = threading.RLock()  # taken before any run's own
+        self.live: dict[int, LiveRun] = {}
+        self.lost = 0  # by runs that have ended
+        self.idle_since = time.monotonic()
+        self.on_forget: list[Callable[[str], None]] = []
+
+    def find(self, run_id: str | None) -> LiveRun | None:
+        return next((run for run in list(self.live.values()) if run.id == run_id), None)
+
+    def prepare(self, request: Message) -> Message:
+        engine, machine = self._engine, request["machine"]
+        compiled, found, text = generations.prepare(request["policy"], machine["cwd"], machine)
+        audit = bool(request["audit"]) or compiled.mode == "audit"
+        if request["require_prevention"] and audit:
+            raise AgentwatchError("--require-prevention: audit mode prevents nothing")
+        if request["require_prevention"] and engine.name != "lsm":
+            raise AgentwatchError(_NO_PREVENTION.format(engine.name))
+        if not audit and not landlock.abi() and engine.name != "lsm":
+            raise AgentwatchError(abilities.NO_LANDLOCK)
+        masks = [] if audit else list(found.masks)
+        self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
+        run = self._add(request, audit, generations.generation(1, compiled, found.known), masks)
+        if not audit and engine.name != "lsm":
+            masks += [
+                (path, "hide")
+                for path in generations.ungranted_sockets(compiled, self._layout.root)
+            ]
+        return {
+            "run": run.id,
+            "cgroup": run.cgroup.path,
+            "mode": "audit" if audit else "enforce",
+            "engine": engine.name,
+            "trees": run.trees,
+            "scope_abstract": not compiled.allows_abstract,
+            "masks": masks,
+            "guarded": compiled.bound.guarded,
+            "folders": compiled.folders,
+            "warnings": [*compiled.bound.warnings, *[scan.EXHAUSTED] * found.exhausted],
+        }
+
+    def _add(
+        self, request: Message, audit: bool, policy: Generation, masks: list[tuple[str, str]]
+    ) -> LiveRun:
+        engine, compiled, machine = self._engine, policy.compiled, request["machine"]
+        run_id = os.urandom(6).hex()
+        with self.lock:
+            slots = set(range(abi.MAX_RUNS)) - {run.slot for run in self.live.values()}
+            if not slots:
+                raise AgentwatchError(f"this installation has {abi.MAX_RUNS} runs already")
+            run = LiveRun(
+                no=next(self._numbers),
+                id=run_id,
+                slot=min(slots),
+                cgroup=cgroups.Cgroup(f"{request['cgroup']}/{killing.CGROUP_PREFIX}{run_id}"),
+                machine=machine,
+                gids=request["gids"],
+                audit=audit,
+                trees=None if audit else generations.landlock_layer(engine, compiled),
+                masks={path: generations.covered_name(policy, path) for path, _ in masks},
+                skipped_before=engine.skipped(),
+                generations={1: policy},
+            )
+            run.names = HostNames(engine, self._journal, run)
+            self.live[run.no] = run
+            try:
+                saved.save(self._layout, run)
+                offset = generations.install(engine, run, policy)
+                engine.runs[run.slot] = abi.RunEntry(no=run.no, policy=offset, nested=1)
+                cgroups.create(*os.path.split(run.cgroup.path))
+                engine.watch(run.slot, run.cgroup)
+                record = {
+                    "no": run.no,
+                    "id": run.id,
+                    "name": request["name"],
+                    "machine": socket.gethostname(),
+                    "user": request["user"],
+                    "command": compiled.redact(list(machine["command"])),
+                    "cwd": machine["cwd"],
+                    "policy_sha256": compiled.sha256,
+                    "bound": policy.bound,
+                    "engine": engine.name,
+                    "mode": "audit" if audit else "enforce",
+                    "started": time.time_ns(),
+                }
+                self._journal.add("run_start", record, must=True)
+            except BaseException:
+                self.forget(run)
+                raise
+        return run
+
+    def start(self, run: LiveRun, init: int) -> None:
+        """Also for an adopted run: all of this goes when a daemon does."""
+        with run.lock:
+            if run.view or not run.names:
+                return
+            run.view = AgentView(init, run.machine["uid"], run.machine["gid"], run.gids)
+            run.names.start(init, run.view.root)
+            if run.init != init:
+                run.init = init
+                saved.save(self._layout, run)
+
+    def reload(self, run: LiveRun, path: str, cwd: str) -> Message:
+        try:
+            compiled, found, text = generations.prepare(path, cwd, run.machine)
+        except AgentwatchError as error:
+            return {"ok": False, "reason": str(error)}
+        if reason := generations.why_not_reloadable(run, compiled, found.masks):
+            return {"ok": False, "reason": reason}
+        self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
+        with run.lock:
+            if run.ending:
+                return {"ok": False, "reason": "the run has ended"}
+            policy = generations.generation(run.policy.no + 1, compiled, found.known)
+            offset = generations.install(self._engine, run, policy)
+            before = run.generations
+            # The last one stays too: events that it judged may still be in the ring.
+            used = {run.policy.no, *(call.generation.no for call in run.calls.values())}
+            run.generations = {no: before[no] for no in before if no in used} | {policy.no: policy}
+            try:
+                saved.save(self._layout, run)
+                record = {"run": run.no, "policy_sha256": compiled.sha256, "bound": policy.bound}
+                self._journal.add("run_reload", record | {"time": time.time_ns()}, must=True)
+            except AgentwatchError:
+                run.generations = before
+                generations.remove(self._engine, run, policy)
+                raise
+            self._engine.runs[run.slot].policy = offset
+            for no in before.keys() - used:
+                generations.remove(self._engine, run, before[no])
+        return {"ok": True, "reason": None, "warnings": compiled.bound.warnings}
+
+    def finish(self, run: LiveRun, exit_code: int | None) -> None:
+        """Ends what is left of it. It is forgotten once its last record is stored."""
+        with run.lock:
+            if run.ending:
+                return
+            run.ending = True
+        self._remove_cgroup(run)
+        self._calls.close_all(run)
+        lost = self.lost_by(run)
+        record = {"no": run.no, "ended": time.time_ns(), "exit_code": exit_code, "lost": lost}
+        self._journal.add("run_end", record)
+
+    def lost_by(self, run: LiveRun) -> int:
+        lost: int = self._engine.runs[run.slot].lost
+        return lost + self._engine.skipped() - run.skipped_before
+
+    def forget(self, run: LiveRun) -> None:
+        self._remove_cgroup(run)
+        for part in (run.names, run.view):
+            if part:
+                part.close()
+        with self.lock, run.lock:
+            run.names = run.view = None
+            self.lost += self.lost_by(run)
+            for call in list(run.calls.values()):
+                self._calls.slots.release(run, call, force=True)
+            self._engine.forget(run.slot)
+            for no in run.generations:
+                self._engine.arena.release((run.no, no))
+            saved.discard(self._layout, run.id)
+            self.live.pop(run.no, None)
+            self.idle_since = time.monotonic()
+        for forget in self.on_forget:
+            forget(run.id)
+        run.gone.set()
+
+    def _remove_cgroup(self, run: LiveRun) -> None:
+        self._engine.runs[run.slot].state = abi.KILLED
+        try:
+            run.cgroup.remove()
+        except OSError as error:  # a process stuck in the kernel; it cannot run again
+            _log.error("cannot remove %s: %s", run.cgroup.path, error)

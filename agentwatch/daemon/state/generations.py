@@ -1,0 +1,137 @@
+"""From a policy file to a run's tables in the kernel, at the start and on a reload."""
+
+import os
+import stat
+from typing import Any
+
+from agentwatch.core import landlock
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.paths import beneath
+from agentwatch.daemon.state.live import Generation, LiveRun
+from agentwatch.kernel import abi, upload
+from agentwatch.kernel.engine import Engine
+from agentwatch.policy.binding import scan
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.compile import trees
+from agentwatch.policy.compile.compiler import Compiled, compile_policy
+from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.tables import KnownFile
+
+
+def warm_up() -> None:
+    """Imports and parses what the first run will need, while the kernel verifies the programs."""
+    from agentwatch.policy.language import load
+
+    load.load("builtin:default", "/")
+
+
+def prepare(path: str, cwd: str, machine: dict[str, Any]) -> tuple[Compiled, scan.Scan, str]:
+    """The policy for this machine, what it forbids that exists, and its expanded text."""
+    from agentwatch.policy.binding import bind
+    from agentwatch.policy.language import load
+
+    document = load.load(path, cwd)
+    bound = bind.bind(document, Machine.from_json(machine))
+    return compile_policy(bound), scan.scan(bound), document.text
+
+
+def generation(no: int, compiled: Compiled, known: list[KnownFile]) -> Generation:
+    by_inode = {(abi.device_number(file.device), file.inode): file for file in known}
+    return Generation(no, compiled, compiled.bound.to_json(), by_inode)
+
+
+def covered_name(policy: Generation, path: str) -> str:
+    """The name under which a rule forbids a masked file: it may be another hard link."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return path
+    known = policy.known.get((abi.device_number(status.st_dev), status.st_ino))
+    return known.path if known else path
+
+
+def profile_offset(engine: Engine, run: LiveRun, policy: Generation, profile: Profile) -> int:
+    if profile.key not in policy.profiles:
+        owner = (run.no, policy.no)
+        if run.names:
+            run.names.expect(profile.tables.targets)
+        policy.profiles[profile.key] = upload.put_profile(
+            engine.arena, owner, policy.no, profile.tables
+        )
+    return policy.profiles[profile.key]
+
+
+def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
+    """Puts the policy into the kernel, where nothing points to it yet."""
+    compiled = policy.compiled
+    try:
+        for (device, inode), file in policy.known.items():
+            value = file.read, file.write, file.exec, file.generation
+            engine.known.put((run.no, policy.no, device, inode), value)
+        orchestrator = profile_offset(engine, run, policy, compiled.orchestrator)
+        residual = profile_offset(engine, run, policy, compiled.residual)
+        responses = compiled.on_forbidden, compiled.on_ungranted
+        owner = (run.no, policy.no)
+        return upload.put_policy(
+            engine.arena, owner, run.audit, responses, (orchestrator, residual)
+        )
+    except (OSError, AgentwatchError) as error:
+        remove(engine, run, policy)
+        raise AgentwatchError(f"the kernel has no room for this policy: {error}") from None
+
+
+def remove(engine: Engine, run: LiveRun, policy: Generation) -> None:
+    engine.arena.release((run.no, policy.no))
+    for device, inode in policy.known:
+        engine.known.discard(run.no, policy.no, device, inode)
+
+
+def landlock_layer(engine: Engine, compiled: Compiled) -> list[landlock.Tree] | None:
+    """What binds the whole run. The lsm engine refuses sockets exactly, and needs no help."""
+    if not landlock.abi():
+        return None
+    if engine.name == "lsm" or landlock.abi() < landlock.SOCKETS_ABI:
+        return compiled.run_trees
+    return compiled.run_trees + trees.of_sockets(compiled.bound)
+
+
+def why_not_reloadable(
+    run: LiveRun, compiled: Compiled, masks: list[tuple[str, str]]
+) -> str | None:
+    """Landlock and the masks were set up at the start, and cannot be taken off."""
+    if compiled.mode != run.policy.compiled.mode:
+        return f"a run cannot change its mode from {run.policy.compiled.mode} to {compiled.mode}"
+    drifted = trees.roots_of_kept_rules(run.policy.compiled.bound, compiled.bound)
+    for path, rights in compiled.run_trees if run.trees is not None else ():
+        held = 0
+        for tree, given in run.trees or ():
+            held |= given if beneath(path, tree) else 0
+        if not held & ~landlock.LIST and path in drifted:
+            continue  # such as a module written since the start: refused before, and still
+        if not os.path.isdir(path):
+            rights &= ~landlock.LIST
+        if rights & ~held and (rights & landlock.WRITE or os.path.lexists(path)):
+            return f"it grants more of {path} than the run had at its start, and Landlock stays"
+    if folders := [tree for tree, given in run.trees or () if given & landlock.CONNECT]:
+        for path in sorted(trees.socket_roots(compiled.bound)):
+            if not any(beneath(path, folder) for folder in folders):
+                return f"it grants the socket {path}, which Landlock has refused since the start"
+    for path in run.masks.values():
+        if os.path.lexists(path) and not any(beneath(path, mask) for mask, _ in masks):
+            return f"it no longer forbids {path} everywhere, which is masked for the run's life"
+    return None
+
+
+def ungranted_sockets(compiled: Compiled, state_dir: str) -> list[str]:
+    """The tracepoint engine cannot refuse every Unix socket, so those that exist are hidden."""
+    with open("/proc/net/unix", "rb") as table:
+        names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}
+    found = []
+    for path in {os.path.realpath(name) for name in names if name.startswith("/")}:
+        try:
+            is_socket = stat.S_ISSOCK(os.lstat(path).st_mode)
+        except OSError:
+            continue
+        if is_socket and not beneath(path, state_dir) and not compiled.allows_unix(path):
+            found.append(path)
+    return sorted(found)

@@ -1,0 +1,73 @@
+"""Signals to a run's processes, and to no others."""
+
+import contextlib
+import os
+import re
+import signal
+
+from agentwatch.daemon.state.live import LiveCall, LiveRun
+from agentwatch.kernel.engine import Engine
+
+CGROUP_PREFIX = "agentwatch-"
+_RUN_CGROUP = re.compile(rf"^0::.*?/{CGROUP_PREFIX}([0-9a-f]{{12}})(?:/|$)", re.MULTILINE)
+
+
+def run_id_of(pid: int) -> str | None:
+    """The id of the run, of any installation, that the process is in."""
+    with open(f"/proc/{pid}/cgroup", encoding="utf-8", errors="replace") as table:
+        found = _RUN_CGROUP.search(table.read())
+    return found[1] if found else None
+
+
+def send(run: LiveRun, pid: int, number: int) -> bool:
+    """The descriptor keeps a pid that is used again from being hit."""
+    with contextlib.suppress(OSError):
+        process = os.pidfd_open(pid)
+        try:
+            if run_id_of(pid) == run.id:
+                signal.pidfd_send_signal(process, number)
+                return True
+        finally:
+            os.close(process)
+    return False
+
+
+def kill_call(engine: Engine, run: LiveRun, call_no: int) -> None:
+    """Every process sealed to the call or to one within it. The flag catches their forks."""
+    with run.lock:
+        doomed = [call for call in run.calls.values() if _is_within(call, call_no)]
+        for call in doomed:
+            if call.slot:
+                engine.calls[call.slot].killed = 1
+    seals = {call_no, *(call.no for call in doomed)}
+    for pid in {task.pid for task in engine.all_tasks() if task.seal in seals}:
+        send(run, pid, signal.SIGKILL)
+
+
+def _is_within(call: LiveCall | None, no: int) -> bool:
+    while call and call.no != no:
+        call = call.limit
+    return call is not None
+
+
+def respond(
+    engine: Engine,
+    run: LiveRun,
+    call_no: int,
+    pid: int,
+    forbidden: bool,
+    refused: bool,
+    spared: bool,
+) -> bool:
+    """The policy's response to a breach that only user space could see. True if it killed."""
+    compiled = run.policy.compiled
+    response = compiled.on_forbidden if forbidden else compiled.on_ungranted
+    if run.audit:
+        return False
+    if response == "kill_run":
+        run.cgroup.kill()
+        return True
+    killed = not (refused and (spared or response == "deny")) and send(run, pid, signal.SIGKILL)
+    if response == "kill_call" and call_no:
+        kill_call(engine, run, call_no)
+    return killed

@@ -1,0 +1,112 @@
+"""What the daemon knows of live runs and their calls."""
+
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.tables import KnownFile, PathLiteral, TargetLiteral
+from agentwatch.sandbox.agent_view import AgentView
+
+if TYPE_CHECKING:
+    from agentwatch.daemon.calls.admitting import Ruling
+    from agentwatch.daemon.network.host_names import HostNames
+
+Literals = tuple[PathLiteral | TargetLiteral, ...]
+
+_BREACHES_TOLD = 8  # to the caller of a tool; the store has them all
+
+
+@dataclass(eq=False)
+class Generation:
+    """One of a run's policies: the first, or one that a reload brought."""
+
+    no: int
+    compiled: Compiled
+    bound: Any  # as stored
+    known: dict[tuple[int, int], KnownFile]  # by the kernel's device number and inode
+    profiles: dict[str, int] = field(default_factory=dict)  # where each is in the arena
+
+
+@dataclass(eq=False)
+class LiveRun:
+    no: int
+    id: str
+    slot: int
+    cgroup: Cgroup
+    machine: dict[str, Any]
+    gids: list[int]
+    audit: bool
+    trees: list[tuple[str, int]] | None  # its Landlock layer, which nothing can widen
+    masks: dict[str, str]  # where each masked file is now, and the name that a rule forbids
+    skipped_before: int
+    labels: list[str] = field(default_factory=list)  # a label's place is its bit
+    init: int = 0
+    generations: dict[int, Generation] = field(default_factory=dict)
+    calls: dict[int, "LiveCall"] = field(
+        default_factory=dict
+    )  # open, or still of use to the kernel
+    open: dict[str, "LiveCall"] = field(default_factory=dict)
+    programs: dict[int, str] = field(default_factory=dict)
+    view: AgentView | None = None
+    names: "HostNames | None" = None
+    orphaned: float | None = None  # since when no supervisor has been there
+    ending: bool = False
+    gone: threading.Event = field(default_factory=threading.Event)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @property
+    def policy(self) -> Generation:
+        return self.generations[max(self.generations)]
+
+    def resolve(self, path: str) -> str:
+        """A path from a call's arguments, as the agent would find it."""
+        if self.view is None:
+            raise OSError("the run's mounts are gone")
+        return self.view.resolve(os.path.join(self.machine["cwd"], path))
+
+    def label_bits(self, labels: list[str]) -> int:
+        return sum(1 << self.labels.index(label) for label in set(labels))
+
+    def label_names(self, bits: int) -> list[str]:
+        return [name for place, name in enumerate(self.labels) if bits >> place & 1] if bits else []
+
+    def grants(self, call: "LiveCall | None") -> Iterator[tuple[Profile, Literals]]:
+        """What a call has now, and each call that limits it. All must allow an action."""
+        while call:
+            yield (call.profile, call.literals) if call.granted else (self.residual, ())
+            call = call.limit
+
+    @property
+    def residual(self) -> Profile:
+        return self.policy.compiled.residual
+
+
+@dataclass(eq=False, slots=True)
+class LiveCall:
+    no: int
+    uid: str
+    id: str
+    tool: str
+    pid: int
+    generation: Generation
+    profile: Profile
+    literals: Literals = ()
+    limit: "LiveCall | None" = None
+    background: bool = False
+    lost_before: int = 0
+    slot: int = 0  # 0 while it has no entry in the kernel
+    granted: bool = False
+    server: int = 0
+    limited: int = 0  # calls that have it as their limit
+    breaches: list[dict[str, Any]] = field(default_factory=list)
+    waiting: "Ruling | None" = None  # until a person has decided
+
+    def note_breach(self, op: str, target: str, rule: str | None, outcome: str) -> None:
+        breach = {"op": op, "target": target, "rule": rule, "outcome": outcome}
+        if len(self.breaches) < _BREACHES_TOLD and breach not in self.breaches:
+            self.breaches.append(breach)

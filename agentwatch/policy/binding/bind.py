@@ -1,0 +1,263 @@
+"""A document on one machine: symlinks, PATH, home and the run's command are looked up here."""
+
+import glob
+import os
+from collections.abc import Iterator
+
+from agentwatch.core.layout import RUN_PYTHON
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.binding.places import Place, Places
+from agentwatch.policy.bound import (
+    GUARD,
+    ArgumentRule,
+    Bound,
+    BoundCheck,
+    BoundScope,
+    BoundTool,
+    FileRule,
+    NetworkRule,
+)
+from agentwatch.policy.language import models
+from agentwatch.policy.language.load import Document
+from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.mistakes import PolicyError, quote
+
+AnyRule = models.PathRule | models.ProgramRule | models.TargetRule
+
+_REFINEMENTS = {"except_", "args", "names_only"}
+_LOADERS = ("/lib64/ld-*.so*", "/lib/ld-*.so*")
+
+
+def bind(document: Document, machine: Machine) -> Bound:
+    policy, binder = document.policy, _Binder(machine, list(document.warnings))
+    resolve = binder.places.disk.resolve
+    guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
+    everywhere = binder.scope(policy.everywhere)
+    guards = [binder.guard("write", path) for path in guarded]
+    guards += [binder.guard("read", machine.state_dir)] if machine.state_dir else []
+    loaders = {resolve(path) for pattern in _LOADERS for path in glob.glob(pattern)}
+    return Bound(
+        name=document.name,
+        sha256=document.sha256,
+        cwd=binder.places.disk.cwd,
+        home=machine.home,
+        mode=str(policy.mode),
+        on_forbidden=str(policy.on_forbidden),
+        on_ungranted=str(policy.on_ungranted),
+        unknown_tools=str(policy.unknown_tools),
+        redact=tuple(policy.redact),
+        everywhere=everywhere._replace(files=(*everywhere.files, *guards)),
+        orchestrator=binder.scope(policy.orchestrator),
+        every_tool=binder.scope(policy.every_tool),
+        tools={name: binder.tool(tool) for name, tool in policy.tools.items()},
+        guarded=tuple(dict.fromkeys(map(resolve, guarded))),
+        loaders=tuple(sorted(loaders)),
+        folders=tuple(dict.fromkeys(binder.folders)),
+        warnings=list(dict.fromkeys(binder.warnings)),
+        machine={key: value for key, value in machine.to_json().items() if key != "command"},
+    )
+
+
+def _text(rule: AnyRule) -> str:
+    return str(getattr(rule, rule.shorthand))
+
+
+def _rules(rules: models.Rules) -> Iterator[tuple[str, AnyRule]]:
+    return ((verb, rule) for verb in models.VERBS for rule in getattr(rules, verb))
+
+
+class _Binder:
+    def __init__(self, machine: Machine, warnings: list[str]) -> None:
+        self.warnings = warnings
+        self.folders: list[str] = []
+        self.places = Places(machine, warnings)
+        self._uid = machine.uid
+
+    def guard(self, verb: str, path: str) -> FileRule:
+        (place,) = self.places.of(patterns.escape(os.path.abspath(path)), GUARD, narrowing=True)
+        return FileRule(GUARD, verb, True, path, tuple(place.patterns), (place.root,))
+
+    def tool(self, tool: models.Tool) -> BoundTool:
+        roles = None
+        if tool.roles is not None:
+            roles = {
+                name.strip(): self._gated(self.scope(role, True), [tool, role])
+                for name, role in tool.roles.items()
+            }
+        scope = self.scope(tool, True)
+        return BoundTool(
+            scope if roles else self._gated(scope, [tool]),
+            roles,
+            tuple(tool.taints),
+            tuple(tool.refuses),
+            tool.isolate or "thread",
+            bool(tool.background),
+            tool.sha256,
+        )
+
+    def scope(self, scope: models.Scope, has_arguments: bool = False) -> BoundScope:
+        files: list[FileRule] = []
+        network: list[NetworkRule] = []
+        for forbid, rules in ((False, scope.allow), (True, scope.forbid)):
+            for verb, rule in _rules(rules):
+                text = _text(rule)
+                if models.PLACEHOLDER.fullmatch(text):
+                    if forbid or not has_arguments or rule.model_fields_set & _REFINEMENTS:
+                        raise PolicyError(
+                            f"{rule.where}: {quote(text)} can only stand by itself under the"
+                            " `allow` of a tool or role"
+                        )
+                elif text.startswith("unix:@"):
+                    files.append(FileRule(rule.where, verb, forbid, text, (text[5:],)))
+                elif isinstance(rule, models.TargetRule) and not text.startswith("unix:"):
+                    network.append(NetworkRule(rule.where, verb, forbid, text))
+                else:
+                    files += self._files(rule, verb, forbid)
+        drop_env = tuple(getattr(scope, "drop_env", ()))
+        return BoundScope(scope.where, tuple(files), tuple(network), drop_env)
+
+    def _files(self, rule: AnyRule, verb: str, forbid: bool) -> Iterator[FileRule]:
+        text, where, program = _text(rule), rule.where, verb == "exec"
+        args, missing = getattr(rule, "args", None), getattr(rule, "missing", None)
+        children = bool(getattr(rule, "children", None))
+        if forbid and children:
+            raise PolicyError(f"{where}: `children` has no meaning under `forbid`")
+        if missing == "create" and (forbid or verb != "write"):
+            raise PolicyError(f"{where}: `missing: create` is only for a `write` grant")
+        warned = len(self.warnings)
+        path = text[5:] if isinstance(rule, models.TargetRule) else text
+        places = self.places.of(path, where, narrowing=forbid, program=program)
+        if getattr(rule, "names_only", False):
+            if forbid or verb != "read" or patterns.split(text)[1]:
+                raise PolicyError(f"{where}: `names_only` is for a `read` grant with no wildcard")
+            for place in places:
+                place.patterns = [each.removesuffix("/**") or "/" for each in place.patterns]
+                place.listing = True
+        excepts = tuple(
+            pattern
+            for other in getattr(rule, "except_", ())
+            for place in self.places.of(other, where, narrowing=not forbid, program=program)
+            for pattern in place.patterns
+        )
+        if missing:
+            del self.warnings[warned:]
+            places = [p for p in places if p.exists() or (missing == "create" and self._create(p))]
+        elif verb == "write" and not forbid:
+            places += [parent for place in places for parent in _missing_parents(place)]
+        if children and places:
+            # Its children may be scripts, which their interpreters have to read.
+            folders = self.places.program_folders()
+            trees = tuple(patterns.join(folder, "**") for folder in folders)
+            yield FileRule(where, "read", False, text, trees, folders)
+        groups: dict[tuple[tuple[tuple[str, ...], ...] | None, bool], list[Place]] = {}
+        for place in places:
+            own = place.args if args is None else tuple(map(tuple, args))
+            groups.setdefault((own if program else None, place.listing), []).append(place)
+        for (own, listing), group in groups.items():
+            bound = tuple(dict.fromkeys(name for place in group for name in place.patterns))
+            roots = tuple(dict.fromkeys(place.root for place in group if place.root))
+            yield FileRule(where, verb, forbid, text, bound, roots, excepts, own, children, listing)
+
+    def _create(self, place: Place) -> bool:
+        """Only within the agent's own folders: elsewhere Landlock would be left with the parent."""
+        parent = os.path.dirname(place.root)
+        while not os.path.exists(parent):
+            parent = os.path.dirname(parent)
+        if parent == "/" or self._uid not in (0, os.stat(parent).st_uid):
+            return False
+        self.folders.append(place.root)
+        return True
+
+    def _gated(self, scope: BoundScope, layers: list[models.Role]) -> BoundScope:
+        """The scope with all that the gate needs, from the tool and the role together."""
+        grants = [
+            (verb, rule.where, found[1], bool(found[2]))
+            for layer in layers
+            for verb, rule in _rules(layer.allow)
+            if (found := models.PLACEHOLDER.fullmatch(_text(rule)))
+        ]
+        given = [(n, c) for layer in layers for n, checks in layer.args.items() for c in checks]
+        urls = {name: where for verb, where, name, _ in grants if verb in ("connect", "listen")}
+        paths = {name: where for verb, where, name, _ in grants if verb in models.VERBS[:3]}
+        checks, roots = [], {}
+        for name, check in given:
+            bound, places = self._check(name, check, name in paths, name in urls)
+            checks.append(bound)
+            if bound.paths is not None:
+                roots[name] = tuple(dict.fromkeys(place.root for place in places))
+        for name, where in paths.items():
+            if name in urls:
+                raise PolicyError(f"{where}: `{{{name}}}` is granted as both a path and a URL")
+            if name not in roots:
+                raise PolicyError(
+                    f"{where}: `{{{name}}}` could name any file; bound it with"
+                    f" `args: {{{name}: {{within: ./folder}}}}` or `allowed_values`"
+                )
+        for name, where in urls.items():
+            limits = {check.within for check in checks if check.argument == name and check.url}
+            if len(limits) > 1:
+                raise PolicyError(f"{where}: the URL `{name}` has several `within`; keep one")
+            checks += [] if limits else [BoundCheck(where, name, within=("public",), url=True)]
+        timeouts = [layer.approval.timeout for layer in layers if layer.approval]
+        return scope._replace(
+            arguments=tuple(ArgumentRule(w, v, n, t, roots.get(n, ())) for v, w, n, t in grants),
+            checks=tuple(checks),
+            when=tuple((when.where, when.expression) for layer in layers for when in layer.when),
+            approval=min(timeouts, default=None),
+            log=any(layer.log for layer in layers),
+        )
+
+    def _check(
+        self, name: str, check: models.Check, path: bool, url: bool
+    ) -> tuple[BoundCheck, list[Place]]:
+        within = check.within
+        if within is None and path and check.allowed_values is not None:
+            # A listed name must still lead where it did at the start, not through a new symlink.
+            within = [_as_rule(str(value)) for value in check.allowed_values]
+        places: list[Place] = []
+        url = within is not None and not path and (url or all(map(self._is_target, within)))
+        for text in within or ():
+            if not url:
+                places += self.places.of(text, check.where, narrowing=False)
+                continue
+            try:
+                targets.parse(text)
+            except ValueError as error:
+                raise PolicyError(f"{check.where}: within: {error}") from None
+        paths = tuple(pattern for place in places for pattern in place.patterns)
+        return BoundCheck(
+            check.where,
+            name,
+            check.required,
+            check.otherwise == "constrain",
+            check.max_length,
+            check.min,
+            check.max,
+            check.pattern,
+            check.allowed_values,
+            None if within is None else tuple(within),
+            None if within is None or url else paths,
+            url,
+        ), places
+
+    def _is_target(self, text: str) -> bool:
+        """For an argument that no grant uses. A lone word, such as `docs`, is a folder."""
+        try:
+            found = targets.parse(text)[0]
+        except ValueError:
+            return False
+        word = found.host not in (None, "localhost") and "." not in text and ":" not in text
+        return not word and not os.path.isdir(os.path.join(self.places.disk.cwd, text))
+
+
+def _missing_parents(place: Place) -> Iterator[Place]:
+    """To create a granted folder, the agent has to create those above it."""
+    parent = os.path.dirname(place.root)
+    while not place.exists() and not os.path.lexists(parent):
+        yield Place([patterns.escape(parent)])
+        parent = os.path.dirname(parent)
+
+
+def _as_rule(value: str) -> str:
+    """An argument's value has no wildcards, but `~` is home to the gate as well."""
+    return "~/" + patterns.spell(value[2:]) if value.startswith("~/") else patterns.spell(value)

@@ -1,0 +1,1 @@
+"""From a bound policy to the kernel's tables and Landlock's trees."""

@@ -1,0 +1,143 @@
+"""A bound policy to the kernel's tables. Pure: the same input gives the same bytes anywhere."""
+
+from functools import cached_property
+
+from agentwatch.core.landlock import Tree
+from agentwatch.policy import verbs
+from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.compile import trees
+from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
+from agentwatch.policy.judge.profile import Profile, argv_words
+from agentwatch.policy.judge.redact import Redactor
+from agentwatch.policy.matching import automata, patterns, targets
+from agentwatch.policy.matching.automata import Term
+from agentwatch.policy.mistakes import PolicyError
+from agentwatch.policy.tables import (
+    MAX_AUTOMATA,
+    MAX_CELLS,
+    MAX_TARGETS,
+    Bit,
+    Tables,
+    Target,
+)
+
+
+def compile_policy(bound: Bound) -> "Compiled":
+    return Compiled(bound)
+
+
+class Compiled:
+    def __init__(self, bound: Bound) -> None:
+        self.bound = bound
+        self.sha256 = bound.sha256
+        self.mode = bound.mode
+        self.on_forbidden = bound.on_forbidden
+        self.on_ungranted = bound.on_ungranted
+        self.folders = list(bound.folders)
+        self.redact = Redactor(bound.redact)
+        self._scope_bits = forbidding_scopes(bound)
+        self._parts: dict[int, Tables] = {}
+        self._automata: set[bytes] = set()
+        self._cells = 0
+
+        outside, inside = (
+            (bound.everywhere, bound.orchestrator),
+            (bound.everywhere, bound.every_tool),
+        )
+        self.orchestrator = self._profile("orchestrator", bound.orchestrator.where, outside)
+        self.residual = self._profile("residual", bound.every_tool.where, inside)
+        self._tools: dict[tuple[str, str | None], Profile] = {}
+        for name, tool in bound.tools.items():
+            scopes, where = (*inside, tool.scope), tool.scope.where
+            self._tools[name, None] = self._profile(f"tool {name!r}", where, scopes)
+            for role, scope in (tool.roles or {}).items():
+                key = f"tool {name!r} role {role!r}"
+                self._tools[name, role] = self._profile(key, where, (*scopes, scope))
+
+    def profile(self, tool: str, role: str | None) -> Profile:
+        found = self._tools.get((tool, role.strip() if role else None))
+        return found or self._tools.get((tool, None)) or self.residual
+
+    def profiles(self) -> list[Profile]:
+        return [self.orchestrator, self.residual, *self._tools.values()]
+
+    @cached_property
+    def run_trees(self) -> list[Tree]:
+        scopes = (scope for _, scope in self.bound.scopes())
+        return trees.of_scopes(self.bound, scopes, arguments=True)
+
+    @cached_property
+    def allows_abstract(self) -> bool:
+        return any(
+            rule.verb == "connect" and rule.text.startswith("unix:@")
+            for rule in self.bound.file_grants()
+        )
+
+    def allows_unix(self, path: str) -> bool:
+        return any(profile.judge_path("connect", path).allowed for profile in self.profiles())
+
+    def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> Profile:
+        parts = [self._part(scope) for scope in scopes]
+        mask = 0
+        for part in parts:
+            mask |= part.scopes
+        tables = Tables(
+            tuple(dict.fromkeys(automaton for part in parts for automaton in part.paths)),
+            tuple(dict.fromkeys(automaton for part in parts for automaton in part.argvs)),
+            tuple(dict.fromkeys(target for part in parts for target in part.targets)),
+            mask,
+        )
+        if max(len(tables.paths), len(tables.argvs)) > MAX_AUTOMATA:
+            raise PolicyError(
+                f"{where}: the patterns that apply here are over the limit of {MAX_AUTOMATA}"
+                " automata; use fewer that have `**` twice, or start them with a folder"
+            )
+        if len(tables.targets) > MAX_TARGETS:
+            raise PolicyError(
+                f"{where}: the targets that apply here are over the limit of {MAX_TARGETS};"
+                " use CIDRs or `*.host`"
+            )
+        return Profile(key, where, self.bound, scopes, tables)
+
+    def _part(self, scope: BoundScope) -> Tables:
+        if id(scope) not in self._parts:
+            paths, argvs = _automata(scope.files)
+            self._cells += sum(len(new) // 4 for new in {*paths, *argvs} - self._automata)
+            self._automata.update(paths, argvs)
+            if self._cells > MAX_CELLS:
+                raise PolicyError(
+                    f"{scope.where}: the compiled patterns are over the limit of"
+                    f" {MAX_CELLS * 4 >> 20} MiB; name folders in place of their files"
+                )
+            bit = self._scope_bits.get(forbids_of(scope), 0)
+            self._parts[id(scope)] = Tables(paths, argvs, _targets(scope.network), bit)
+        return self._parts[id(scope)]
+
+
+def _automata(rules: tuple[FileRule, ...]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+    """Grants and forbids stay apart: together, each would multiply the other's states."""
+    paths: tuple[list[Term], list[Term]] = [], []
+    argvs: tuple[list[Term], list[Term]] = [], []
+    for rule in rules:
+        bits = verbs.file_bits(rule.verb, rule.forbid) | int(Bit.CHILDREN) * rule.children
+        if rule.args is not None:
+            argvs[rule.forbid].append(
+                Term(*argv_words(rule), bits & ~Bit.ALLOW_READ.value, rule.rule)
+            )
+            bits &= int(Bit.ALLOW_READ)
+        if bits:
+            words = tuple(map(patterns.path_word, rule.patterns))
+            excepts = tuple(map(patterns.path_word, rule.excepts))
+            paths[rule.forbid].append(Term(words, excepts, bits, rule.rule))
+    return (
+        automata.build(paths[0]) + automata.build(paths[1]),
+        automata.build(argvs[0], argv=True) + automata.build(argvs[1], argv=True),
+    )
+
+
+def _targets(rules: tuple[NetworkRule, ...]) -> tuple[Target, ...]:
+    return tuple(
+        target
+        for rule in rules
+        for target in targets.parse(rule.text, verbs.PAIRS[rule.verb][rule.forbid])
+    )

@@ -1,0 +1,185 @@
+"""Whether a call may begin, and with which grants. Pure, apart from the `resolve` it is given."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from agentwatch.core.landlock import ONLY, Tree
+from agentwatch.policy import verbs
+from agentwatch.policy.bound import BoundCheck, BoundScope, BoundTool
+from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.judge import checks, literals
+from agentwatch.policy.judge.checks import Miss
+from agentwatch.policy.judge.literals import Literal
+from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.matching import expressions
+from agentwatch.policy.mistakes import quote
+from agentwatch.policy.tables import MAX_LITERALS, PathLiteral, TargetLiteral
+
+literals_to_json = literals.to_json
+literals_from_json = literals.from_json
+
+
+class Decision(NamedTuple):
+    """A blocked call still carries the grants that it earned, for audit mode to judge it by."""
+
+    decision: str  # allow, block, log or constrain
+    reason: str
+    args: dict[str, Any]
+    profile: Profile
+    literals: tuple[Literal, ...]
+    trees: list[Tree]
+    approval: float | None
+    isolate: str
+    drop_env: list[str]
+    background: bool
+    taints: list[str]
+    refuses: list[str]
+
+
+def decide(
+    compiled: Compiled,
+    tool: str,
+    role: str | None,
+    args: dict[str, Any],
+    *,
+    resolve: Callable[[str], str],
+    source_sha256: str | None = None,
+) -> Decision:
+    bound = compiled.bound
+    role = role.strip() if role else None  # roles read from YAML often end in a newline
+    profile = compiled.profile(tool, role)
+    drop_env = [name for scope in profile.scopes for name in scope.drop_env]
+    known = bound.tools.get(tool)
+    if known is None:
+        word = bound.unknown_tools
+        reason = f"{bound.name} does not list the tool {quote(tool)} (unknown_tools: {word})"
+        return Decision(
+            word, reason, args, profile, (), [], None, "thread", drop_env, False, [], []
+        )
+
+    scope = profile.scopes[-1]
+    call = _Call(scope, args, bound.home, resolve)
+    misses = [*_identity(tool, known, role, source_sha256), *call.check()]
+    misses = misses or list(_conditions(scope, tool, role, call.args))
+    if misses:
+        decision, reason = "block", compiled.redact(misses[0])
+    elif call.clamped:
+        decision, reason = "constrain", "; ".join(call.clamped)
+    elif scope.log:
+        decision, reason = "log", f"marked for attention ({scope.where})"
+    else:
+        decision, reason = "allow", f"allowed by {known.scope.where}"
+    return Decision(
+        decision,
+        reason,
+        args if misses else call.args,
+        profile,
+        tuple(call.literals),
+        call.trees,
+        None if misses else scope.approval,
+        known.isolate,
+        drop_env,
+        known.background,
+        list(known.taints),
+        list(known.refuses),
+    )
+
+
+def _identity(name: str, tool: BoundTool, role: str | None, source: str | None) -> Iterator[str]:
+    where = tool.scope.where
+    if tool.roles is not None and role not in tool.roles:
+        caller = f"the role {quote(role)}" if role else "a call with no role"
+        yield f"{caller} may not use {quote(name)}; it is for: {', '.join(tool.roles)} ({where})"
+    if tool.sha256 is not None and source != tool.sha256:
+        found = f"has changed to {str(source)[:64]}" if source else "is unknown"
+        yield f"the source hash of {quote(name)} {found}; review it and pin it again ({where})"
+
+
+def _conditions(
+    scope: BoundScope, tool: str, role: str | None, args: dict[str, Any]
+) -> Iterator[str]:
+    for where, expression in scope.when:
+        try:
+            if not expressions.holds(expression, tool, role, args):
+                yield f"the condition `when: {expression}` is false ({where})"
+        except ValueError as error:
+            yield f"the condition `when: {expression}` failed: {str(error)[:1000]} ({where})"
+
+
+class _Call:
+    """One call's arguments on their way through the checks."""
+
+    def __init__(
+        self, scope: BoundScope, args: dict[str, Any], home: str, resolve: Callable[[str], str]
+    ) -> None:
+        self.args = args
+        self.clamped: list[str] = []
+        self.literals: dict[Literal, None] = {}
+        self.trees: list[Tree] = []
+        self._scope = scope
+        self._home = home
+        self._resolve = resolve
+        self._paths: dict[str, list[str]] = {}
+        self._urls: dict[str, list[TargetLiteral]] = {}
+
+    def check(self) -> list[str]:
+        """Clamp first, then check what the tool will really get, then grant."""
+        failed: dict[str, str] = {}
+        steps = [(self._clamp, check) for check in self._scope.checks if check.constrain]
+        steps += [(self._verify, check) for check in self._scope.checks]
+        for step, check in steps:
+            try:
+                if check.argument not in failed and self._given(check):
+                    step(check, self.args[check.argument])
+            except Miss as miss:
+                failed[check.argument] = f"the argument `{check.argument}` {miss} ({check.rule})"
+        for grant in self._scope.arguments:
+            if grant.argument not in failed:
+                self._grant(grant.verb, grant.argument, grant.tree)
+        if len(self.literals) > MAX_LITERALS:
+            self.literals, self.trees = {}, []
+            return [f"the arguments make over {MAX_LITERALS} grants ({self._scope.where})"]
+        return list(failed.values())
+
+    def _given(self, check: BoundCheck) -> bool:
+        name = check.argument
+        own = [other.required for other in self._scope.checks if other.argument == name]
+        optional = False in own and True not in own
+        if name in self.args:
+            return self.args[name] is not None or not optional
+        granted = any(grant.argument == name for grant in self._scope.arguments)
+        if True in own or (granted and not optional):
+            raise Miss("is missing")
+        return False
+
+    def _clamp(self, check: BoundCheck, value: Any) -> None:
+        fitted = checks.apply(check, value)
+        if fitted != value:
+            self.args = {**self.args, check.argument: fitted}
+            self.clamped.append(f"the argument `{check.argument}` was clamped ({check.rule})")
+
+    def _verify(self, check: BoundCheck, value: Any) -> None:
+        checks.apply(check._replace(constrain=False) if check.constrain else check, value)
+        if check.within is None:
+            return
+        name, values = check.argument, value if isinstance(value, list) else [value]
+        if len(values) > MAX_LITERALS:
+            raise Miss(f"has more than {MAX_LITERALS} items")
+        if check.url:
+            self._urls[name] = [literals.of_url(check, item) for item in values]
+            return
+        if name not in self._paths:  # once only: a second look could find a different file
+            self._paths[name] = [literals.resolved(v, self._home, self._resolve) for v in values]
+        for path in self._paths[name]:
+            literals.check_path(check, path)
+
+    def _grant(self, verb: str, name: str, tree: bool) -> None:
+        if verb in ("connect", "listen"):
+            for url in self._urls.get(name, ()):
+                self.literals[literals.with_bits(url, verbs.PAIRS[verb][0])] = None
+            return
+        for path in self._paths.get(name, ()):
+            self.literals[PathLiteral(verbs.file_bits(verb, False), path, tree)] = None
+            # A file to write may be missing, and Landlock then has to grant its folder in full.
+            only = 0 if tree or verb == "write" else ONLY
+            self.trees.append((path, verbs.RIGHTS[verb] | only))

@@ -1,0 +1,174 @@
+"""The scopes that apply together: their tables for the kernel, and the same verdicts in Python."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from agentwatch.core.landlock import Tree
+from agentwatch.policy import verbs
+from agentwatch.policy.bound import GUARD, Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.compile import trees
+from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.matching.index import Matcher, PathIndex
+from agentwatch.policy.tables import PathLiteral, Tables, Target, TargetKind, TargetLiteral
+
+Literals = Sequence[PathLiteral | TargetLiteral]
+
+
+class Verdict(NamedTuple):
+    allowed: bool
+    forbidden: bool = False
+    rule: str | None = None  # for an ungranted action, the scope that lacks the grant
+    guard: bool = False
+    children: bool = False
+
+
+def _verdict(rule: FileRule | NetworkRule) -> Verdict:
+    children = isinstance(rule, FileRule) and rule.children
+    return Verdict(not rule.forbid, rule.forbid, rule.rule, rule.rule == GUARD, children)
+
+
+def _rank(verdict: Verdict) -> tuple[bool, ...]:
+    """Of the rules that match, the one to name: what decides, then the user's own."""
+    builtin = str(verdict.rule).startswith("builtin:")
+    return not verdict.guard, not verdict.forbidden, not verdict.children, builtin
+
+
+def argv_words(rule: FileRule) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The words of a rule that has `args`, and of its exceptions."""
+    words = (patterns.argv_word(name, args) for name in rule.patterns for args in rule.args or ())
+    return tuple(words), tuple(patterns.argv_word(name, ["**"]) for name in rule.excepts)
+
+
+class Profile:
+    def __init__(
+        self, key: str, where: str, bound: Bound, scopes: Sequence[BoundScope], tables: Tables
+    ) -> None:
+        self.key = key
+        self.scopes = tuple(scopes)  # the widest first
+        self.tables = tables
+        self._bound = bound
+        self._ungranted = Verdict(False, rule=where)
+        self._indexes: dict[str, PathIndex[Verdict]] = {}
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return trees.of_scopes(self._bound, self.scopes)
+
+    def judge_path(self, verb: str, path: str, literals: Literals = ()) -> Verdict:
+        verdict = (self._indexes.get(verb) or self._index(verb)).find(path)
+        if literals and verdict is self._ungranted:
+            allow = verbs.PAIRS[verb][0]
+            for literal in literals:
+                if (
+                    isinstance(literal, PathLiteral)
+                    and literal.bits & allow
+                    and (
+                        path == literal.path
+                        or (literal.tree and path.startswith(literal.path.rstrip("/") + "/"))
+                    )
+                ):
+                    return self._from_argument(verb)
+        return verdict
+
+    def judge_exec(
+        self, path: str, args: Sequence[str], literals: Literals = (), free: bool = False
+    ) -> Verdict:
+        found = [self.judge_path("exec", path, literals)]
+        subject = "\0".join((path, *args, ""))
+        found += [
+            verdict
+            for starts, matcher, verdict in self._with_args
+            if path.startswith(starts) and matcher.matches(subject)
+        ]
+        found = [verdict for verdict in found if verdict is not self._ungranted]
+        if found:
+            return min(found, key=_rank)
+        return self._from_parent if free else self._ungranted
+
+    def judge_address(
+        self,
+        verb: str,
+        address: str | None,
+        port: int,
+        names: Sequence[str] = (),
+        own: bool = False,
+        literals: Literals = (),
+    ) -> Verdict:
+        """With no address, the verdict if the names lead to a public one."""
+        place = None if address is None else targets.address(address, verb == "connect")
+        subject = place, port, tuple(name.lower().removesuffix(".") for name in names), own
+        for rule_verb, target, verdict in self._targets:
+            if rule_verb == verb and targets.matches(target, *subject):
+                return verdict
+        for literal in literals:
+            if (
+                isinstance(literal, TargetLiteral)
+                and literal.target.bits & verbs.PAIRS[verb][0]
+                and targets.matches(literal.target, *subject)
+                and any(targets.matches(limit, *subject) for limit in literal.within)
+            ):
+                return self._from_argument(verb)
+        return self._ungranted
+
+    def judge_name(self, name: str, literals: Literals = ()) -> Verdict:
+        """Whether a name may be looked up. The connection is judged again, by its port."""
+        name = name.lower().removesuffix(".")
+        for verb, target, verdict in self._targets:
+            if target.host is not None:
+                named = targets.host_matches(target.host, name)
+            else:
+                public = target.kind is TargetKind.PUBLIC and verdict.allowed
+                named = verb == "connect" and (public or target.network == targets.ANY)
+            everywhere = verb == "connect" and target.ports == targets.ALL_PORTS
+            if named and (verdict.allowed or everywhere):
+                return verdict
+        if any(isinstance(each, TargetLiteral) and each.target.host == name for each in literals):
+            return self._from_argument("connect")
+        return self._ungranted
+
+    def _files(self) -> list[FileRule]:
+        rules = [rule for scope in reversed(self.scopes) for rule in scope.files]
+        return sorted(rules, key=lambda rule: _rank(_verdict(rule)))
+
+    def _index(self, verb: str) -> PathIndex[Verdict]:
+        rules = [
+            (rule.patterns, rule.excepts, _verdict(rule))
+            for rule in self._files()
+            if verb in verbs.on_files(rule.verb, rule.forbid)
+            and (rule.args is None or verb != "exec")
+        ]
+        index = self._indexes[verb] = PathIndex(rules, self._ungranted)
+        return index
+
+    @cached_property
+    def _with_args(self) -> list[tuple[tuple[str, ...], Matcher, Verdict]]:
+        return [
+            (
+                tuple(patterns.split(name)[0] for name in rule.patterns),
+                Matcher(*argv_words(rule), rule.rule),
+                _verdict(rule),
+            )
+            for rule in self._files()
+            if rule.args is not None
+        ]
+
+    @cached_property
+    def _targets(self) -> list[tuple[str, Target, Verdict]]:
+        found = [
+            (rule.verb, target, _verdict(rule))
+            for scope in reversed(self.scopes)
+            for rule in scope.network
+            for target in targets.parse(rule.text)
+        ]
+        return sorted(found, key=lambda each: _rank(each[2]))
+
+    @cached_property
+    def _from_parent(self) -> Verdict:
+        rule = next((rule.rule for rule in self._files() if rule.children), self._ungranted.rule)
+        return Verdict(True, rule=rule)
+
+    def _from_argument(self, verb: str) -> Verdict:
+        grants = (grant for scope in self.scopes for grant in scope.arguments)
+        rules = (grant.rule for grant in grants if verb in verbs.on_files(grant.verb, False))
+        return Verdict(True, rule=next(rules, self._ungranted.rule))

@@ -1,0 +1,98 @@
+"""What all models share: where a value was written, and leniency about how."""
+
+import re
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+
+from agentwatch.policy.language.yaml_reader import YamlText
+from agentwatch.policy.mistakes import quote, suggest
+
+T = TypeVar("T")
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Misplaced(ValueError):
+    """A mistake that knows its own line better than its position in the model tells."""
+
+    def __init__(self, value: object, message: str) -> None:
+        super().__init__(message)
+        self.where: str = getattr(value, "where", "")
+
+
+def fold(word: Any) -> Any:
+    """The words of the language may have any letter case, and `-` for `_`."""
+    return word.strip().lower().replace("-", "_") if isinstance(word, str) else word
+
+
+def as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def as_table(value: Any) -> Any:
+    return {} if value is None else value
+
+
+def as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(
+        r"([0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?) ?(ms|[smhd]?)", value.strip().lower()
+    )
+    if not found:
+        raise ValueError(f"{quote(value)} is not a duration such as 30s, 10m or 2h")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+Many = Annotated[list[T], BeforeValidator(as_list)]  # a lone value stands for a list of one
+Word = Annotated[T, BeforeValidator(fold)]
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True, defer_build=True)
+
+    # The field that a bare string fills, as `./docs` does for `{path: ./docs}`.
+    shorthand: ClassVar[str | None] = None
+
+    where: SkipJsonSchema[str] = Field(default="", exclude=True, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, value: Any) -> Any:
+        where = getattr(value, "where", "")
+        if cls.shorthand and isinstance(value, str):
+            return {cls.shorthand: value, "where": where}
+        if value is None or (isinstance(value, YamlText) and value == "~"):
+            return {}
+        if not isinstance(value, dict):
+            return value
+        keys = {field.alias or name for name, field in cls.model_fields.items()} - {"where"}
+        found = {}
+        for key, item in value.items():
+            word = fold(key)
+            if word not in keys:
+                if item is None and cls.shorthand and len(value) == 1:
+                    raise Misplaced(key, f'put quotes around "{{{key}}}"')
+                raise Misplaced(key, f"unknown key {quote(key)}; {suggest(str(key), keys)}")
+            if word in found:
+                raise Misplaced(key, f"duplicate key {quote(key)}; join them")
+            if item is None and word == cls.shorthand:
+                raise Misplaced(key, f'`{key}` has no value; for an argument, quote "{{{key}}}"')
+            found[word] = item
+        return {**found, "where": where}
+
+    @model_serializer(mode="wrap")
+    def _write(self, handler: SerializerFunctionWrapHandler) -> Any:
+        data = handler(self)
+        return data[self.shorthand] if list(data) == [self.shorthand] else data

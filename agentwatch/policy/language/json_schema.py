@@ -1,0 +1,93 @@
+"""The policy language as a JSON Schema for editors, derived from the models that load it."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from agentwatch.policy.language.models import PolicyFile
+
+# Shown on hover.
+_KEYS = {
+    "extends": "Built-in names or files. A base's forbids stay, and its stricter setting wins.",
+    "mode": "In audit mode the verdicts are the same, and nothing is stopped.",
+    "on_forbidden": "The response to an action that a forbid rule names. Default: kill.",
+    "on_ungranted": "The response to an action that nothing allows. Default: deny.",
+    "unknown_tools": "An allowed one has `everywhere` and `every_tool` only. Default: block.",
+    "redact": "RE2 patterns, masked in args and argv before they are stored.",
+    "everywhere": "Rules that hold in and outside calls.",
+    "orchestrator": "Rules that hold outside calls only.",
+    "every_tool": "Rules that hold in every call.",
+    "policies": "The role-first form, on top of builtin:default.",
+    "expect": "Cases that `agentwatch policy check` tries.",
+    "forbid": "Wins over any grant. Forbidding `read` also forbids writing and running.",
+    "exec": "Programs, by path or by their name on PATH. Grants reading too.",
+    "read": "A path covers all beneath it. `*` stays within a name, `**` crosses folders.",
+    "write": "Create, truncate, delete, rename and attributes. Grants reading too.",
+    "connect": "host:port, *.host, an address or CIDR, unix:PATH, any, public, loopback or self.",
+    "listen": "Addresses and ports to bind, written as for `connect`.",
+    "except": "Paths that this rule leaves out.",
+    "names_only": "Grants a listing of the folder, and nothing in it.",
+    "children": "Lets the program start others, under the call's other rules.",
+    "missing": "What to do with a path that does not exist when the run starts.",
+    "drop_env": "Variables, with `*`, that the call's child processes do not get.",
+    "roles": "The roles that may call the tool: names, or names with what each gets on top.",
+    "when": "CEL over tool, role and args. The call is blocked unless it is true.",
+    "within": "The folders that a path may name, or the targets that a URL may reach.",
+    "otherwise": "`constrain` clamps to min, max or max_length in place of blocking.",
+    "approval": "Each call waits for `agentwatch approvals approve`.",
+    "log": "Marks the calls for attention.",
+    "taints": "Labels for the files that the tool writes and the result that it returns.",
+    "refuses": "Labels that the tool may not read, or be given in an argument.",
+    "background": "Processes that outlive a call keep its grant.",
+    "sha256": "The tool's source hash, from `agentwatch tools`. A changed tool is blocked.",
+}
+
+_NULL = {"type": "null"}
+_STRING = {"type": "string"}
+# By the name of the validator that accepts them.
+_ALSO: dict[str, list[JsonSchemaValue]] = {
+    "_roles": [{"type": "array", "items": _STRING}, _STRING],
+    "_approval": [{"type": "boolean"}],
+    "as_seconds": [{**_STRING, "pattern": r"^[0-9]+(\.[0-9]+)? ?(ms|[smhd]?)$"}],
+}
+
+
+class _Generator(GenerateJsonSchema):
+    """Adds the shorter spellings that the models' validators accept."""
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        full = super().function_before_schema(schema)
+        forms = list(full.get("anyOf", [full]))
+        name = schema["function"]["function"].__name__
+        if name in ("as_list", "<lambda>"):
+            forms += [form["items"] for form in forms if "items" in form]
+        if name in ("as_list", "as_table") and _NULL not in forms:
+            forms.append(_NULL)
+        forms += _ALSO.get(name, [])
+        return full if len(forms) == 1 else {"anyOf": forms}
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        full = super().model_schema(schema)
+        del full["title"]
+        for key, field in full["properties"].items():
+            field.update({"description": _KEYS[key]} if key in _KEYS else {})
+        short = schema["cls"].shorthand
+        # An editor reads `~` as null and the program `true` as a boolean; the loader does not.
+        kinds = ["string", "number", "boolean"] if short else []
+        return {**full, "type": ["object", *kinds, "null"]}
+
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().str_schema(schema), "type": ["string", "number", "boolean"]}
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def text() -> str:
+    schema = PolicyFile.model_json_schema(schema_generator=_Generator)
+    head = {"$schema": _Generator.schema_dialect, "title": "agentwatch policy"}
+    return json.dumps({**head, **schema}, indent=1) + "\n"

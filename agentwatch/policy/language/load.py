@@ -1,0 +1,173 @@
+"""A policy file and all that it extends, as one document. Looks at nothing but those files."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import yaml
+
+from agentwatch.core.layout import PACKAGE
+from agentwatch.policy.language import rolefirst, yaml_reader
+from agentwatch.policy.language.merge import merge
+from agentwatch.policy.language.models import PolicyFile
+from agentwatch.policy.language.validate import validate
+from agentwatch.policy.mistakes import PolicyError, quote, suggest
+
+BUILTIN = "builtin:"
+MAX_FILES = 64
+
+_FOLDER = PACKAGE + "/policy/builtin"
+_DEFAULTS = {
+    "mode": "enforce",
+    "on_forbidden": "kill",
+    "on_ungranted": "deny",
+    "unknown_tools": "block",
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    policy: PolicyFile  # extends nothing, and has every top-level setting
+    files: tuple[str, ...]  # resolved; built-ins are not listed
+    bases: tuple[str, ...]  # the names of all that it extends, built-ins too
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        body = self.policy.model_dump(by_alias=True, exclude_defaults=True, exclude={"expect"})
+        return {"version": 1, **_tidy(body)}
+
+    @cached_property
+    def text(self) -> str:
+        """Canonical YAML, which loads as the same policy."""
+        return yaml.dump(self.data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+
+def builtins() -> list[str]:
+    return sorted(name[:-5] for name in os.listdir(_FOLDER) if name.endswith(".yaml"))
+
+
+def load(path_or_builtin: str, cwd: str) -> Document:
+    expansion = _Expansion(cwd)
+    expansion.add(os.fspath(path_or_builtin), None)
+    return expansion.document()
+
+
+def load_text(text: str, name: str, cwd: str) -> Document:
+    """A policy that is in no file. Its bases are found from `cwd`."""
+    expansion = _Expansion(cwd)
+    expansion.add_text(text, name, name, "")
+    return expansion.document()
+
+
+@cache
+def _builtin(name: str) -> PolicyFile:
+    label = BUILTIN + name
+    return validate(
+        yaml_reader.parse(yaml_reader.read(f"{_FOLDER}/{name}.yaml", label), label), label
+    )
+
+
+class _Expansion:
+    """Lists the files bases first, each once however many routes lead to it."""
+
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._open: dict[str, str] = {}
+        self._done: dict[str, tuple[str, PolicyFile]] = {}
+        self._files: list[str] = []
+
+    def add(self, name: str, asked_at: str | None) -> None:
+        prefix = f"{asked_at}: extends " if asked_at else ""
+        builtin = name.lower().startswith(BUILTIN)
+        name = name.lower() if builtin else name
+        key = name if builtin else os.path.realpath(os.path.join(self._cwd, name))
+        if key in self._open:
+            cycle = " -> ".join([*self._open.values(), name])
+            raise PolicyError(f"{asked_at}: `extends` forms a cycle: {cycle}")
+        if key in self._done:
+            return
+        if len(self._open) + len(self._done) >= MAX_FILES:
+            raise PolicyError(f"{prefix}more files than the limit of {MAX_FILES}")
+        if builtin:
+            short = name.removeprefix(BUILTIN)
+            if short not in builtins():
+                choices = suggest(short, builtins()).replace("`", "`" + BUILTIN, 1)
+                raise PolicyError(f"{prefix}{quote(name)}: no such built-in policy; {choices}")
+            policy = _builtin(short)
+            self._add(policy, key, name, [(base, policy.where) for base in policy.extends])
+            return
+        try:
+            text = yaml_reader.read(key, name)
+        except PolicyError as error:
+            short = os.path.basename(name)
+            hint = f"; did you mean `{BUILTIN}{short}`?" if short in builtins() else ""
+            raise PolicyError(f"{prefix}{error}{hint}") from None
+        self._files.append(key)
+        named = os.path.dirname(name)
+        beside = os.path.realpath(os.path.join(self._cwd, named)) == os.path.dirname(key)
+        self.add_text(text, key, name, named if beside else os.path.dirname(key))
+
+    def add_text(self, text: str, key: str, name: str, folder: str) -> None:
+        data = yaml_reader.parse(text, name)
+        policy = rolefirst.convert(validate(data, name), _builtin)
+        where = next((k.where for k in data if k.strip().lower() == "extends"), policy.where)
+        bases = [
+            base if base.lower().startswith(BUILTIN) else os.path.join(folder, base)
+            for base in policy.extends
+        ]
+        self._add(policy, key, name, [(base.removeprefix("./"), where) for base in bases])
+
+    def _add(self, policy: PolicyFile, key: str, name: str, bases: list[tuple[str, str]]) -> None:
+        self._open[key] = name
+        for base, where in bases:
+            self.add(base, where)
+        del self._open[key]
+        self._done[key] = name, policy
+
+    def document(self) -> Document:
+        *bases, (name, own) = self._done.values()
+        warnings: list[str] = []
+        policy = PolicyFile()
+        for _, layer in self._done.values():
+            policy = merge(policy, layer, warnings)
+        update: dict[str, Any] = {key: getattr(policy, key) or v for key, v in _DEFAULTS.items()}
+        update |= {"extends": [], "expect": own.expect, "description": own.description}
+        for key in ("everywhere", "orchestrator", "every_tool"):
+            # A missing grant is the user's to add, so it is reported against their file.
+            where = getattr(own, key).where or own.where
+            update[key] = getattr(policy, key).model_copy(update={"where": where})
+        names = tuple(base for base, _ in bases)
+        files = tuple(self._files)
+        return Document(name, policy.model_copy(update=update), files, names, tuple(warnings))
+
+
+def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
+    """Without empty scopes, and with a lone check or condition out of its list."""
+    tidy = {}
+    for key, value in scope.items():
+        if key in ("everywhere", "orchestrator", "every_tool"):
+            value = _tidy(value)
+        elif key in ("tools", "roles"):
+            value = {name: _tidy(inner) for name, inner in sorted(value.items())}
+        elif key == "args":
+            value = {
+                name: each[0] if len(each) == 1 else each for name, each in sorted(value.items())
+            }
+        elif key == "when" and len(value) == 1:
+            value = value[0]
+        if value != {} or key in ("roles", "approval"):
+            tidy[key] = value
+    return tidy
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True

@@ -1,0 +1,61 @@
+"""What `extends` means: rules add up, and of two settings the stricter wins."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from agentwatch.policy.language.fields import Model
+from agentwatch.policy.language.models import Approval
+from agentwatch.policy.mistakes import PolicyError
+
+M = TypeVar("M", bound=Model)
+
+_RESPONSES = ("deny", "kill", "kill_call", "kill_run")
+_LOOSE_TO_STRICT: dict[str, Sequence[object]] = {
+    "mode": ("audit", "enforce"),
+    "on_forbidden": _RESPONSES,
+    "on_ungranted": _RESPONSES,
+    "unknown_tools": ("allow", "block"),
+    "isolate": ("none", "thread", "process"),
+    "background": (True, False),
+    "log": (False, True),
+}
+
+
+def merge(base: M, own: M, warnings: list[str]) -> M:
+    values = {}
+    for name in type(own).model_fields:
+        old, new = getattr(base, name), getattr(own, name)
+        if old is None or new is None:
+            values[name] = old if new is None else new
+        else:
+            values[name] = _both(name, old, new, base, own, warnings)
+    return own.model_copy(update=values)
+
+
+def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list[str]) -> Any:
+    if name in _LOOSE_TO_STRICT:
+        strictest = max(old, new, key=_LOOSE_TO_STRICT[name].index)
+        if strictest != new and name in own.model_fields_set:
+            warnings.append(
+                f"{own.where}: `{name}: {new}` has no effect; a base's stricter `{old}` wins"
+            )
+        return strictest
+    if name == "sha256" and old != new:
+        raise PolicyError(f"{own.where}: `sha256` differs from the pin at {base.where}; keep one")
+    if name == "roles":
+        for role in new.keys() - old.keys():
+            warnings.append(f"{own.where}: role `{role}` is shut out by the list at {base.where}")
+        return {role: merge(old[role], new[role], warnings) for role in new if role in old}
+    if name == "args":
+        return {key: old.get(key, []) + new.get(key, []) for key in {**old, **new}}
+    if name == "tools":
+        shared = {key: merge(old[key], new[key], warnings) for key in new if key in old}
+        return {**old, **new, **shared}
+    if isinstance(new, Approval):
+        return min(old, new, key=lambda approval: approval.timeout)
+    if isinstance(new, Model):
+        return merge(old, new, warnings)
+    if isinstance(new, list):
+        joined = old + new
+        return list(dict.fromkeys(joined)) if joined and isinstance(joined[0], str) else joined
+    return new or old

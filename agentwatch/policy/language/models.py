@@ -1,0 +1,260 @@
+"""The policy language. A setting that a file leaves out is None, so that a base's can apply."""
+
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
+import math
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agentwatch.policy.language.fields import (
+    Many,
+    Model,
+    Name,
+    Word,
+    as_list,
+    as_seconds,
+    as_table,
+    fold,
+)
+from agentwatch.policy.language.yaml_reader import typed
+from agentwatch.policy.matching import expressions, patterns, targets
+from agentwatch.policy.mistakes import quote
+
+VERBS = ("exec", "read", "write", "connect", "listen")
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
+
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
+Response = Literal["deny", "kill", "kill_call", "kill_run"]
+
+
+def _path(text: str) -> str:
+    if not text.strip():
+        raise ValueError("the path is empty; the working folder is `.`")
+    if text[0] in "\u201c\u201d\u2018\u2019":
+        raise ValueError(f"{quote(text)} has typographic quotes; type plain ones")
+    if not PLACEHOLDER.fullmatch(text) and re.search(r"(?<![\\$])\{[^/]*\}", text):
+        raise ValueError(
+            f"{quote(text)}: an argument stands alone, as `{{name}}` or `{{name}}/**`, and braces"
+            " list no alternatives; write `\\{` for a brace in a name"
+        )
+    if ".." in patterns.split(patterns.check(text))[1].split("/"):
+        raise ValueError(f"{quote(text)} has `..` after a wildcard, which no resolved path has")
+    return text
+
+
+def _target(text: str) -> str:
+    if text[:5].lower() == "unix:":
+        if PLACEHOLDER.fullmatch(text[5:]):
+            raise ValueError("an argument cannot name a Unix socket; grant its folder")
+        return "unix:" + _path(text[5:])
+    placeholder = PLACEHOLDER.fullmatch(text)
+    if not placeholder or placeholder[2]:
+        targets.parse(text)
+    return text
+
+
+def _regex(text: str) -> str:
+    expressions.regex(text)
+    return text
+
+
+def _secret(text: str) -> str:
+    if expressions.regex(text).fullmatch(b""):
+        raise ValueError(f"{quote(text)} matches empty text; use `+` or a count in place of `*`")
+    return text
+
+
+def _condition(text: str) -> str:
+    expressions.condition(text)
+    return text
+
+
+def _alternatives(value: Any) -> Any:
+    if isinstance(value, list) and value and all(isinstance(item, list) for item in value):
+        return value
+    raise ValueError(
+        'give a list of argument lists, as [[status], [log, "**"]]; [[]] is no arguments'
+    )
+
+
+def _roles(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    names = as_list(value)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("give a list of names, or a mapping from each name to what it gets")
+    return dict.fromkeys(names)
+
+
+def _approval(value: Any) -> Any:
+    word = value if isinstance(value, dict) else fold(str(value))
+    if not isinstance(value, dict | Approval) and word not in (*_YES, *_NO):
+        raise ValueError("write true, false, or a time-out such as {timeout: 10m}")
+    if word in _YES:
+        return {}
+    return None if word in _NO else value
+
+
+def _number(value: Any) -> Any:
+    value = typed(value)
+    try:
+        value = float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"expected a number, found {quote(value)}") from None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
+        raise ValueError(f"expected a finite number, found {quote(value)}")
+    return int(value) if value == int(value) else value
+
+
+def _version(value: Any) -> Any:
+    if str(value) not in ("1", "1.0"):
+        raise ValueError(f"version {quote(value)} is not known; this agentwatch reads version 1")
+    return 1
+
+
+Path = Annotated[str, AfterValidator(_path)]
+Expression = Annotated[str, Field(max_length=expressions.MAX_LENGTH)]
+Number = Annotated[int | float, BeforeValidator(_number)]
+Alternatives = list[list[Annotated[str, AfterValidator(patterns.check)]]]
+
+
+class PathRule(Model):
+    shorthand: ClassVar[str] = "path"
+
+    path: Path
+    except_: Many[Path] = Field(default=[], alias="except")
+    missing: Word[Literal["skip", "create"]] | None = None
+    names_only: bool = False
+
+
+class ProgramRule(Model):
+    shorthand: ClassVar[str] = "program"
+
+    program: Path
+    except_: Many[Path] = Field(default=[], alias="except")
+    args: Annotated[Alternatives | None, BeforeValidator(_alternatives)] = None
+    children: Word[Literal["any"]] | None = None
+    missing: Word[Literal["skip"]] | None = None
+
+
+class TargetRule(Model):
+    shorthand: ClassVar[str] = "target"
+
+    target: Annotated[str, AfterValidator(_target)]
+
+
+class Rules(Model):
+    exec: Many[ProgramRule] = []
+    read: Many[PathRule] = []
+    write: Many[PathRule] = []
+    connect: Many[TargetRule] = []
+    listen: Many[TargetRule] = []
+
+
+class Check(Model):
+    """What one argument must be."""
+
+    max_length: Annotated[int, Field(ge=0)] | None = None
+    min: Number | None = None
+    max: Number | None = None
+    pattern: Annotated[Expression, AfterValidator(_regex)] | None = None
+    allowed_values: Annotated[list[Any] | None, BeforeValidator(lambda v: typed(as_list(v)))] = None
+    within: Annotated[list[Path] | None, BeforeValidator(as_list)] = None
+    otherwise: Word[Literal["block", "constrain"]] = "block"
+    required: bool | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "Check":
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"`min` ({self.min}) is above `max` ({self.max})")
+        if self.otherwise == "constrain" and (self.min, self.max, self.max_length) == (None,) * 3:
+            raise ValueError("`otherwise: constrain` needs `min`, `max` or `max_length` to clamp")
+        return self
+
+
+class Condition(Model):
+    shorthand: ClassVar[str] = "expression"
+
+    expression: Annotated[Expression, AfterValidator(_condition)]
+
+
+class Approval(Model):
+    timeout: Annotated[float, BeforeValidator(as_seconds), Field(gt=0, le=7 * 86400)] = 300.0
+
+
+class Scope(Model):
+    allow: Rules = Field(default_factory=Rules)
+    forbid: Rules = Field(default_factory=Rules)
+
+
+class CallScope(Scope):
+    drop_env: Many[Name] = []
+
+
+class Role(CallScope):
+    """What a role gets, and must meet, on top of its tool's."""
+
+    args: Annotated[dict[Name, Many[Check]], BeforeValidator(as_table)] = {}
+    when: Many[Condition] = []
+    approval: Annotated[Approval | None, BeforeValidator(_approval)] = None
+    log: bool = False
+
+
+class Tool(Role):
+    description: str | None = None
+    roles: Annotated[dict[Name, Role] | None, BeforeValidator(_roles)] = None
+    taints: Many[Name] = []
+    refuses: Many[Name] = []
+    isolate: Word[Literal["none", "thread", "process"]] | None = None
+    background: bool | None = None
+    sha256: Word[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] | None = None
+
+
+class AllowedTool(Model):
+    shorthand: ClassVar[str] = "name"
+
+    name: Name
+    description: str | None = None
+    parameters: Annotated[dict[Name, Many[Check]], BeforeValidator(as_table)] = {}
+
+
+class RolePolicy(Model):
+    """One entry of a role-first file."""
+
+    role: Name
+    description: str | None = None
+    allowed_tools: Many[AllowedTool] = []
+    can_read_secrets: bool = True
+    can_access_payment_apis: bool = True
+
+
+class Expectation(Model):
+    """A case kept with the policy: an action, or with no `op` a call, and its verdict."""
+
+    tool: Name | None = None
+    role: Name | None = None
+    args: Annotated[dict[str, Any], BeforeValidator(lambda v: typed(as_table(v)))] = {}
+    op: Word[str] | None = None
+    target: str | None = None
+    argv: Many[str] = []
+    verdict: Word[Literal["allow", "breach", "block", "log", "constrain"]]
+
+
+class PolicyFile(Model):
+    version: Annotated[Literal[1], BeforeValidator(_version)] = 1
+    description: str | None = None
+    extends: Many[Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]] = []
+    mode: Word[Literal["audit", "enforce"]] | None = None
+    on_forbidden: Word[Response] | None = None
+    on_ungranted: Word[Response] | None = None
+    unknown_tools: Word[Literal["allow", "block"]] | None = None
+    redact: Many[Annotated[Expression, AfterValidator(_secret)]] = []
+    everywhere: Scope = Field(default_factory=Scope)
+    orchestrator: Scope = Field(default_factory=Scope)
+    every_tool: CallScope = Field(default_factory=CallScope)
+    tools: Annotated[dict[Name, Tool], BeforeValidator(as_table)] = {}
+    policies: Annotated[list[RolePolicy] | None, BeforeValidator(as_list)] = None
+    expect: Many[Expectation] = []

@@ -1,0 +1,1 @@
+"""Whether a pattern matches a path, a program's arguments, an address or a text."""

@@ -1,0 +1,78 @@
+"""The record of one tool call."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from agentwatch.records.base import Record
+
+Decision = Literal["allow", "block", "log", "constrain"]
+Origin = Literal["agent", "gateway"]
+
+
+class Signal(TypedDict):
+    """Something suspicious about a call. It informs, and stops nothing."""
+
+    kind: str
+    detail: str
+
+
+class Source(TypedDict, total=False):
+    """What the shim, or the MCP relay, says of a tool's code."""
+
+    sha256: str | None
+    package: str | None
+    version: str | None
+    module: str | None
+    qualname: str | None
+    uses: list[str]
+
+
+class Intent(TypedDict, total=False):
+    """The call as a gateway saw the model ask for it."""
+
+    uid: str
+    args: dict[str, Any]
+    constrained_args: dict[str, Any]
+    role: str | None
+    policy_sha256: str
+    started: str | None
+    decision: Decision
+    reason: str | None
+    approver: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Call(Record):
+    sparse = frozenset({"decided", "constrained_args", "background", "pruned"})
+
+    uid: str
+    id: str  # the orchestrator's, which may repeat
+    run: str | None
+    parent: str | None = None  # a uid
+    tool: str
+    role: str | None = None
+    args: dict[str, Any]
+    decision: Decision
+    reason: str | None = None
+    signals: list[Signal] = field(default_factory=list)
+    policy_sha256: str | None = None
+    result_sha256: str | None = None
+    complete: bool | None = None
+    started: str
+    ended: str | None = None
+    approver: str | None = None
+    pid: int | None = None
+    grants: list[dict[str, Any]] = field(default_factory=list)  # from its arguments
+    taints: list[str] = field(default_factory=list)
+    refuses: list[str] = field(default_factory=list)
+    source: Source | None = None
+    origin: Origin = "agent"
+    intent: Intent | None = None
+    pending: bool = False
+    labels: list[str] = field(default_factory=list)
+    begin_seq: int
+    end_seq: int | None = None
+    decided: str | None = None  # when its wait for a person ended
+    constrained_args: dict[str, Any] | None = None
+    background: bool = False
+    pruned: bool = False

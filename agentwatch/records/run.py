@@ -1,0 +1,36 @@
+"""The record of one `agentwatch run`."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+from agentwatch.records.base import Record
+
+Mode = Literal["enforce", "audit"]
+
+
+class Reload(TypedDict):
+    time: str
+    policy_sha256: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Run(Record):
+    sparse = frozenset({"pruned"})
+
+    id: str
+    name: str | None
+    machine: str
+    user: str
+    command: list[str]
+    cwd: str
+    policy_sha256: str
+    engine: str
+    mode: Mode
+    started: str
+    ended: str | None = None
+    exit_code: int | None = None
+    lost: int = 0
+    reloads: list[Reload] = field(default_factory=list)
+    begin_seq: int
+    end_seq: int | None = None
+    pruned: bool = False  # some of its events may be gone

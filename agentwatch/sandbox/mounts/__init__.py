@@ -1,0 +1,1 @@
+"""Builds the files that a run sees, in a mount namespace of its own."""

@@ -1,0 +1,122 @@
+"""The seccomp filter of a run: it shuts the ways round the hooks and out of the namespaces."""
+
+import ctypes
+import errno
+import socket
+import struct
+
+from agentwatch.core.linux import syscalls
+
+# Callers take ENOSYS to mean an old kernel, and fall back to syscalls that the hooks see.
+ABSENT = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3")
+REFUSED = (
+    *("bpf", "perf_event_open", "userfaultfd", "fanotify_init", "fanotify_mark"),
+    *("mount", "umount2", "pivot_root", "chroot", "setns", "mount_setattr", "move_mount"),
+    *("open_tree", "open_tree_attr", "fsopen", "fsconfig", "fsmount", "fspick"),
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_getfd"),
+    *("open_by_handle_at", "uselib", "add_key", "request_key", "keyctl"),
+    *("init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load"),
+    *("reboot", "swapon", "swapoff", "acct", "syslog", "iopl", "ioperm"),
+)
+
+_AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+_X32_BIT = 0x40000000
+_NAMESPACES = (
+    syscalls.CLONE_NEWNS
+    | syscalls.CLONE_NEWCGROUP
+    | syscalls.CLONE_NEWUTS
+    | syscalls.CLONE_NEWIPC
+    | syscalls.CLONE_NEWUSER
+    | syscalls.CLONE_NEWPID
+    | syscalls.CLONE_NEWNET
+)
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_SET_MODE_FILTER, _FLAG_NEW_LISTENER = 1, 8
+_SOCK_TYPE_MASK = 0xF
+# A source route sends packets to an address other than the one that was judged.
+_IPV6_ROUTING = (5, 6, 57)  # IPV6_2292RTHDR, IPV6_2292PKTOPTIONS, IPV6_RTHDR
+
+_LOAD, _AND, _JEQ, _JGE, _JSET, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
+_NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
+
+Code = list[tuple[int, int, int, int]]  # operation, skip if true, skip if false, operand
+
+_ALLOW: Code = [(_RETURN, 0, 0, 0x7FFF0000)]
+_EPERM: Code = [(_RETURN, 0, 0, 0x50000 | errno.EPERM)]
+_ENOSYS: Code = [(_RETURN, 0, 0, 0x50000 | errno.ENOSYS)]
+
+
+def program(machine: str) -> bytes:
+    """The filter as classic BPF.
+
+    It reads no argument before it has matched a number. The kernel can then prove that the other
+    syscalls are always allowed, and skips the filter for them.
+    """
+    bodies = dict.fromkeys(ABSENT, _ENOSYS) | dict.fromkeys(REFUSED, _EPERM)
+    code: Code = [(_LOAD, 0, 0, _ARCH_AT), (_JEQ, 1, 0, _AUDIT_ARCH[machine]), *_EPERM]
+    code += [(_LOAD, 0, 0, _NUMBER_AT), (_JGE, 0, 1, _X32_BIT), *_EPERM]
+    for name, body in (_by_argument() | bodies).items():
+        number = syscalls.number(name, machine)
+        if number is not None:
+            code += _when(number, body)
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in code + _ALLOW)
+
+
+def install() -> None:
+    """Bind the calling thread and all that it starts. Needs `no_new_privs`."""
+    code = program(syscalls.machine())
+    buffer = ctypes.create_string_buffer(code, len(code))
+    header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    syscalls.syscall("seccomp", _SET_MODE_FILTER, 0, header)
+
+
+def _by_argument() -> dict[str, Code]:
+    internet = [
+        *_argument(1),
+        (_AND, 0, 0, _SOCK_TYPE_MASK),
+        *_when(socket.SOCK_STREAM, _only(2, 0, socket.IPPROTO_TCP)),
+        *_when(socket.SOCK_DGRAM, _only(2, 0, socket.IPPROTO_UDP)),
+        *_EPERM,
+    ]
+    return {
+        "ioctl": _all_but(1, _TIOCSTI, _TIOCLINUX),
+        "clone": _without(0, _NAMESPACES),  # here CLONE_NEWTIME's bit is part of the exit signal
+        "socket": [
+            *_argument(0),
+            *_when(socket.AF_UNIX, _ALLOW),
+            *_when(socket.AF_INET, internet),
+            *_when(socket.AF_INET6, internet),
+            *_when(socket.AF_NETLINK, _only(2, socket.NETLINK_ROUTE)),
+            *_EPERM,
+        ],
+        "setsockopt": [
+            *_argument(1),
+            *_when(socket.IPPROTO_IP, _all_but(2, socket.IP_OPTIONS)),
+            *_when(socket.IPPROTO_IPV6, _all_but(2, *_IPV6_ROUTING)),
+            *_ALLOW,
+        ],
+        "socketpair": _only(0, socket.AF_UNIX),
+        "unshare": _without(0, _NAMESPACES | syscalls.CLONE_NEWTIME),
+        "seccomp": _without(1, _FLAG_NEW_LISTENER),
+    }
+
+
+def _argument(index: int) -> Code:
+    """Load the low half. The kernel ignores or rejects the high half of each argument used here."""
+    return [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * index)]
+
+
+def _when(value: int, body: Code) -> Code:
+    return [(_JEQ, 0, len(body), value), *body]
+
+
+def _only(index: int, *values: int) -> Code:
+    return _argument(index) + [step for value in values for step in _when(value, _ALLOW)] + _EPERM
+
+
+def _all_but(index: int, *values: int) -> Code:
+    return _argument(index) + [step for value in values for step in _when(value, _EPERM)] + _ALLOW
+
+
+def _without(index: int, bits: int) -> Code:
+    return [*_argument(index), (_JSET, 0, 1, bits), *_EPERM, *_ALLOW]

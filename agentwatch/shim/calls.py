@@ -1,0 +1,179 @@
+"""Begin and end calls with the daemon. Whatever goes wrong on the way in blocks the call."""
+
+import hashlib
+import os
+import threading
+from typing import Any
+
+from agentwatch.core import landlock, wire
+from agentwatch.core.client import Client, in_run
+from agentwatch.core.errors import AgentwatchError, Blocked
+from agentwatch.core.tag import from_token
+from agentwatch.core.wire import Message
+from agentwatch.shim import confine
+from agentwatch.shim.context import OpenCall, active, tag, this_thread
+from agentwatch.shim.patches import for_asyncio, installer
+from agentwatch.shim.plain_json import plain, result_bytes
+from agentwatch.shim.rulesets import CallRulesets, ProfileRuleset
+
+NO_RESULT = object()
+
+_RESULT_PREFIX = 64 << 10
+
+_client = Client()
+_profiles: dict[tuple[str, str | None], ProfileRuleset] = {}
+
+
+def _forget_parent() -> None:
+    _client.forget()
+    for profile in _profiles.values():  # a child may close descriptors that it does not know
+        profile.release()
+
+
+class Request:
+    """A call that has yet to pass the gate. `code` is the tool's own function, if it has one."""
+
+    __slots__ = ("_call", "_code", "_known", "_role", "_sent")
+
+    def __init__(
+        self,
+        tool: str,
+        args: dict[str, Any],
+        role: str | None = None,
+        call_id: str | None = None,
+        code: object = None,
+    ) -> None:
+        self._call = OpenCall(tool, args, call_id)
+        self._role = role
+        self._code = code
+
+    def begin(self) -> OpenCall:
+        if not in_run():
+            return self._outside_a_run()
+        try:
+            reply = self._ask()
+            while reply.get("pending"):
+                reply = self._poll()
+            return self._admit(reply)
+        except BaseException as error:
+            raise self._abandon(error)  # noqa: B904
+
+    async def begin_async(self) -> OpenCall:
+        if not in_run():
+            return self._outside_a_run()
+        try:
+            if not for_asyncio.is_followed():
+                raise AgentwatchError(
+                    "agentwatch cannot follow the tasks of this event loop; use asyncio, or uvloop "
+                    "with `from agentwatch import tool` done before the loop starts"
+                )
+            reply = self._ask()
+            while reply.get("pending"):
+                reply = await for_asyncio.in_thread(self._poll)
+            return self._admit(reply)
+        except BaseException as error:
+            raise self._abandon(error)  # noqa: B904
+
+    def _outside_a_run(self) -> OpenCall:
+        if os.environ.get("AGENTWATCH_OPTIONAL") == "1":
+            return self._call
+        raise self._blocked(
+            "this process is in no run; start it with `agentwatch run -- COMMAND`, "
+            "or set AGENTWATCH_OPTIONAL=1 to run tools unwatched"
+        )
+
+    def _ask(self) -> Message:
+        call, source = self._call, None
+        if self._code is not None:
+            from agentwatch.shim.source import describe
+
+            source = describe(self._code)
+        self._sent = plain(call.args)
+        self._known = _profiles.get((call.tool, self._role))
+        message = {
+            "op": "begin",
+            "tid": threading.get_native_id(),
+            "tool": call.tool,
+            "id": call.id,
+            "role": self._role,
+            "args": self._sent,
+            "source": source,
+            "cached": [self._known.key] if self._known else [],
+        }
+        before = this_thread.tagged
+        tag(active())  # the daemon takes the parent from the kernel
+        try:
+            reply = _client.request(message)
+        except wire.TooLarge as error:
+            raise AgentwatchError(
+                f"its arguments take {error.size} bytes, and the limit is {error.limit}"
+            ) from None
+        finally:
+            tag(before)
+        call.uid = reply.get("uid")
+        return reply
+
+    def _poll(self) -> Message:
+        return _client.request({"op": "wait", "uid": self._call.uid})
+
+    def _admit(self, reply: Message) -> OpenCall:
+        call = self._call
+        if "error" in reply:
+            raise self._blocked(reply["error"])
+        call.id = reply["id"]
+        if reply["blocked"]:
+            call.ended = True
+            raise self._blocked(reply["reason"])
+        call.decision, call.reason = reply["decision"], reply["reason"]
+        call.tag = from_token(*reply["token"])
+        call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
+        if "args" in reply:  # what was not clamped keeps its Python type
+            clamped = {k: v for k, v in reply["args"].items() if v != self._sent.get(k)}
+            call.args = {**call.args, **clamped}
+        if reply["trees_key"] is not None and landlock.abi():
+            call.grant = CallRulesets(self._profile(reply), reply.get("extra_trees") or ())
+        return call
+
+    def _profile(self, reply: Message) -> ProfileRuleset:
+        name = (self._call.tool, self._role)
+        for profile in (self._known, _profiles.get(name)):  # a parallel call may have been first
+            if profile is not None and profile.key == reply["trees_key"]:
+                return profile
+        profile = _profiles[name] = ProfileRuleset(reply["trees_key"], reply["trees"])
+        return profile
+
+    def _abandon(self, error: BaseException) -> BaseException:
+        end(self._call)
+        if isinstance(error, Blocked) or not isinstance(error, Exception):
+            return error
+        if isinstance(error, AgentwatchError):
+            blocked = self._blocked(str(error))
+            blocked.__suppress_context__ = True
+            return blocked
+        return self._blocked(f"it could not be checked: {type(error).__name__}: {error}")
+
+    def _blocked(self, reason: str) -> Blocked:
+        return Blocked(reason, self._call.tool, self._call.id)
+
+
+def end(call: OpenCall, result: object = NO_RESULT) -> None:
+    """End the call's grant, and learn of its breaches. A forked child leaves this to its parent."""
+    if call.ended or call.uid is None or call.pid != os.getpid():
+        return
+    call.ended = True
+    confine.close_lanes(call)
+    message = {"op": "end", "uid": call.uid, "result_sha256": None, "result": None}
+    try:
+        if result is not NO_RESULT:
+            data = result_bytes(result)
+            message["result_sha256"] = hashlib.sha256(data).hexdigest()
+            message["result"] = data[:_RESULT_PREFIX].decode("utf-8", "replace")
+    except Exception:  # a result that cannot be shown has no hash; the call must still end
+        pass
+    reply = _client.deliver(message)
+    call.breaches, call.message = reply.get("breaches", []), reply.get("message")
+
+
+if in_run():
+    installer.install()
+    os.register_at_fork(after_in_child=_forget_parent)

@@ -1,0 +1,75 @@
+"""`os`: a process that a call forks or spawns is confined, and loses the call's `drop_env`."""
+
+import functools
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from agentwatch.shim import confine, environment
+from agentwatch.shim.context import active
+from agentwatch.shim.patches.handoff import spawn
+
+
+def install() -> None:
+    os.posix_spawn = _wrap_posix_spawn(os.posix_spawn)
+    os.posix_spawnp = _wrap_posix_spawn(os.posix_spawnp)
+    os.system = _wrap_system(os.system)
+    os.execve = _wrap_execve(os.execve)
+    os.supports_fd.add(os.execve)
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _wrap_posix_spawn(posix_spawn: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(posix_spawn)
+    def for_call(path: Any, argv: Any, env: Any, /, **options: Any) -> int:
+        call = active()
+        if call is None:
+            return posix_spawn(path, argv, env, **options)
+        if call.drop_env:
+            env = environment.without(call.drop_env, os.environ if env is None else env)
+        return spawn(call, lambda: posix_spawn(path, argv, env, **options))
+
+    return for_call
+
+
+def _wrap_system(system: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(system)
+    def for_call(command: Any) -> int:
+        if active() is None:
+            return system(command)
+        sys.audit("os.system", os.fsencode(command))
+        try:
+            argv = ["sh", "-c", command]
+            pid = os.posix_spawn("/bin/sh", argv, os.environ, setsigdef=[signal.SIGINT])
+        except OSError:
+            return 127 << 8  # what system(3) gives when it cannot run the shell
+        return os.waitpid(pid, 0)[1]
+
+    return for_call
+
+
+def _wrap_execve(execve: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    @functools.wraps(execve)
+    def for_call(path: Any, argv: Any, env: Any) -> NoReturn:
+        call = active()
+        execve(path, argv, environment.without(call.drop_env, env) if call else env)
+
+    return for_call
+
+
+def _after_fork() -> None:
+    confine.forget_starter()
+    call = active()
+    if call is None:
+        return
+    try:
+        if call.grant is not None:
+            call.grant.restrict()
+        environment.erase(call.drop_env)
+    except BaseException as error:  # Python would only print it, and let the child go on
+        os.write(2, f"agentwatch: a child of {call!r} could not be confined: {error}\n".encode())
+        os._exit(126)
+    # The ruleset now binds the whole process, and Landlock allows only 16 layers.
+    call.grant, call.confines_threads, call.lanes = None, False, []

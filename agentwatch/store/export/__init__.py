@@ -1,0 +1,1 @@
+"""Gives records to other systems: as files, as metrics, and by shipping."""

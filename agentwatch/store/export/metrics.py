@@ -1,0 +1,98 @@
+"""Prometheus metrics, counted from the store. Each scrape reads only what is new."""
+
+import sqlite3
+import threading
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from agentwatch.core import wire
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import Layout
+from agentwatch.records import times
+from agentwatch.store import database
+from agentwatch.store.query.reader import Reader
+
+_DECISIONS = ("allow", "block", "constrain", "log")
+_NEW = "seq > ?1 AND seq <= ?2"
+_WAITS = "coalesce(json_extract(more, '$.pending'), 0)"
+# Labels are never an agent's words, so it cannot multiply the series.
+_COUNTERS = {
+    "runs": ("Runs started.", f"SELECT count(*) FROM run_starts WHERE {_NEW}"),
+    "events": ("Events stored.", f"SELECT total(events) FROM spans WHERE {_NEW}"),
+    "breaches": ("Events that were breaches.", f"SELECT total(breaches) FROM spans WHERE {_NEW}"),
+    "incidents": ("Incidents opened.", f"SELECT count(*) FROM incident_rows WHERE {_NEW}"),
+    "lost_events": ("Events lost by ended runs.", f"SELECT total(lost) FROM run_ends WHERE {_NEW}"),
+}
+_CALLS = (
+    f"SELECT decision, count(*) FROM (SELECT decision FROM approvals WHERE {_NEW} UNION ALL"
+    f" SELECT decision FROM call_begins WHERE {_NEW} AND NOT {_WAITS} AND fulfils IS NULL)"
+    " GROUP BY decision"
+)
+_GAUGES = {
+    "open_runs": (
+        "Runs that have not ended.",
+        "SELECT count(*) FROM run_starts WHERE no NOT IN (SELECT no FROM run_ends)",
+    ),
+    "store_bytes": (
+        "The size of the store.",
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+    ),
+    "last_write_timestamp_seconds": (
+        "When the store was last written.",
+        f"SELECT total(time) / {times.SECOND} FROM head",
+    ),
+}
+
+
+class StoreCollector(Collector):
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._lock = threading.Lock()
+        self._store, self._seq = "", 0
+        self._totals: Counter[str] = Counter()
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            gauges = self._read()
+            totals = self._totals.copy()
+        for name, (purpose, _) in _COUNTERS.items():
+            yield CounterMetricFamily(f"agentwatch_{name}", purpose, totals[name])
+        calls = CounterMetricFamily("agentwatch_calls", "Calls decided.", labels=["decision"])
+        for decision in _DECISIONS:
+            calls.add_metric([decision], totals[f"calls {decision}"])
+        yield calls
+        for name, (purpose, _) in _GAUGES.items():
+            yield GaugeMetricFamily(f"agentwatch_{name}", purpose, gauges.get(name, 0))
+        yield GaugeMetricFamily("agentwatch_daemon_up", "A daemon answers.", self._daemon_up())
+
+    def _read(self) -> dict[str, float]:
+        try:
+            with (
+                database.explained(self._layout.store),
+                Reader(self._layout) as reader,
+                database.transaction(reader.db, "DEFERRED"),
+            ):
+                if reader.store_id() != self._store:
+                    self._store, self._seq = reader.store_id(), 0
+                self._count(reader.db, (self._seq, reader.head()))
+                return {n: reader.db.execute(sql).fetchone()[0] for n, (_, sql) in _GAUGES.items()}
+        except database.NoStore:
+            return {}
+
+    def _count(self, db: sqlite3.Connection, new: tuple[int, int]) -> None:
+        found = {name: db.execute(sql, new).fetchone()[0] for name, (_, sql) in _COUNTERS.items()}
+        found.update((f"calls {decision}", count) for decision, count in db.execute(_CALLS, new))
+        self._totals.update(found)
+        self._seq = new[1]
+
+    def _daemon_up(self) -> int:
+        try:
+            with wire.connect(self._layout.operator_socket) as sock:
+                sock.settimeout(2)
+                wire.ask(sock, {"op": "status"})
+        except (AgentwatchError, OSError):
+            return 0
+        return 1

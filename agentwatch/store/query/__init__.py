@@ -1,0 +1,1 @@
+"""Reads typed records out of the store, with or without a daemon."""

@@ -1,0 +1,127 @@
+"""Runs, calls and incidents, each put together from the rows that it left."""
+
+import sqlite3
+from itertools import islice
+from typing import Any
+
+from agentwatch.records import summary, times
+from agentwatch.records.values import Fields
+from agentwatch.store import rows
+from agentwatch.store.query.events import Events
+from agentwatch.store.query.selection import Selection, Where
+
+# The summary leads with the gravest of an incident's first breaches.
+_BREACHES_WEIGHED = 20
+_GRAVITY = {"ok": 0, "killed": 1, "denied": 2}
+
+
+class Assembler:
+    """Each method takes the daemon's number for a run or call; an unknown one gives `{}`."""
+
+    def __init__(self, db: sqlite3.Connection, events: Events) -> None:
+        self._db, self._events = db, events
+
+    def run(self, no: int) -> Fields:
+        start = self._row("run_starts", "no", no)
+        if not start:
+            return {}
+        end = self._row("run_ends", "no", no)
+        names = ("id", "name", "machine", "user", "command", "cwd", "policy_sha256", "engine")
+        run = {name: start.pop(name) for name in (*names, "mode")}
+        run.update(
+            started=times.show_optional(start.pop("started")),
+            ended=times.show_optional(end.pop("ended", None)),
+            exit_code=end.pop("exit_code", None),
+            lost=end.pop("lost", None) or 0,
+            reloads=[
+                {"time": times.show_optional(row["time"]), "policy_sha256": row["policy_sha256"]}
+                for row in rows.select(self._db, "run_reloads", "run = ?", no)
+            ],
+            begin_seq=start["seq"],
+            end_seq=end.get("seq"),
+        )
+        return self._finish(run, start, end)
+
+    def call(self, no: int) -> Fields:
+        begin = self._row("call_begins", "no", no)
+        if not begin:
+            return {}
+        approval, end = self._row("approvals", "call", no), self._row("call_ends", "no", no)
+        complete = end.pop("complete", None)
+        decided = approval or begin
+        call = {
+            "uid": begin["uid"],
+            "id": begin["id"],
+            "run": self._value("id", "run_starts", "no", begin["run"]),
+            "parent": self._value("uid", "call_begins", "no", begin["parent"]),
+            "tool": begin["tool"],
+            "role": begin["role"],
+            "args": begin["args"],
+            "decision": decided["decision"],
+            "reason": decided["reason"] if decided["reason"] is not None else begin["reason"],
+            "signals": begin["signals"] + end.get("signals", []),
+            "policy_sha256": self._value("value", "strings", "seq", begin.pop("policy")),
+            "result_sha256": end.get("result_sha256"),
+            "complete": None if complete is None else bool(complete),
+            "started": times.show_optional(begin["started"]),
+            "ended": times.show_optional(end.get("ended")),
+            **{name: begin.get(name, empty()) for name, empty in rows.CALL_DEFAULTS.items()},
+            "labels": end.get("labels", []),
+            "begin_seq": begin["seq"],
+            "end_seq": end.get("seq"),
+        }
+        if approval:
+            call.update(approver=approval["approver"], decided=times.show(approval["time"]))
+        if call["intent"]:
+            intent = {name: value for name, value in call["intent"].items() if name != "no"}
+            call["intent"] = {**intent, "started": times.show_optional(intent.get("started"))}
+        if approval or end:
+            call["pending"] = False
+        return self._finish(call, begin, end)
+
+    def incident(self, row: Fields) -> Fields:
+        """The incident that a row of `incident_rows` opened, with all its breaches so far."""
+        selection = Selection(run=row["run"] or None, calls=(row["call"],), breaches=True)
+        where = Where()
+        where.owner("run", "call", selection)
+        count, first, last = self._db.execute(
+            "SELECT total(breaches), min(first_breach), max(last_breach) FROM spans"
+            f" WHERE breaches > 0 AND {where}",
+            where.arguments,
+        ).fetchone()
+        call = self.call(row["call"]) if row["call"] else {}
+        breaches = islice(self._events.select(selection), _BREACHES_WEIGHED) if count else ()
+        leading = min(breaches, key=lambda event: _GRAVITY.get(event["outcome"], 3), default=None)
+        own = call.get("begin_seq", row["seq"])
+        return {
+            "id": summary.incident_id(row["run"], row["call"]),
+            "time": times.show(row["time"]),
+            "run": self._value("id", "run_starts", "no", row["run"]),
+            "call": call.get("id"),
+            "call_uid": call.get("uid"),
+            "tool": call.get("tool"),
+            "summary": summary.incident(call, leading, int(count)),
+            "blocked": call.get("decision") == "block",
+            "breaches": int(count),
+            "first_seq": first or own,
+            "last_seq": last or own,
+        }
+
+    def _row(self, table: str, column: str, no: int) -> Fields:
+        return next(iter(rows.select(self._db, table, f"{column} = ?", no)), {})
+
+    def _value(self, column: str, table: str, key: str, value: int | None) -> Any:
+        if not value:
+            return None
+        row = self._db.execute(f"SELECT {column} FROM {table} WHERE {key} = ?", (value,)).fetchone()
+        return row[0] if row else None
+
+    def _finish(self, record: Fields, *stored: Fields) -> Fields:
+        """Add the stored fields that the record does not have yet, such as `args_b64`."""
+        for fields in stored:
+            for name in fields:
+                if name not in ("seq", "no", "binding", "fulfils"):
+                    record.setdefault(name, fields[name])
+        if record["begin_seq"] <= rows.pruned_through(self._db):
+            record["pruned"] = True  # some of its events may be gone
+        return record

@@ -1,0 +1,73 @@
+"""Which runs, calls and incidents a selection takes in."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from agentwatch.records.values import Fields
+from agentwatch.store.query.assembler import Assembler
+from agentwatch.store.query.selection import END, Selection, Where, paged
+
+
+class Listings:
+    def __init__(self, db: sqlite3.Connection, records: Assembler) -> None:
+        self._db, self._records = db, records
+
+    def runs(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+        where, inner = Where(), Where()
+        where.add("s.no = ?", selection.run)
+        ended = f"coalesce((SELECT ended FROM run_ends e WHERE e.no = s.no), {END})"
+        where.during("s.started", ended, selection)
+        if selection.breaches or selection.calls is not None or selection.tool is not None:
+            table, call = ("spans", "x.call") if selection.breaches else ("call_begins", "x.no")
+            inner.owner("x.run", call, selection)
+            selection = _first_match(where, table, inner, "x.run = s.no", selection)
+        for _, no in self._paged("seq, no", "run_starts", where, selection, backwards):
+            if run := self._records.run(no):  # unless it was pruned just now
+                yield run
+
+    def calls(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+        where = Where()
+        where.owner("s.run", "s.no", selection)
+        where.during("s.started", "s.started", selection)
+        where.add("NOT EXISTS (SELECT 1 FROM call_begins x WHERE x.fulfils = s.no)")
+        if selection.breaches:
+            where.add("s.no IN (SELECT call FROM incident_rows)")  # far fewer than the calls
+            selection = _first_match(where, "spans", Where(), "x.call = s.no", selection)
+        for _, no in self._paged("seq, no", "call_begins", where, selection, backwards):
+            if call := self._records.call(no):
+                yield call
+
+    def incidents(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+        where = Where()
+        where.owner("s.run", "s.call", selection)
+        where.during("s.time", "s.time", selection)
+        if selection.breaches:
+            own = "x.call = s.call AND +x.run = s.run"
+            selection = _first_match(where, "spans", Where(), own, selection)
+        names = ("seq", "run", "call", "time")
+        for row in self._paged(", ".join(names), "incident_rows", where, selection, backwards):
+            yield self._records.incident(dict(zip(names, row, strict=True)))
+
+    def _paged(
+        self, columns: str, table: str, where: Where, selection: Selection, backwards: bool
+    ) -> Iterator[Any]:
+        bounds = (selection.after, selection.through)
+        select = f"SELECT {columns} FROM {table} s"
+        return paged(self._db, select, where, "s.seq", bounds, backwards=backwards)
+
+
+def _first_match(
+    where: Where, table: str, inner: Where, own: str, selection: Selection
+) -> Selection:
+    """Keep the records that have such a row `x`, with `after` and `through` applied to their first.
+
+    A call's breach may come long after its beginning, and a follower must still see it once.
+    """
+    if table == "spans":
+        inner.add("x.breaches > 0")
+    order = "x.batch" if table == "spans" else "x.seq"
+    first = f"(SELECT x.seq FROM {table} x WHERE {own} AND {inner} ORDER BY {order} LIMIT 1)"
+    where.add(f"{first} BETWEEN ? AND ?", *inner.arguments, selection.after + 1, selection.through)
+    return replace(selection, after=0)

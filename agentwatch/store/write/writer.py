@@ -1,0 +1,209 @@
+"""The daemon's end of the store."""
+
+import json
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+from agentwatch.core.layout import Layout
+from agentwatch.records import values
+from agentwatch.records.values import Fields
+from agentwatch.store import chain, database, keys, rows
+from agentwatch.store.schema import TABLES
+from agentwatch.store.write.packing import BATCH, EventRow, Packer
+
+__all__ = ["EventRow", "Writer"]
+
+Records = Sequence[tuple[str, Mapping[str, Any]]]
+
+_CHECKPOINT_SECONDS = 60
+
+# Each kind of record: its table, and the column by which a repeat of it is known and skipped.
+_KINDS = {
+    "policy": ("policies", "sha256"),
+    "run_start": ("run_starts", "no"),
+    "run_reload": ("run_reloads", None),
+    "run_end": ("run_ends", "no"),
+    "call_begin": ("call_begins", "no"),
+    "approval": ("approvals", "call"),
+    "call_end": ("call_ends", "no"),
+}
+_COUNTERS = {"run_start": "last_run", "call_begin": "last_call"}
+
+
+class Writer:
+    """Creates, opens or migrates an installation's store. Use it from one thread at a time."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._db = db = database.open_to_write(layout.store)
+        try:
+            with database.explained(layout.store), database.transaction(db):
+                empty = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+                signer = keys.Signer(layout, create=empty)
+                if empty:
+                    chain.start(db, signer)
+                self._chain = chain.Chain(db, signer, layout.store)
+        except BaseException:
+            db.close()
+            raise
+        self._packer = Packer(self._chain)
+        self._checkpoint_seq = self._chain.seq
+        self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
+        self._closed = False
+
+    def last_numbers(self) -> tuple[int, int]:
+        """The highest run and call numbers ever stored, pruned ones included."""
+        return self._chain.state.get("last_run", 0), self._chain.state.get("last_call", 0)
+
+    def position(self, name: str) -> int:
+        return int(self._chain.state.get("positions", {}).get(name, 0))
+
+    def append(
+        self,
+        records: Records,
+        events: Sequence[EventRow],
+        positions: Mapping[str, int],
+        late: Records = (),
+    ) -> None:
+        """Store all of it, in this order, or none of it. A position of 0 is forgotten."""
+        try:
+            with self._chain.extending() as disturbed:
+                if disturbed:
+                    self._packer.forget()
+                self._packer.trim()
+                for kind, fields in records:
+                    self._add(kind, fields)
+                for start in range(0, len(events), BATCH):
+                    for span in self._packer.add(events[start : start + BATCH]):
+                        if span.breaches:
+                            self._open_incident(span.run, span.call, span.breach_time)
+                for kind, fields in late:
+                    self._add(kind, fields)
+                merged = {**self._chain.state.get("positions", {}), **positions}
+                self._chain.state["positions"] = {k: v for k, v in merged.items() if v}
+                ended = any(kind == "run_end" for kind, _ in (*records, *late))
+                if ended or time.monotonic() >= self._checkpoint_due:
+                    self._checkpoint()
+        except BaseException:
+            self._packer.forget()
+            raise
+
+    def open_runs(self) -> list[Fields]:
+        """The `run_start` fields of each run with no end, with its latest policy and binding."""
+        runs = []
+        for run in self._unended("run_starts", "run_ends", "1"):
+            for reload in rows.select(self._db, "run_reloads", "run = ?", run["no"]):
+                run.update(policy_sha256=reload["policy_sha256"], binding=reload["binding"])
+            run["bound"] = rows.binding(self._db, run.pop("binding"))
+            runs.append(run)
+        return runs
+
+    def open_calls(self, run_no: int | None) -> list[Fields]:
+        """The `call_begin` fields of the run's calls with no end, after any approval."""
+        calls = self._unended("call_begins", "call_ends", "run IS ?", run_no)
+        for call in calls:
+            policy = rows.select(self._db, "strings", "seq = ?", call.pop("policy"))
+            call["policy_sha256"] = policy[0]["value"] if policy else None
+            for name, default in rows.CALL_DEFAULTS.items():
+                call.setdefault(name, default())
+            for approval in rows.select(self._db, "approvals", "call = ?", call["no"]):
+                call.update({name: approval[name] for name in ("decision", "reason", "approver")})
+                call["pending"] = False
+        return calls
+
+    def programs(self, run_no: int) -> list[str]:
+        """Every program that has an event in the run."""
+        found = self._db.execute(
+            "SELECT DISTINCT s.value, a.program_b64 FROM actors a"
+            " JOIN strings s ON s.seq = a.program"
+            " WHERE a.run = ?1 AND a.seq > (SELECT seq FROM run_starts WHERE no = ?1)",
+            (run_no,),
+        )
+        return [values.exact({"p": shown, "p_b64": exact}, "p") for shown, exact in found]
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            if self._chain.seq > self._checkpoint_seq:
+                with self._chain.extending():
+                    self._checkpoint()
+        finally:
+            self._db.close()
+
+    def _unended(self, starts: str, ends: str, where: str, *arguments: Any) -> list[Fields]:
+        where += f" AND NOT EXISTS (SELECT 1 FROM {ends} WHERE {ends}.no = {starts}.no)"
+        return [
+            {name: values.exact(row, name) for name in row if not name.endswith("_b64")}
+            for row in rows.select(self._db, starts, where, *arguments)
+        ]
+
+    def _checkpoint(self) -> None:
+        if self._chain.seq > self._checkpoint_seq:
+            self._checkpoint_seq = self._chain.checkpoint()
+        self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
+
+    def _add(self, kind: str, given: Mapping[str, Any]) -> None:
+        table, key = _KINDS[kind]
+        is_next = kind in _COUNTERS and given["no"] > self._chain.state.get(_COUNTERS[kind], 0)
+        if key and not is_next and self._has(table, key, given[key]):
+            return
+        fields = dict(given)
+        if "binding" in TABLES[table]:
+            fields["binding"] = self._add_binding(fields.pop("bound", None))
+        if kind == "call_begin":
+            fields["policy"] = self._packer.strings[fields.pop("policy_sha256", None)]
+            fields["fulfils"] = (fields.get("intent") or {}).get("no")
+        if "signals" in TABLES[table]:
+            fields["signals"] = fields.get("signals") or []
+        self._chain.add(table, _row(table, fields))
+        if kind in _COUNTERS:
+            state = self._chain.state
+            state[_COUNTERS[kind]] = max(state.get(_COUNTERS[kind], 0), given["no"])
+        if given.get("decision") == "block" and not given.get("pending"):
+            if kind == "call_begin":
+                self._open_incident(given.get("run") or 0, given["no"], given["started"])
+            else:
+                for call in rows.select(self._db, "call_begins", "no = ?", given["call"]):
+                    self._open_incident(call["run"] or 0, call["no"], given["time"])
+
+    def _has(self, table: str, column: str, value: Any) -> bool:
+        sql = f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1"
+        return bool(self._db.execute(sql, (value,)).fetchall())
+
+    def _add_binding(self, bound: Any) -> int:
+        text = json.dumps(bound, separators=(",", ":")).encode("ascii")
+        digest = sha256(text).hexdigest()
+        (known,) = self._db.execute(
+            "SELECT max(seq) FROM bindings WHERE sha256 = ? AND seq > ?",
+            (digest, self._chain.state.get("pruning", 0)),  # an older one may be on its way out
+        ).fetchone()
+        return int(known or self._chain.add("bindings", (digest, zlib.compress(text))))
+
+    def _open_incident(self, run: int, call: int, when: int) -> None:
+        known = "SELECT 1 FROM incident_rows WHERE call = ? AND run = ?"
+        if not self._db.execute(known, (call, run)).fetchone():
+            self._chain.add("incident_rows", (run, call, int(when)))
+
+
+def _row(table: str, fields: Fields) -> tuple[Any, ...]:
+    """The fields in the table's columns. Whatever fits none goes into `more`."""
+    rest = values.with_exact(fields)
+    row: list[Any] = []
+    for column, kind in TABLES[table].items():
+        value = rest.pop(column, None)
+        if column == "more":
+            more = {name: v for name, v in rest.items() if v or type(v) is int}
+            value = values.to_json(more) if more else None
+        elif column in rows.JSON_COLUMNS:
+            value = "null" if value is None else "[]" if value == [] else values.to_json(value)
+        elif kind == "INT" and values.fits_integer(value):
+            value = int(value)
+        elif value is not None and (kind == "INT" or not isinstance(value, str)):
+            rest[column + "_given"] = values.to_json(value)
+            value = None if kind == "INT" else values.to_json(value)
+        row.append(value)
+    return tuple(row)

@@ -1,0 +1,184 @@
+"""The live screen."""
+
+import asyncio
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.wire import Message
+from agentwatch.store.query.reader import Reader
+from agentwatch.ui import lines, words
+from agentwatch.ui.feeds.follower import Live
+from agentwatch.ui.feeds.steps import Step
+from agentwatch.ui.screen import detail
+from agentwatch.ui.screen.app import BoardApp
+from agentwatch.ui.screen.control import Control
+from agentwatch.ui.screen.dialogs import Question
+
+_LOOK_EVERY = 0.25
+_ASK_EVERY = 1.0
+
+
+class WatchApp(BoardApp):
+    TITLE = "agentwatch watch"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("p,space", "pause"),
+        Binding("a", "decide('approve')"),
+        Binding("r", "decide('reject')"),
+        Binding("s", "stop"),
+    ]
+    KEYS = "? help  enter detail  / search  f filter  p pause  a/r approval  s stop  q quit"
+    OWN_KEYS: ClassVar[list[tuple[str, str]]] = [
+        ("p  space", "pause the screen; the agent goes on"),
+        ("a  r", "approve or reject the selected call, else the longest waiting"),
+        ("s", "stop the selected run"),
+    ]
+
+    def __init__(self, live: Live, control: Control) -> None:
+        super().__init__()
+        self._live, self._control = live, control
+        self.paused = False
+        self._daemon: Message | None = None
+        self._totals: deque[tuple[float, int]] = deque(maxlen=4)
+
+    def reader(self) -> Reader | None:
+        return self._live.reader
+
+    def on_mount(self) -> None:
+        self.look()
+        self.redraw()
+        self.set_interval(_LOOK_EVERY, self.look)
+        self.run_worker(self._follow_daemon())
+
+    def look(self) -> None:
+        if self.paused:
+            return
+        try:
+            steps = self._live.look()
+            for step in steps:
+                self._apply(step)
+        except (AgentwatchError, sqlite3.Error) as error:
+            self.say(f"cannot read the store: {error}")
+            return
+        while self._live.unloaded:
+            uid, count = self._live.unloaded.popitem()
+            if uid in self.board.entries:
+                self.board.entries[uid].unloaded = count
+        if steps:
+            self.redraw()
+
+    def _apply(self, step: Step) -> None:
+        if not self.board.knows(step):
+            self._fetch(step.record["call_uid"])
+        self.board.apply(step)
+
+    def _fetch(self, uid: str) -> None:
+        """Bring in a call from before the board's window, or one whose change was skipped."""
+        if reader := self._live.reader:
+            with suppress(AgentwatchError):  # not stored yet, or pruned
+                call = reader.find_call(uid)
+                if self._live.run not in (None, call["run"]):
+                    return
+                if call["run"] and call["run"] not in self.board.runs:
+                    self.board.runs[call["run"]] = reader.find_run(call["run"])
+                self.board.put_call(call)
+
+    async def _follow_daemon(self) -> None:
+        while True:
+            self._daemon = daemon = await asyncio.to_thread(self._control.status)
+            if daemon is None:
+                self._totals.clear()
+            else:
+                self._totals.append((time.monotonic(), daemon["events"]))
+            if not self.paused:
+                self._catch_up({one["uid"] for one in daemon["approvals"]} if daemon else set())
+            self.redraw_bars()
+            await asyncio.sleep(_ASK_EVERY)
+
+    def _catch_up(self, waiting: set[str]) -> None:
+        stale = waiting - self.board.entries.keys()
+        if self._live.skipped:
+            entries = self.board.entries.values()
+            stale |= {entry.key for entry in entries if entry.call and not entry.call["ended"]}
+        with suppress(sqlite3.Error):  # `look` reports it
+            for uid in stale:
+                self._fetch(uid)
+        if stale:
+            self.redraw()
+
+    def status(self) -> Text:
+        daemon, runs = self._daemon, self.board.runs.values()
+        lost = max(daemon["lost"] if daemon else 0, sum(run["lost"] for run in runs))
+        waiting = len(self.board.waiting())
+        engine = daemon["engine"] if daemon else next((r["engine"] for r in reversed(runs)), "")
+        parts = [
+            Text("PAUSED", "bold reverse") if self.paused else Text("live", "bold green"),
+            Text(words.clipped(engine if daemon else f"{engine or ''} (no daemon)".strip())),
+            Text(f"{self._rate():,.0f} events/s"),
+            Text(f"{lost:,} lost", lines.BREACH if lost else ""),
+            Text(
+                words.counted(self.board.breaches, "breach"),
+                lines.BREACH * (self.board.breaches > 0),
+            ),
+        ]
+        if waiting:
+            parts.append(Text(f"{waiting} WAITING", "bold reverse yellow"))
+        if self._live.skipped:
+            parts.append(Text(f"{self._live.skipped:,} not shown", lines.QUIET))
+        return Text.assemble(" ", Text("  ").join(parts))
+
+    def _rate(self) -> float:
+        if len(self._totals) < 2:
+            return 0
+        (then, before), (now, total) = self._totals[0], self._totals[-1]
+        return max(total - before, 0) / (now - then)
+
+    def action_pause(self) -> None:
+        self.paused = not self.paused
+        self.look()
+        self.redraw_bars()
+
+    def action_decide(self, op: str) -> None:
+        row = self.listing.selected
+        waiting = [row.entry] if row and row.entry.waiting else self.board.waiting()
+        call = waiting[0].call if waiting else None
+        if call is None:
+            self.say("no call is waiting")
+            return
+        self._confirm(
+            Question(f"{op.capitalize()} this call?", detail.request(call)),
+            partial(self._control.decide, op, call["uid"]),
+            f"{'approved' if op == 'approve' else 'rejected'} {words.caller(call)}",
+        )
+
+    def action_stop(self) -> None:
+        row = self.listing.selected
+        run = self.board.runs.get(row.entry.run or "") if row else None
+        if run is None or run["ended"]:
+            self.say("select a row of a running run first")
+            return
+        self._confirm(
+            Question("Stop this run, and kill all of its processes?", detail.fields(run)),
+            partial(self._control.stop, run["id"]),
+            f"stopped run {words.run_title(run)}",
+        )
+
+    def _confirm(self, question: Question, request: Callable[[], None], done: str) -> None:
+        async def ask() -> None:
+            if await self.push_screen_wait(question):
+                try:
+                    await asyncio.to_thread(request)
+                except AgentwatchError as error:
+                    self.say(str(error))
+                else:
+                    self.say(done)
+
+        self.run_worker(ask())

@@ -1,0 +1,248 @@
+"""The resolver by itself, in a network namespace with a name server of the test's own."""
+
+import contextlib
+import os
+import random
+import socket
+import threading
+
+import dns.edns
+import dns.flags
+import dns.message
+import dns.name
+import dns.opcode
+import dns.query
+import dns.rrset
+import pytest
+from dns.rcode import Rcode
+
+from agentwatch.daemon.network.resolver import Resolver, dns_server, settings, upstream
+from tests.support.network import NAME_SERVER, Host, NameServer
+
+pytestmark = pytest.mark.kernel
+
+ZONE = """
+api.good.test.   300 A     198.51.100.1
+api.good.test.   120 AAAA  2001:db8::1
+api.good.test.   300 TXT   "hello"
+www.good.test.    30 CNAME edge.cdn.test.
+edge.cdn.test.   600 CNAME node.cdn.test.
+node.cdn.test.   600 A     198.51.100.2
+loop.good.test.   30 CNAME loop.good.test.
+bad.test.        300 A     198.51.100.66
+""" + "".join(f"many.good.test. 60 A 203.0.113.{n}\n" for n in range(1, 151))
+
+
+class Rig:
+    def __init__(self, host, name_server, root):
+        self.host, self.upstream, self.root = host, name_server, root
+        self.judged, self.installed, self.resolvers = [], [], []
+
+    def start(self, conf=f"nameserver {NAME_SERVER}\n", hosts=""):
+        (self.root / "etc").mkdir(exist_ok=True)
+        (self.root / "etc/resolv.conf").write_text(conf)
+        (self.root / "etc/hosts").write_text(hosts)
+        root = os.open(self.root, os.O_PATH)
+        resolver = Resolver(self.host.netns, root, self.judge, self.install, self.granted)
+        os.close(root)
+        self.resolvers.append(resolver)
+        self.port = resolver.port
+        return resolver
+
+    def granted(self, protocol, port, name):
+        return name.endswith(".good.test")
+
+    def judge(self, protocol, port, name):
+        self.judged.append((protocol, port, name))
+        return self.granted(protocol, port, name)
+
+    def install(self, name, addresses):
+        self.installed.append((name, addresses))
+
+    def ask(self, query, kind="A", by=dns.query.udp, at="127.0.0.1", **options):
+        if not isinstance(query, dns.message.Message):
+            query = dns.message.make_query(query, kind)
+        return self.host.do(by, query, at, 30, self.port, **options)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Host() as host, NameServer(ZONE).serving(host) as name_server:
+        rig = Rig(host, name_server, tmp_path)
+        yield rig
+        for resolver in rig.resolvers:
+            resolver.close()
+
+
+def values(reply):
+    return [record.to_text() for rrset in reply.answer for record in rrset]
+
+
+@pytest.mark.parametrize("at", ["127.0.0.1", "::1"])
+@pytest.mark.parametrize(("by", "protocol"), [(dns.query.udp, 17), (dns.query.tcp, 6)])
+def test_a_granted_name_is_judged_installed_and_answered(rig, at, by, protocol):
+    rig.start()
+    assert values(rig.ask("api.good.test", by=by, at=at, source_port=4053)) == ["198.51.100.1"]
+    assert rig.judged == [(protocol, 4053, "api.good.test")]
+    assert rig.installed == [("api.good.test", [("198.51.100.1", 300)])]
+
+
+def test_ipv6_addresses_are_installed_and_other_records_only_answered(rig):
+    rig.start()
+    assert values(rig.ask("api.good.test", "AAAA")) == ["2001:db8::1"]
+    assert values(rig.ask("api.good.test", "TXT")) == ['"hello"']
+    assert rig.installed == [("api.good.test", [("2001:db8::1", 120)])]
+
+
+def test_a_cname_chain_installs_the_asked_name_with_its_shortest_ttl(rig):
+    rig.start()
+    assert values(rig.ask("www.good.test")) == ["edge.cdn.test.", "node.cdn.test.", "198.51.100.2"]
+    assert rig.installed == [("www.good.test", [("198.51.100.2", 30)])]
+    assert rig.ask("node.cdn.test").rcode() == Rcode.NXDOMAIN
+
+
+def test_missing_names_and_cname_loops_install_nothing(rig):
+    rig.start()
+    assert rig.ask("nowhere.good.test").rcode() == Rcode.NXDOMAIN
+    assert values(rig.ask("loop.good.test")) == ["loop.good.test."]
+    assert rig.installed == []
+
+
+def test_records_that_were_not_asked_for_are_dropped(rig):
+    rig.start()
+    stray = dns.rrset.from_text("bad.test.", 300, "IN", "A", "198.51.100.66")
+    rig.upstream.embellish = lambda reply: reply.answer.append(stray)
+    assert values(rig.ask("api.good.test")) == ["198.51.100.1"]
+    assert rig.installed == [("api.good.test", [("198.51.100.1", 300)])]
+
+
+@pytest.mark.parametrize(
+    ("name", "judged"),
+    [
+        ("bad.test", ["bad.test"]),
+        (r"secret\.good.test", [r"secret\046good.test"]),
+        (r"\027[2J.good.test", [r"\027\0912j.good.test"]),
+        ("4.3.2.1.in-addr.arpa", []),
+    ],
+)
+def test_an_ungranted_name_never_reaches_upstream(rig, name, judged):
+    rig.start()
+    assert rig.ask(name).rcode() == rig.ask(name, by=dns.query.tcp).rcode() == Rcode.NXDOMAIN
+    assert [entry[2] for entry in rig.judged] == judged * 2
+    assert rig.upstream.packets == rig.installed == []
+
+
+def test_only_a_rebuilt_question_goes_upstream(rig):
+    rig.start()
+    query = dns.message.make_query(
+        "ApI.gOoD.test", "A", options=[dns.edns.GenericOption(65001, b"smuggled")]
+    )
+    query.additional.append(dns.rrset.from_text("smuggled.", 1, "IN", "TXT", "smuggled"))
+    assert rig.ask(query).question[0].name.to_text() == "ApI.gOoD.test."
+    (packet,) = rig.upstream.packets
+    assert b"smuggled" not in packet
+    assert b"\x03api\x04good\x04test\x00" in packet
+
+
+def test_odd_types_opcodes_and_second_questions_stay_here(rig):
+    rig.start()
+    two = dns.message.make_query("api.good.test", "A")
+    two.question += dns.message.make_query("bad.test", "A").question
+    status = dns.message.make_query("api.good.test", "A")
+    status.set_opcode(dns.opcode.STATUS)
+    assert rig.ask(two).rcode() == Rcode.FORMERR
+    assert rig.ask(status).rcode() == rig.ask("api.good.test", "TYPE4242").rcode() == Rcode.NOTIMP
+    assert rig.upstream.packets == []
+
+
+def test_a_large_answer_is_fetched_and_served_over_tcp(rig):
+    rig.start()
+    assert rig.ask("many.good.test").flags & dns.flags.TC
+    assert len(values(rig.ask("many.good.test", by=dns.query.tcp))) == 150
+    assert len(rig.installed[-1][1]) == 150
+
+
+def test_hosts_names_are_installed_at_once_and_answered_here(rig):
+    rig.start(hosts="# none\n10.0.0.7 DB.good.test db # the database\nfd00::7 db.good.test\nx y\n")
+    assert rig.installed == [
+        ("db.good.test", [("10.0.0.7", None), ("fd00::7", None)]),
+        ("db", [("10.0.0.7", None)]),
+    ]
+    assert values(rig.ask("db.good.test", "AAAA")) == ["fd00::7"]
+    assert rig.upstream.packets == []
+
+
+def test_search_guesses_for_a_granted_name_are_not_judged(rig):
+    rig.start(f"search corp.lan\nnameserver {NAME_SERVER}\n")
+    assert rig.ask("api.good.test.corp.lan").rcode() == Rcode.NXDOMAIN
+    assert rig.ask("bad.test.corp.lan").rcode() == Rcode.NXDOMAIN
+    assert [entry[2] for entry in rig.judged] == ["bad.test.corp.lan"]
+    assert rig.upstream.packets == []
+
+
+def test_dead_and_silent_servers_are_passed_over(rig, monkeypatch):
+    monkeypatch.setattr(upstream, "TIMEOUT", 0.5)
+    rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM).bind(("127.0.0.55", 53))
+    rig.start(f"nameserver 127.0.0.54\nnameserver 127.0.0.55\nnameserver {NAME_SERVER}\n")
+    assert values(rig.ask("api.good.test")) == ["198.51.100.1"]
+    rig.start("nameserver 127.0.0.54\n")
+    assert rig.ask("api.good.test").rcode() == Rcode.SERVFAIL
+
+
+def test_no_address_is_given_out_unless_it_was_installed(rig):
+    failed = threading.Event()
+
+    def refuse(name, addresses):
+        failed.set()
+        raise OSError("the map is full")
+
+    rig.install = refuse
+    rig.start()
+    with pytest.raises(EOFError):
+        rig.ask("api.good.test", by=dns.query.tcp)
+    assert failed.is_set()
+
+
+def test_garbage_and_slow_clients_keep_nobody_out(rig, caplog):
+    rig.start()
+    chance, good = random.Random(1), dns.message.make_query("bad.test", "A", use_edns=0).to_wire()
+    datagrams = rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    for _ in range(10):
+        for _ in range(50):
+            packet = bytearray(good)
+            for _ in range(3):
+                packet[chance.randrange(len(packet))] = chance.randrange(256)
+            datagrams.sendto(chance.choice([packet, packet[:9], b""]), ("127.0.0.1", rig.port))
+        assert values(rig.ask("api.good.test")) == ["198.51.100.1"]
+    slow = [rig.host.socket() for _ in range(3 * dns_server.MAX_CONNECTIONS)]
+    for sock in slow:
+        sock.connect(("127.0.0.1", rig.port))
+        sock.send(b"\x00\x40half")
+    assert values(rig.ask("api.good.test", by=dns.query.tcp)) == ["198.51.100.1"]
+    with contextlib.suppress(ConnectionResetError):
+        assert slow[0].recv(1) == b""
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith("resolver")]
+    assert len(threads) <= 1 + dns_server.WORKERS + 2 * dns_server.MAX_CONNECTIONS
+    assert rig.upstream.names == {"api.good.test"}
+    assert caplog.text == ""
+
+
+def test_closing_leaves_no_thread_or_descriptor(rig):
+    threads, descriptors = set(threading.enumerate()), set(os.listdir("/proc/self/fd"))
+    resolver = rig.start()
+    rig.ask("bad.test")
+    rig.ask("bad.test", by=dns.query.tcp)
+    resolver.close()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
+    assert set(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def test_settings_stay_within_the_root_and_skip_what_is_no_file(tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "stub.conf").write_text("nameserver nonsense\nnameserver fe80::1%lo\ndomain A.b.\n")
+    (tmp_path / "etc/resolv.conf").symlink_to("/stub.conf")
+    os.mkfifo(tmp_path / "etc/hosts")
+    root = os.open(tmp_path, os.O_PATH)
+    assert settings.read(root) == (["fe80::1%lo"], ["a.b"], {})
+    os.close(root)

@@ -1,0 +1,137 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from agentwatch.store.evidence import checkpoints, cutting
+from agentwatch.store.evidence.prune import prune
+from agentwatch.store.evidence.verify import Broken
+from agentwatch.store.write.writer import Writer
+from tests.support import records as r
+from tests.support.stores import add_run, cli, copy, everything, sql, verified
+
+DAY = 86400 * r.SECOND
+
+
+def test_old_runs_go_and_the_rest_is_as_it_was(filled):
+    newer = everything(filled, run="job2")
+    assert prune(filled, before=r.START + DAY).events == 9
+    assert everything(filled) == newer
+    assert verified(filled).events == 9
+    with open(filled.store, "rb") as file:
+        assert b"job1" not in file.read()
+    assert not prune(filled, before=r.START + DAY).through
+
+
+def test_a_cut_inside_a_run_keeps_its_later_events_whole(filled):
+    before = everything(filled, run="job2")
+    prune(filled, before=r.START + DAY + 4 * r.SECOND)
+    after = everything(filled)
+    assert after["events"] == before["events"][-1:]
+    assert after["runs"] == [{**before["runs"][0], "pruned": True}]
+    assert [one["id"] for one in after["incidents"]] == ["inc-6", "inc-7"]
+    assert after["incidents"][0]["summary"] == "read_document: its breaches were pruned"
+    verified(filled)
+    prune(filled, before=r.START + 2 * DAY)
+    assert not any(everything(filled).values())
+    assert verified(filled).events == 0
+    with closing(Writer(filled)) as writer:
+        assert writer.last_numbers() == (2, 8)
+
+
+def test_a_daemon_goes_on_writing_before_during_and_after(layout, writer, monkeypatch):
+    r.write_run(writer)
+    writer.append([r.run_start(2, bound=[2]), r.call_begin(9, run=2)], [], {"ring": 5})
+    event = r.event("/shared/folder/file", run=2, call=9)
+    writer.append([], [event], {})
+    plan = cutting.plan_prune
+
+    def plan_then_write(db, through):
+        cut = plan(db, through)
+        writer.append([r.run_start(3)], [event], {})  # needs rows that the plan does not spare
+        return cut
+
+    monkeypatch.setattr(cutting, "plan_prune", plan_then_write)
+    assert prune(layout, before=r.START + DAY).events == 10
+    writer.append([], [event], {})
+    events = everything(layout)["events"]
+    assert [(e["path"], e["tool"], e["op"]) for e in events] == [(event[13], "shell", "read")] * 2
+    assert [run["bound"] for run in writer.open_runs()] == [[2], {"rules": []}]
+    assert writer.position("ring") == 5
+    assert verified(layout).events == 2
+
+
+def test_max_size_shrinks_the_file_and_keeps_the_newest(layout, writer):
+    writer.append([r.run_start()], [], {})
+    for batch in range(40):
+        writer.append([], [r.event(f"/data/{batch}/{'x' * 40}{n}") for n in range(500)], {})
+    writer.close()
+    events = everything(layout)["events"]
+    assert os.path.getsize(layout.store) > 1_200_000
+    assert "events gone" in cli(layout, "prune", "--max-size", "500kB").stdout
+    assert 350_000 < os.path.getsize(layout.store) <= 500_000
+    left = everything(layout)["events"]
+    assert left == events[-len(left) :]
+    assert "pruned up to record" in cli(layout, "verify").stdout
+    assert "bytes remain" in cli(layout, "prune", "--max-size", "1", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "UPDATE event_rows SET name = 'x' WHERE seq = (SELECT min(seq) FROM event_rows)",
+        "UPDATE call_begins SET tool = 'x' WHERE no = 8",
+        "UPDATE head SET time = 1",
+    ],
+)
+def test_prune_cannot_be_used_to_hide_tampering(filled, edit):
+    sql(filled.store, edit)
+    events = everything(filled)["events"]
+    assert "does not verify" in cli(filled, "prune", "--older-than", "0s", status=1).stderr
+    assert everything(filled)["events"] == events
+    with pytest.raises(Broken):
+        verified(filled)
+
+
+def test_an_edit_while_prune_works_is_not_signed(filled, monkeypatch):
+    apply = cutting.apply
+
+    def edit_then_apply(chain, *arguments):
+        chain.db.execute("DELETE FROM incident_rows")
+        return apply(chain, *arguments)
+
+    monkeypatch.setattr(cutting, "apply", edit_then_apply)
+    prune(filled, before=r.START + DAY + 4 * r.SECOND)
+    with pytest.raises(Broken, match="that a prune spared"):
+        verified(filled)
+
+
+def test_a_kept_checkpoint_outlives_a_prune_but_not_a_rollback(filled, tmp_path):
+    older = copy(filled, tmp_path / "older")
+    add_run(filled, 3)
+    point = checkpoints.take(filled)
+    for layout in filled, older:
+        for no in 4, 5:
+            add_run(layout, no)
+        assert prune(layout, before=r.START + 9 * DAY).through > point.seq
+    verified(filled, [point])
+    with pytest.raises(Broken, match="holds no note of it"):
+        verified(older, [point])
+
+
+def test_a_gateways_call_goes_only_once_it_has_ended(layout, writer):
+    begins = [r.call_begin(no, run=None, origin="gateway", decision="block") for no in (1, 2)]
+    writer.append([*begins, r.call_end(1)], [], {})
+    prune(layout, before=r.START + DAY)
+    found = everything(layout)
+    assert [one["call_uid"] for one in found["incidents"]] == ["uid2"]
+    assert [call["uid"] for call in found["calls"]] == ["uid2"]
+    verified(layout)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--older-than", "30"], ["--max-size", "-1GB"]])
+def test_bad_usage_removes_nothing(filled, arguments):
+    cli(filled, "prune", *arguments, status=2)
+    with closing(sqlite3.connect(filled.store)) as db:
+        assert db.execute("SELECT count(*) FROM events").fetchone() == (18,)

@@ -1,0 +1,218 @@
+import json
+import signal
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from queue import Queue
+
+import pytest
+from google.protobuf import json_format
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.store.evidence import checkpoints
+from agentwatch.store.export.shipping import destination
+from agentwatch.store.export.shipping.log import Log
+from agentwatch.store.query.reader import Reader
+from tests.support import records as r
+from tests.support.stores import add_run, cli, command, everything, fill_hostile, verified
+
+
+class Receiver(ThreadingHTTPServer):
+    """Answers as `script` says, then with 200. A callable in it runs before a 200."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.script, self.taken, self.arrivals = [], [], Queue()
+        self.reply = b"{}"
+
+    def bodies(self):
+        return [json.loads(body) for _, _, body in self.taken]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        step = self.server.script.pop(0) if self.server.script else 200
+        if step == 200 or callable(step):
+            self.server.taken.append((self.path, self.headers, body))
+        if callable(step):
+            return step()
+        self.send_response(step)
+        self.send_header("Content-Length", str(len(self.server.reply)))
+        self.end_headers()
+        self.wfile.write(self.server.reply)
+        self.server.arrivals.put(step)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def log_records(receiver):
+    """Each record's attributes, read by OpenTelemetry's own message definitions."""
+    found = []
+    for _, _, body in receiver.taken:
+        (logs,) = json_format.Parse(body, ExportLogsServiceRequest()).resource_logs
+        for record in logs.scope_logs[0].log_records:
+            values = {
+                a.key: getattr(a.value, a.value.WhichOneof("value")) for a in record.attributes
+            }
+            found.append({**values, "severity": record.severity_text})
+    return found
+
+
+def seqs(layout):
+    with Reader(layout) as reader:
+        return [entry["seq"] for entry in Log(reader).entries(0, reader.head())]
+
+
+def test_otlp_gets_every_record_once_and_in_order(filled, receiver, tmp_path):
+    url = f"otlp://{receiver.address}"
+    cli(filled, "ship", url, "--header", "Authorization: Bearer a b")
+    assert cli(filled, "ship", url).stdout.startswith("0 records")
+    add_run(filled, 3)
+    cli(filled, "ship", f"http://{receiver.address}/v1/logs")
+    found = log_records(receiver)
+    assert [record["agentwatch.seq"] for record in found] == seqs(filled)
+    events = [x["agentwatch.seq"] for x in found if x["agentwatch.record"] == "event"]
+    assert events == [event["seq"] for event in everything(filled)["events"]]
+    assert {record["agentwatch.record"] for record in found} == {
+        *("policy", "run_start", "run_reload", "run_end", "event"),
+        *("call_begin", "approval", "call_end", "checkpoint"),
+    }
+    assert [x["agentwatch.call_uid"] for x in found if x["severity"] == "ERROR"][:2] == ["uid2"] * 2
+    path, headers, _ = receiver.taken[0]
+    assert (path, headers["Authorization"]) == ("/v1/logs", "Bearer a b")
+    (tmp_path / "kept").write_text("\n".join(x.get("agentwatch.checkpoint", "") for x in found))
+    kept = checkpoints.read(str(tmp_path / "kept"))
+    assert len(kept) == 3
+    verified(filled, kept)
+
+
+def test_an_outage_loses_and_doubles_nothing(layout, writer, receiver):
+    writer.append([r.run_start()], [r.event(f"/f/{n}") for n in range(1200)], {})
+    receiver.script = [200, 503, 429, 500, 503]
+    assert "answered 503" in cli(layout, "ship", f"otlp://{receiver.address}", status=1).stderr
+    cli(layout, "ship", f"otlp://{receiver.address}")
+    assert [record["agentwatch.seq"] for record in log_records(receiver)] == seqs(layout)
+
+
+@pytest.mark.parametrize("scheme", ["otlp", "http"])
+def test_after_a_kill_the_unanswered_request_is_repeated_exactly(filled, receiver, scheme):
+    url = f"{scheme}://{receiver.address}"
+    receiver.script = [lambda: (process.kill(), process.wait())]
+    process = subprocess.Popen(command(filled, "ship", url))
+    assert process.wait() == -signal.SIGKILL
+    add_run(filled, 3)
+    cli(filled, "ship", url)
+    requests = [(headers["Idempotency-Key"], body) for _, headers, body in receiver.taken]
+    assert requests[0] == requests[1]
+    assert len(dict(requests)) == len(requests) - 1
+    del receiver.taken[0]
+    if scheme == "otlp":
+        assert [record["agentwatch.seq"] for record in log_records(receiver)] == seqs(filled)
+    else:
+        assert [alert["incident"] for alert in receiver.bodies()] == ["inc-2", "inc-6", "inc-10"]
+
+
+def test_following_waits_out_an_outage_and_has_the_destination_to_itself(filled, receiver):
+    url = f"http://{receiver.address}/hook"
+    receiver.script = [503]
+    with subprocess.Popen(command(filled, "ship", "--follow", url)) as process:
+        try:
+            assert [receiver.arrivals.get(timeout=60) for _ in range(3)] == [503, 200, 200]
+            assert "another `agentwatch ship`" in cli(filled, "ship", url, status=2).stderr
+            add_run(filled, 3)
+            assert receiver.arrivals.get(timeout=60) == 200
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    assert cli(filled, "ship", url).stdout.startswith("0 alerts")
+    assert [alert["run"] for alert in receiver.bodies()] == ["run0001", "run0002", "run0003"]
+
+
+def test_a_breach_alert_says_who_did_what(filled, receiver):
+    cli(filled, "ship", f"http://{receiver.address}/hook?token=1")
+    alert = receiver.bodies()[0]
+    assert alert["breaches"] == everything(filled, run="job1", breaches=True)["events"]
+    assert (alert["alert"], alert["count"], alert["call"]) == ("breach", 2, "call_2")
+    assert alert["text"] == (
+        "agentwatch on box: breach by read_document:"
+        " read /home/ann/.ssh/id_rsa (denied), and 1 more"
+    )
+    assert receiver.taken[0][0] == "/hook?token=1"
+
+
+def test_a_spike_of_blocks_is_one_alert_a_window_across_restarts(layout, writer, receiver):
+    seconds = {1: [0, 100, 200, 300, 301], 6: [302, 303, 304, 305], 10: [400, 401, 402]}
+    writer.append([r.run_start()], [], {})
+    for first, moments in seconds.items():
+        for no, second in enumerate(moments, first):
+            started = r.START + second * r.SECOND
+            fine = r.call_begin(100 + no, started=started)
+            writer.append([r.call_begin(no, decision="block", started=started), fine], [], {})
+        cli(layout, "ship", f"http://{receiver.address}", "--spike", "3/10s")
+    alerts = [(alert["alert"], alert["call"]) for alert in receiver.bodies()]
+    assert alerts == [("block_spike", "call_6"), ("block_spike", "call_12")]
+
+
+def test_hostile_text_arrives_as_text(layout, receiver):
+    fill_hostile(layout)
+    cli(layout, "ship", f"otlp://{receiver.address}")
+    paths = [x["agentwatch.path"] for x in log_records(receiver) if "agentwatch.path" in x]
+    assert paths == [event["path"] for event in everything(layout)["events"] if "path" in event]
+    receiver.taken.clear()
+    cli(layout, "ship", f"http://{receiver.address}", "--spike", "6/1h")
+    texts = [alert["text"] for alert in receiver.bodies()]
+    assert len(texts) == 9
+    assert all(text.isprintable() and "<" not in text for text in texts)
+
+
+def test_a_refusal_is_an_error_that_shows_no_secret_and_skips_nothing(filled, receiver):
+    receiver.script = [401]
+    problem = cli(filled, "ship", f"http://ann:s3cret@{receiver.address}/s3cret", status=2).stderr
+    assert "answered 401" in problem and "s3cret" not in problem
+    assert cli(filled, "ship", f"http://{receiver.address}/s3cret").stdout.startswith("2 alerts")
+
+
+def test_records_that_a_collector_rejects_are_reported(filled, receiver):
+    receiver.reply = b'{"partialSuccess": {"rejectedLogRecords": "3"}}'
+    assert "refused 3 records" in cli(filled, "ship", f"otlp://{receiver.address}", status=1).stderr
+
+
+def test_prune_keeps_what_has_not_been_shipped(filled, receiver):
+    cli(filled, "ship", f"otlp://{receiver.address}")
+    add_run(filled, 3)
+    assert "has yet to get them" in cli(filled, "prune", "--older-than", "0s", status=1).stderr
+    assert [run["name"] for run in everything(filled)["runs"]] == ["job3"]
+    cli(filled, "prune", "--older-than", "0s", "--unshipped")
+    assert "were pruned before" in cli(filled, "ship", f"otlp://{receiver.address}").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "url"),
+    [
+        ("clickhouse://u:p@db.test/a/b", "clickhouse", "http://u:p@db.test:8123/a/b"),
+        ("clickhouse+https://db.test:443", "clickhouse", "https://db.test"),
+        ("otlp://[::1]", "otlp", "http://[::1]:4318/v1/logs"),
+        ("https://logs.test/otlp/v1/logs", "otlp", "https://logs.test/otlp/v1/logs"),
+        ("webhook+https://chat.test/v1/logs", "webhook", "https://chat.test/v1/logs"),
+    ],
+)
+def test_a_url_names_its_kind(text, kind, url):
+    assert destination.parse(text) == destination.Destination(kind, destination.httpx.URL(url))
+
+
+@pytest.mark.parametrize("text", ["", "a.test", "ftp://a", "otlp://", "http://a:x", "http://a:0"])
+def test_other_urls_are_refused(text):
+    with pytest.raises(AgentwatchError, match="cannot ship"):
+        destination.parse(text)
