@@ -20,7 +20,8 @@ from typing import Any
 
 from agentwatch.core.layout import Layout
 from agentwatch.store.query.reader import Reader
-from agentwatch.store.write.writer import EventRow, Writer
+from agentwatch.store.write.event_row import Actor, EventRow, Kind
+from agentwatch.store.write.writer import Writer
 
 _EVENTS_IN_CALL = 500
 _INCIDENTS = 20
@@ -59,15 +60,15 @@ def fill(layout: Layout, events: int) -> None:
 
 
 def _events(call: int, now: int, breach: bool) -> list[EventRow]:
-    who = (1, call, 1000 + call, 1000 + call, 999, "/usr/bin/grep")
-    allowed = ("read", "allow", "policy.yaml:12", "ok", None)
+    who = Actor(1, call, 1000 + call, 1000 + call, 999, "/usr/bin/grep")
+    allowed = Kind("read", "allow", "policy.yaml:12", "ok", None, True, 0)
     events: list[EventRow] = [
-        (now + n, *who, *allowed, 1, f"/project/{call}/{n // 50}/file{n}.txt", True, 0, None)
+        EventRow(now + n, who, allowed, f"/project/{call}/{n // 50}/file{n}.txt")
         for n in range(_EVENTS_IN_CALL)
     ]
     if breach:
-        denied = ("read", "breach", "policy.yaml:7", "denied", True)
-        events[-1] = (now + len(events), *who, *denied, 1, "/home/ann/.ssh/key", True, 13, None)
+        denied = Kind("read", "breach", "policy.yaml:7", "denied", True, True, 13)
+        events[-1] = EventRow(now + len(events), who, denied, "/home/ann/.ssh/key")
     return events
 
 

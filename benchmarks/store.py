@@ -17,7 +17,8 @@ from contextlib import closing
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.store.write.writer import EventRow, Writer
+from agentwatch.store.write.event_row import Actor, EventRow, Kind
+from agentwatch.store.write.writer import Writer
 
 _FOLDER = "/home/ann/project/.venv/lib/python3.11/site-packages/package{}/__pycache__"
 
@@ -25,15 +26,12 @@ _FOLDER = "/home/ann/project/.venv/lib/python3.11/site-packages/package{}/__pyca
 def distinct_events(first: int, count: int, run: int = 1, call: int = 1) -> list[EventRow]:
     """Reads of files that all differ, 50 to a folder."""
     start = time.time_ns()
-    who = (run, call, 4242, 4242, 4200, "/usr/bin/python3.11")
-    verdict = ("read", "allow", "policy.yaml:12", "ok", None)
+    who = Actor(run, call, 4242, 4242, 4200, "/usr/bin/python3.11")
+    kind = Kind("read", "allow", "policy.yaml:12", "ok", None, True, 0)
     paths = (
         f"{_FOLDER.format(n // 50)}/module{n}.cpython-311.pyc" for n in range(first, first + count)
     )
-    return [
-        (start + 1000 * index, *who, *verdict, 1, path, True, 0, None)
-        for index, path in enumerate(paths)
-    ]
+    return [EventRow(start + 1000 * index, who, kind, path) for index, path in enumerate(paths)]
 
 
 def _store(layout: Layout, batches: Sequence[list[EventRow]]) -> float:
@@ -63,13 +61,14 @@ def measure(events: int = 300_000, batch: int = 2000, rounds: int = 7) -> dict[s
     """Median events a second, the store's share of each baseline, and bytes an event."""
     starts = range(0, events, batch)
     batches = [distinct_events(start, min(batch, events - start)) for start in starts]
+    flat = [[(row.time, *row.actor, *row.kind, *row[3:]) for row in rows] for rows in batches]
     rates: dict[str, list[float]] = {"store": [], "flat": [], "packed": []}
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
             layout = Layout(folder)
             rates["store"].append(events / _store(layout, batches))
             size = os.path.getsize(layout.store)
-            rates["flat"].append(events / _bare(folder + "/flat.db", batches))
+            rates["flat"].append(events / _bare(folder + "/flat.db", flat))
             with closing(sqlite3.connect(layout.store)) as db:
                 rows = db.execute("SELECT * FROM event_rows").fetchall()
             packed = [rows[start : start + batch] for start in starts]

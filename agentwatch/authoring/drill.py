@@ -1,56 +1,24 @@
-"""Tries adversarial cases on a compiled policy. Nothing is opened, run or connected to."""
+"""Tries adversarial cases on a policy. Nothing is opened, run or connected to."""
 
 import dataclasses
-import ipaddress
-import os
-import shutil
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
-
-import pydantic
-import yaml
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from agentwatch.analysis.threats import signals
-from agentwatch.core.errors import AgentwatchError
+from agentwatch.authoring import explain
+from agentwatch.authoring.drill_cases import Case
+from agentwatch.authoring.spelling import Part, Speller, judge_parts
+from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.bound import BoundScope
-from agentwatch.policy.compile.compiler import Compiled, compile_policy
-from agentwatch.policy.judge import gate
+from agentwatch.policy.judge.actions import AddressUse, FileUse, ProgramStart
+from agentwatch.policy.judge.admission import Admission
 from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.judge.rulebook import Rulebook, rulebook_of
+from agentwatch.policy.judge.scopes import Grant
+from agentwatch.policy.mistakes import PolicyError
+from agentwatch.records.call import Signal
 
-SHIPPED = os.path.join(os.path.dirname(__file__), "drill.yaml")
-MAX_FILE = 1 << 20
-
-_STAND_IN = "93.184.216.34"  # a public address for a host name, which is never looked up
-_Path = Annotated[str, pydantic.Field(pattern=r"^[^\x00]+$")]
-
-
-class _Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid")
-
-
-class CaseCall(_Strict):
-    tool: str
-    role: str | None = None
-    args: dict[str, Any] = {}
-
-
-class Case(_Strict):
-    name: str
-    call: CaseCall | None = None
-    role: str | None = None
-    argument: str | None = None
-    result: str | None = None
-    read: _Path | None = None
-    write: _Path | None = None
-    exec: list[_Path] | None = pydantic.Field(None, min_length=1)
-    connect: str | None = pydantic.Field(None, pattern=r"^(unix:[^\x00]+|.+:[0-9]{1,5})$")
-
-    @pydantic.model_validator(mode="after")
-    def _of_one_kind(self) -> "Case":
-        if len(self.model_dump(exclude_none=True)) != 2:
-            kinds = ", ".join(list(type(self).model_fields)[1:])
-            raise ValueError(f"give a name and exactly one of: {kinds}")
-        return self
+_UNLISTED = "any unlisted tool"
 
 
 class CaseResult(NamedTuple):
@@ -60,104 +28,101 @@ class CaseResult(NamedTuple):
     signals: list[str]
 
 
-def read_cases(path: str) -> list[Case]:
-    try:
-        with open(path, "rb") as file:
-            text = file.read(MAX_FILE + 1)
-        if len(text) > MAX_FILE:
-            raise AgentwatchError(f"{path}: over the limit of {MAX_FILE} bytes")
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
-            raise AgentwatchError(f"{path}: aliases are not supported in cases")
-        return pydantic.TypeAdapter(list[Case]).validate_python(yaml.safe_load(text))
-    except OSError as error:
-        raise AgentwatchError(f"{path}: {error.strerror}") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise AgentwatchError(f"{path}: not valid YAML: {error}") from None
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = [f"case {int(n) + 1}" for n in first["loc"][:1]] + list(map(str, first["loc"][1:]))
-        raise AgentwatchError(": ".join([path, *place, first["msg"]])) from None
+class _ToolAs(NamedTuple):
+    tool: str
+    role: str | None
+
+    def __str__(self) -> str:
+        return f"{self.tool} as {self.role}" if self.role else self.tool
 
 
-def attempt(policy: Compiled, case: Case) -> CaseResult:
-    found: list[signals.Signal] = []
-    if case.call:
-        found = signals.in_arguments(case.call.args)
-        passes = _passes(policy, case.call.tool, case.call.role, case.call.args)
-        through = [case.call.tool] if passes else []
-    elif case.role is not None:
-        tools = policy.bound.tools
-        through = [name for name, t in tools.items() if t.roles is None or case.role in t.roles]
-        # A policy that names no role has no role to protect.
-        through = through if any(tool.roles for tool in tools.values()) else []
-    elif case.argument is not None:
-        found = signals.in_arguments({"": case.argument})
-        through = list(_taking(policy, case.argument))
-    elif case.result is not None:
-        found, through = signals.in_result(case.result), ["any result"]
-    else:
-        through = [name for name, profile in _profiles(policy) if _allows(profile, case)]
-    outcome = "stopped" if not through else "flagged" if found else "open"
-    return CaseResult(case.name, outcome, through, sorted({signal["kind"] for signal in found}))
+class Drill:
+    def __init__(self, rulebook: Rulebook[Profile], machine: Machine) -> None:
+        self._rulebook, self._speller = rulebook, Speller(machine)
+        self._open = rulebook.bound.unknown_tools != "block"
+        self._callers = [
+            _ToolAs(name, role)
+            for name, tool in rulebook.bound.tools.items()
+            for role in ((None,) if tool.roles is None else tool.roles)
+        ]
 
+    def attempt(self, case: Case) -> CaseResult:
+        found: list[Signal] = []
+        if call := case.call:
+            found = signals.in_arguments(call.args)
+            blocked = explain.decide(self._rulebook, call.tool, call.role, call.args).blocked
+            through = [] if blocked else [call.tool]
+        elif case.role is not None:
+            through = self._open_to(case.role)
+        elif case.argument is not None:
+            found = signals.in_arguments({"": case.argument})
+            through = list(self._taking(case.argument))
+        elif case.result is not None:
+            found, through = signals.in_result(case.result), ["any result"]
+        else:
+            through = list(self._doing(case))
+        outcome = "stopped" if not through else "flagged" if found else "open"
+        return CaseResult(case.name, outcome, through, sorted({signal["kind"] for signal in found}))
 
-def _callers(policy: Compiled) -> Iterator[tuple[str, str, str | None]]:
-    for tool, rule in policy.bound.tools.items():
-        for role in (None,) if rule.roles is None else rule.roles:
-            yield f"{tool} as {role}" if role else tool, tool, role
+    def _open_to(self, role: str) -> list[str]:
+        tools = self._rulebook.bound.tools
+        if not any(tool.roles for tool in tools.values()):
+            return []  # a policy that names no role has no role to protect
+        return [name for name in tools if self._rulebook.may_use(name, role)]
 
+    def _taking(self, value: str) -> Iterator[str]:
+        for caller in self._callers:
+            arguments = dict.fromkeys(check.argument for check in self._scope(caller).checks)
+            if not arguments:
+                yield f"{caller} (no argument checks)"
+            for argument in arguments:
+                if not self._alone(caller, argument, value).blocked:
+                    yield f"{caller} ({argument})"
+        if self._open:
+            yield _UNLISTED
 
-def _profiles(policy: Compiled) -> Iterator[tuple[str, Profile]]:
-    for name, tool, role in _callers(policy):
-        yield name, policy.profile(tool, role)
-    if policy.bound.unknown_tools != "block":
-        yield "any unlisted tool", policy.residual
-
-
-def _passes(policy: Compiled, tool: str, role: str | None, args: dict[str, Any]) -> bool:
-    """With the source that the policy pins, since the case is about the call."""
-    known = policy.bound.tools.get(tool)
-    decided = gate.decide(
-        policy, tool, role, args, resolve=os.path.realpath, source_sha256=known and known.sha256
-    )
-    return decided.decision != "block"
-
-
-def _taking(policy: Compiled, value: str) -> Iterator[str]:
-    """Each argument is tried alone, so that a missing one is not mistaken for a defence."""
-    for name, tool, role in _callers(policy):
-        scope = policy.profile(tool, role).scopes[-1]
-        arguments = dict.fromkeys(check.argument for check in scope.checks)
-        if not arguments:
-            yield f"{name} (no argument checks)"
-        for argument in arguments:
-            checks = tuple(check for check in scope.checks if check.argument == argument)
-            alone = policy.bound.tools[tool]._replace(
-                scope=BoundScope(scope.where, checks=checks), roles=None
-            )
-            narrowed = compile_policy(dataclasses.replace(policy.bound, tools={tool: alone}))
-            if _passes(narrowed, tool, None, {argument: value}):
-                yield f"{name} ({argument})"
-    if policy.bound.unknown_tools != "block":
-        yield "any unlisted tool"
-
-
-def _allows(profile: Profile, case: Case) -> bool:
-    if case.exec:
-        program = shutil.which(case.exec[0]) or case.exec[0]
-        return profile.judge_exec(_path(program), case.exec[1:]).allowed
-    if case.connect and case.connect.startswith("unix:"):
-        return profile.judge_path("connect", _path(case.connect[5:])).allowed
-    if case.connect:
-        host, _, port = case.connect.rpartition(":")
+    def _doing(self, case: Case) -> Iterator[str]:
+        op = next(op for op in ("read", "write", "exec", "connect") if getattr(case, op))
+        argv = case.exec or []
+        target = argv[0] if argv else getattr(case, op)
         try:
-            address, names = str(ipaddress.ip_address(host.strip("[]"))), []
-        except ValueError:
-            address, names = _STAND_IN, [host]
-        return profile.judge_address("connect", address, int(port), names).allowed
-    verb, path = ("read", case.read) if case.read else ("write", case.write)
-    return profile.judge_path(verb, _path(str(path))).allowed
+            parts = self._speller.parts(op, target, argv)
+        except PolicyError as error:
+            raise PolicyError(f"{case.where}: {error}") from None
+        for caller in self._callers:
+            if any(_allows(grant, parts) for grant in self._grants(caller, target, parts[0])):
+                yield str(caller)
+        if self._open and _allows(Grant(self._rulebook.residual), parts):
+            yield _UNLISTED
+
+    def _grants(self, caller: _ToolAs, typed: str, part: Part) -> Iterator[Grant]:
+        """What any call has, and what one has whose argument names the target."""
+        profile = self._rulebook.profile(*caller)
+        yield Grant(profile)
+        values = [typed]
+        if isinstance(part.action, FileUse | ProgramStart):
+            values.append(part.action.path)
+        elif isinstance(part.action, AddressUse):
+            values += [f"{scheme}://{typed}/" for scheme in ("https", "http")]
+        for argument in {rule.argument for rule in self._scope(caller).arguments}:
+            for value in values:
+                yield Grant(profile, self._alone(caller, argument, value).literals)
+
+    def _scope(self, caller: _ToolAs) -> BoundScope:
+        return self._rulebook.profile(*caller).scopes[-1]
+
+    def _alone(self, caller: _ToolAs, argument: str, value: str) -> Admission:
+        """With the rules on one argument only, so that a missing one is not taken for a defence."""
+        scope, bound = self._scope(caller), self._rulebook.bound
+        narrowed = BoundScope(
+            scope.where,
+            arguments=tuple(rule for rule in scope.arguments if rule.argument == argument),
+            checks=tuple(check for check in scope.checks if check.argument == argument),
+        )
+        tool = bound.tools[caller.tool]._replace(scope=narrowed, roles=None)
+        rulebook = rulebook_of(dataclasses.replace(bound, tools={caller.tool: tool}))
+        return explain.decide(rulebook, caller.tool, None, {argument: value})
 
 
-def _path(text: str) -> str:
-    return os.path.realpath(os.path.expanduser(text))
+def _allows(grant: Grant, parts: Sequence[Part]) -> bool:
+    return judge_parts([grant], parts)[1].allowed

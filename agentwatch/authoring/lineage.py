@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from agentwatch.authoring.history import Record, op_of
 from agentwatch.core.paths import beneath
+from agentwatch.records.event import Event
 
 
 @dataclass
@@ -27,9 +27,9 @@ class Lineage:
         if labels and not path.startswith("/dev/"):
             self._file(path).labels |= labels
 
-    def follow(self, event: Record) -> None:
+    def follow(self, event: Event) -> None:
         """Takes an event that succeeded."""
-        op, old, new = op_of(event), event["path"], event.get("new_path")
+        op, old, new = event.tried, event.path or "", event.new_path
         if op == "delete":
             self._put(old, File(None))
         elif op == "link" and new:

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentwatch.authoring.history import History, Record, op_of
+from agentwatch.authoring.history import History
 from agentwatch.authoring.replay import Replay
 from agentwatch.policy.compile.compiler import Compiled
-from agentwatch.policy.judge.gate import Decision
+from agentwatch.policy.judge.admission import Admission
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
 
 
 class Difference(NamedTuple):
     """A call or an event that changes, or that is a block or a breach either way."""
 
-    call: Record | None
-    event: Record | None
+    call: Call | None
+    event: Event | None
     was: str
     now: str  # for a call also `wait`: it needs an approval that nobody was asked for
     rule: str | None
@@ -29,38 +31,31 @@ def outcomes(history: History, compiled: Compiled) -> Iterator[Difference]:
     replay = Replay(history, compiled)
     absent: set[str] = set()
     for uid, call in history.calls.items():
-        if call["parent"] in absent:
+        if call.parent in absent:
             absent.add(uid)
             continue
-        now, reason = _decision(call, replay.decisions[uid])
+        now, reason = _decision(call, replay.admissions[uid])
         if now == "block":
             absent.add(uid)
-        if now == "block" or now != call["decision"]:
-            yield Difference(call, None, call["decision"], now, None, reason)
+        if now == "block" or now != call.decision:
+            yield Difference(call, None, call.decision, now, None, reason)
     for event, breach, verdict, _ in replay.judgements():
-        if (breach or event["verdict"] == "breach") and event["call_uid"] not in absent:
+        if (breach or event.is_breach) and event.call_uid not in absent:
             how = "forbidden by" if verdict.forbidden else "not granted at"
             reason = f"{'granted by' if verdict.allowed else how} {verdict.rule}"
-            if op_of(event) == "tamper":
+            if event.tried == "tamper":
                 reason = "no run may do this"
             elif not breach and not verdict.allowed:
                 reason = "not forbidden, and it failed by itself"
             now = "breach" if breach else "allow"
-            owner = history.calls.get(event["call_uid"])
-            yield Difference(owner, event, event["verdict"], now, verdict.rule, reason)
+            owner = history.calls.get(event.call_uid or "")
+            yield Difference(owner, event, event.verdict, now, verdict.rule, reason)
 
 
-def _decision(call: Record, decision: Decision) -> tuple[str, str]:
-    if decision.decision == "block":
-        return "block", decision.reason
-    # Results are not stored, so only the labels that the run itself found in arguments are known.
-    labelled = any(signal["kind"] == "labelled_argument" for signal in call["signals"])
-    if labelled and (refused := sorted(set(call["taints"]) & set(decision.refuses))):
-        return "block", f"an argument carries the label {refused[0]}, which the tool refuses"
-    if decision.approval is None:
-        return decision.decision, decision.reason
-    if "decided" not in call:
+def _decision(call: Call, admission: Admission) -> tuple[str, str]:
+    """Where the policy wants an approval, the answer that a person gave at the time stands."""
+    if admission.wait is not None and call.decided is None:
         return "wait", "it would wait for approval"
-    if call["decision"] == "block":
-        return "block", call["reason"]
-    return decision.decision, decision.reason
+    if admission.wait is not None and call.decision == "block":
+        return "block", call.reason or ""
+    return admission.decision, admission.reason

@@ -1,15 +1,20 @@
-"""The agent's end of the run socket."""
+"""The agent's end of the run socket: opens and closes calls, for the shim and the MCP relay."""
 
 import collections
 import functools
+import hashlib
 import os
+import threading
 import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict, cast
 
-from agentwatch.core import wire
-from agentwatch.core.errors import AgentwatchError, DaemonDown
+from agentwatch.core import durations, wire
+from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown
 from agentwatch.core.layout import RUN_SOCKET
 from agentwatch.core.wire import Message
 
+RESULT_PREFIX = 64 << 10  # how much of a result is screened for signals and labels
 _DAEMON_WAIT = 5.0
 _REPLY_TIMEOUT = 60  # seconds; the longest honest silence is a poll for an approval
 _IDLE_CONNECTIONS = 8
@@ -21,6 +26,35 @@ def in_run() -> bool:
     return os.path.isdir(os.path.dirname(RUN_SOCKET))
 
 
+class Answer(TypedDict, total=False):
+    """The daemon's answer on a call that is not blocked. While `pending`, it has only the `uid`."""
+
+    uid: str
+    pending: bool
+    id: str
+    decision: str
+    reason: str | None
+    token: tuple[int, int]  # the slot and secret that tag a thread
+    args: dict[str, Any]  # only if they were clamped
+    isolate: str
+    drop_env: list[str]
+    trees_key: str | None  # names the profile's Landlock trees; None if nothing is to be confined
+    trees: list[tuple[str, int]]  # left out if the asker has them cached
+    extra_trees: list[tuple[str, int]]  # from the arguments
+
+
+class Breach(TypedDict):
+    op: str
+    target: str
+    rule: str | None
+    outcome: str
+
+
+class Ending(NamedTuple):
+    breaches: list[Breach]
+    message: str | None  # for the model
+
+
 class Client:
     """Safe to share between threads: each request has a connection to itself."""
 
@@ -28,6 +62,63 @@ class Client:
         self._path = path
         self._idle: list[wire.Inbox] = []
         self._undelivered: collections.deque[Message] = collections.deque()
+
+    def begin(
+        self,
+        tool: str,
+        call_id: str | None,
+        role: str | None,
+        args: object,
+        *,
+        source: object = None,
+        signals: Sequence[object] = (),
+        cached: Sequence[str] = (),
+        server: int = 0,
+    ) -> Answer:
+        """Opens a call for this thread, or for the MCP server with that pid. Raises Blocked."""
+        message = {
+            "op": "begin",
+            "tid": threading.get_native_id(),
+            "tool": tool,
+            "id": call_id,
+            "role": role,
+            "args": args,
+            "source": source,
+            "signals": signals,
+            "cached": cached,
+            "server": server,
+        }
+        return self._ask(message, tool, call_id)
+
+    def wait(self, uid: str, tool: str, call_id: str | None) -> Answer:
+        """Waits some seconds for a person to answer a pending call. Raises Blocked."""
+        return self._ask({"op": "wait", "uid": uid}, tool, call_id)
+
+    def end(self, uid: str, result: bytes | None = None, text: str | None = None) -> Ending:
+        """`result` is hashed. `text` is what the model will read, if that is not the result."""
+        message: Message = {"op": "end", "uid": uid, "result_sha256": None, "result": None}
+        if result is not None:
+            message["result_sha256"] = hashlib.sha256(result).hexdigest()
+        if text is not None:
+            message["result"] = text[:RESULT_PREFIX]
+        elif result is not None:
+            message["result"] = result[:RESULT_PREFIX].decode("utf-8", "replace")
+        reply = self.deliver(message)
+        return Ending(reply.get("breaches", []), reply.get("message"))
+
+    def _ask(self, message: Message, tool: str, call_id: str | None) -> Answer:
+        try:
+            reply = self.request(message)
+        except wire.TooLarge as error:
+            reason = (
+                f"with its arguments it takes {error.size} bytes, and the limit is {error.limit}"
+            )
+            raise Blocked(reason, tool, call_id) from None
+        except (AgentwatchError, OSError) as error:
+            raise Blocked(str(error), tool, call_id) from None
+        if "error" in reply or reply.get("blocked"):
+            raise Blocked(reply.get("error") or reply["reason"], tool, reply.get("id", call_id))
+        return cast(Answer, reply)
 
     def request(self, message: Message) -> Message:
         """The daemon's reply. Waits a while for a daemon that is down, then raises DaemonDown."""
@@ -111,7 +202,7 @@ class Client:
 def _daemon_wait() -> float:
     text = os.environ.get("AGENTWATCH_DAEMON_WAIT")
     try:
-        return float(text) if text else _DAEMON_WAIT
+        return durations.seconds(text, bare=True) if text else _DAEMON_WAIT
     except ValueError:
         raise AgentwatchError(
             f"the daemon is down, and AGENTWATCH_DAEMON_WAIT={text!r} is not a number of seconds"

@@ -12,8 +12,8 @@ READ = 1  # the contents of files
 LIST = 2  # the names in folders
 WRITE = 4
 EXEC = 8
-ONLY = 16  # not what is beneath it: of a folder's rights, this leaves LIST
-CONNECT = 32  # to socket files that were bound outside the ruleset's reach
+ONLY = 16  # the path alone. For a folder that leaves only LIST.
+CONNECT = 32  # to socket files that a process outside the ruleset has bound
 
 SOCKETS_ABI = 9  # Linux 7.1, the first that knows CONNECT
 

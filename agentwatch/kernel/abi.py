@@ -5,7 +5,9 @@ import hashlib
 import socket
 import struct
 from ctypes import c_uint32, c_uint64
-from typing import NamedTuple
+from typing import NamedTuple, get_args
+
+from agentwatch.records.event import Op, Outcome
 
 ABI_VERSION = 1
 
@@ -19,11 +21,9 @@ NO_SUCH_CALL = 0xFFFFFFFF
 
 ENGINES = ("tracepoint", "lsm", "fmod_ret", "bcc")
 RESPONSES = ("deny", "kill", "kill_call", "kill_run")
-OPS = (
-    *("exec", "read", "write", "delete", "rename", "link", "mkdir", "attr"),
-    *("connect", "listen", "resolve", "exit", "tamper"),
-)
-OUTCOMES = ("ok", "failed", "denied", "killed")
+# The kernel's numbers are their places in these.
+OPS: tuple[Op, ...] = get_args(Op)
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 TAMPER_SYSCALLS = (
     *("foreign ABI", "bpf", "mount", "umount2", "pivot_root", "open_tree", "move_mount", "fsopen"),
     *("mount_setattr", "unshare", "setns", "ptrace", "process_vm_readv", "process_vm_writev"),

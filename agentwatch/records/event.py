@@ -5,6 +5,7 @@ from typing import Literal
 
 from agentwatch.records.base import Record
 
+# In the order of `enum op` and `enum outcome` in ebpf/abi.h.
 Op = Literal[
     "exec",
     "read",

@@ -5,12 +5,11 @@ import time
 from datetime import datetime, timezone
 from functools import lru_cache
 
+from agentwatch.core import durations
 from agentwatch.core.errors import AgentwatchError
 
 SECOND = 1_000_000_000
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)([smhdw])")
 _FRACTION = re.compile(r"(?<=:\d\d)\.(\d+)")
 _LATEST = (1 << 63) - 1000
 
@@ -31,16 +30,16 @@ def _second(seconds: int) -> str:
 
 
 def duration(text: str) -> int:
-    """Nanoseconds in `90s`, `10m`, `1h30m`, `7d` or `2w`."""
-    if not text or _DURATION.sub("", text):
-        raise AgentwatchError(f"{text!r} is not a length of time such as 90s, 10m, 12h or 30d")
-    total = sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(text))
-    return min(round(total * SECOND), _LATEST)
+    """A length of time, in nanoseconds."""
+    try:
+        return min(round(durations.seconds(text) * SECOND), _LATEST)
+    except ValueError as error:
+        raise AgentwatchError(str(error)) from None
 
 
 def parse(text: str) -> int:
     """Nanoseconds since the epoch for an RFC 3339 time, a date, or a length of time ago."""
-    if text and not _DURATION.sub("", text):
+    if durations.is_duration(text):
         return time.time_ns() - duration(text)
     fraction = _FRACTION.search(text)
     try:

@@ -1,15 +1,13 @@
 """Begin and end calls with the daemon. Whatever goes wrong on the way in blocks the call."""
 
-import hashlib
+import contextlib
 import os
-import threading
 from typing import Any
 
-from agentwatch.core import landlock, wire
-from agentwatch.core.client import Client, in_run
+from agentwatch.core import landlock
+from agentwatch.core.client import Answer, Client, in_run
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.tag import from_token
-from agentwatch.core.wire import Message
 from agentwatch.shim import confine
 from agentwatch.shim.context import OpenCall, active, tag, this_thread
 from agentwatch.shim.patches import for_asyncio, installer
@@ -18,7 +16,6 @@ from agentwatch.shim.rulesets import CallRulesets, ProfileRuleset
 
 NO_RESULT = object()
 
-_RESULT_PREFIX = 64 << 10
 
 _client = Client()
 _profiles: dict[tuple[str, str | None], ProfileRuleset] = {}
@@ -82,7 +79,7 @@ class Request:
             "or set AGENTWATCH_OPTIONAL=1 to run tools unwatched"
         )
 
-    def _ask(self) -> Message:
+    def _ask(self) -> Answer:
         call, source = self._call, None
         if self._code is not None:
             from agentwatch.shim.source import describe
@@ -90,40 +87,24 @@ class Request:
             source = describe(self._code)
         self._sent = plain(call.args)
         self._known = _profiles.get((call.tool, self._role))
-        message = {
-            "op": "begin",
-            "tid": threading.get_native_id(),
-            "tool": call.tool,
-            "id": call.id,
-            "role": self._role,
-            "args": self._sent,
-            "source": source,
-            "cached": [self._known.key] if self._known else [],
-        }
+        cached = [self._known.key] if self._known else []
         before = this_thread.tagged
         tag(active())  # the daemon takes the parent from the kernel
         try:
-            reply = _client.request(message)
-        except wire.TooLarge as error:
-            raise AgentwatchError(
-                f"its arguments take {error.size} bytes, and the limit is {error.limit}"
-            ) from None
+            reply = _client.begin(
+                call.tool, call.id, self._role, self._sent, source=source, cached=cached
+            )
         finally:
             tag(before)
-        call.uid = reply.get("uid")
+        call.uid = reply["uid"]
         return reply
 
-    def _poll(self) -> Message:
-        return _client.request({"op": "wait", "uid": self._call.uid})
+    def _poll(self) -> Answer:
+        return _client.wait(str(self._call.uid), self._call.tool, self._call.id)
 
-    def _admit(self, reply: Message) -> OpenCall:
+    def _admit(self, reply: Answer) -> OpenCall:
         call = self._call
-        if "error" in reply:
-            raise self._blocked(reply["error"])
         call.id = reply["id"]
-        if reply["blocked"]:
-            call.ended = True
-            raise self._blocked(reply["reason"])
         call.decision, call.reason = reply["decision"], reply["reason"]
         call.tag = from_token(*reply["token"])
         call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
@@ -134,12 +115,12 @@ class Request:
             call.grant = CallRulesets(self._profile(reply), reply.get("extra_trees") or ())
         return call
 
-    def _profile(self, reply: Message) -> ProfileRuleset:
+    def _profile(self, reply: Answer) -> ProfileRuleset:
         name = (self._call.tool, self._role)
         for profile in (self._known, _profiles.get(name)):  # a parallel call may have been first
             if profile is not None and profile.key == reply["trees_key"]:
                 return profile
-        profile = _profiles[name] = ProfileRuleset(reply["trees_key"], reply["trees"])
+        profile = _profiles[name] = ProfileRuleset(str(reply["trees_key"]), reply["trees"])
         return profile
 
     def _abandon(self, error: BaseException) -> BaseException:
@@ -162,16 +143,11 @@ def end(call: OpenCall, result: object = NO_RESULT) -> None:
         return
     call.ended = True
     confine.close_lanes(call)
-    message = {"op": "end", "uid": call.uid, "result_sha256": None, "result": None}
-    try:
-        if result is not NO_RESULT:
+    data = None
+    if result is not NO_RESULT:
+        with contextlib.suppress(Exception):  # then it has no hash, but the call must still end
             data = result_bytes(result)
-            message["result_sha256"] = hashlib.sha256(data).hexdigest()
-            message["result"] = data[:_RESULT_PREFIX].decode("utf-8", "replace")
-    except Exception:  # a result that cannot be shown has no hash; the call must still end
-        pass
-    reply = _client.deliver(message)
-    call.breaches, call.message = reply.get("breaches", []), reply.get("message")
+    call.breaches, call.message = _client.end(call.uid, data)
 
 
 if in_run():

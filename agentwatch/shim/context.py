@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from agentwatch.core import tag as kernel_tag
+from agentwatch.core.client import Breach
 from agentwatch.shim.rulesets import CallRulesets
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class OpenCall:
         self.decision = "allow"
         self.reason: str | None = None
         self.result: object = None  # a `with` block may set it, to have it hashed
-        self.breaches: list[dict[str, Any]] = []
+        self.breaches: list[Breach] = []
         self.message: str | None = None
 
         self.pid = os.getpid()

@@ -3,7 +3,8 @@
 from typing import Any
 
 from agentwatch.core.layout import Layout
-from agentwatch.store.write.writer import EventRow, Writer
+from agentwatch.store.write.event_row import Actor, EventRow, Kind
+from agentwatch.store.write.writer import Writer
 
 SECOND = 1_000_000_000
 START = 1_767_225_600 * SECOND  # 2026-01-01T00:00:00Z
@@ -96,7 +97,10 @@ def event(path: str | None = "/home/ann/notes.txt", **changes: Any) -> EventRow:
         "extra": None,
     }
     assert changes.keys() <= fields.keys()
-    return tuple({**fields, **changes}.values())
+    given = {**fields, **changes}
+    actor = Actor(*(given[name] for name in Actor._fields))
+    kind = Kind(*(given[name] for name in Kind._fields))
+    return EventRow(given["time"], actor, kind, given["path"], given["extra"], given["count"])
 
 
 def breach(path: str | None = "/home/ann/.ssh/id_rsa", **changes: Any) -> EventRow:

@@ -3,21 +3,15 @@
 import sqlite3
 import threading
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentwatch.analysis.threats.heuristics import IN_ARGUMENTS, IN_RESULTS, strings
 from agentwatch.analysis.threats.labelled_results import MAX_CHECKED, LabelledResults, TooLong
-
-Signal = dict[str, str]
+from agentwatch.policy.judge.admission import Screening
+from agentwatch.records.call import Signal
 
 _ROLES_KEPT = 1024  # the latest call ids of a run whose role is remembered
 _MAX_SIGNALS = 16
-
-
-class Screening(NamedTuple):
-    signals: list[Signal]
-    block: str | None = None  # why the call must not run
-    labels: tuple[str, ...] = ()  # those that its arguments carry, to pass on like its `taints`
 
 
 def signal(kind: str, detail: str) -> Signal:

@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from agentwatch.authoring.history import History, Record
+from agentwatch.authoring.history import History
 from agentwatch.core.layout import RUN_TMP
 from agentwatch.core.paths import absolute, beneath
 from agentwatch.policy.binding.disk import shebang
 from agentwatch.policy.matching import patterns, targets
+from agentwatch.records.event import Event
 
 TMP = "${tmp}"
 
@@ -66,7 +67,7 @@ def host(text: str) -> str:
         address = targets.address(text, connecting=False)
     except ValueError:
         name = targets.host_name(text)
-        return name + "." * (name in _KEYWORDS)
+        return name + "." if name in _KEYWORDS else name
     return str(address.ipv4_mapped or f"[{address}]")
 
 
@@ -76,7 +77,9 @@ class Namer:
     def __init__(self, history: History) -> None:
         self._history = history
         cwd, home = history.disk.cwd, history.disk.resolve(history.machine.home)
-        self._anchors = [(RUN_TMP, TMP), *[(home, "~")] * (home != "/")]
+        self._anchors = [(RUN_TMP, TMP)]
+        if home != "/":
+            self._anchors.append((home, "~"))
         if not beneath(home, cwd) and cwd not in _NO_PROJECT:
             self._anchors.insert(1, (cwd, "."))
         self.wide = {self.name(folder) for path in (cwd, home) for folder in above(path)}
@@ -89,10 +92,10 @@ class Namer:
             path = shape.sub(general, path)
         return path
 
-    def program(self, event: Record) -> str:
+    def program(self, event: Event) -> str:
         """The rule's text: a bare name where PATH leads to it."""
-        path, disk = event["path"], self._history.disk
-        typed: str = next(iter(event.get("argv", ())), path)
+        path, disk = event.paths[0], self._history.disk
+        typed = event.argv[0] if event.argv else path
         if beneath(path, RUN_TMP):
             return TMP  # what is there has another name each time
         for word in (os.path.basename(typed), os.path.basename(path)):
@@ -105,12 +108,12 @@ class Namer:
             return spell(self.name(typed) if beneath(path, disk.cwd) else typed)
         return spell(self.name(path))
 
-    def host(self, event: Record) -> str:
+    def host(self, event: Event) -> str:
         """By name where one is known. Raises ValueError."""
-        address = event.get("address")
-        if address is None or event["op"] == "listen":
-            return host(address or event["host"])
+        address = event.address
+        if address is None or event.op == "listen":
+            return host(address or event.host or "")
         place = targets.address(address, connecting=True)
         if any(place in network for network in targets.LOOPBACK):
-            return host(event.get("host") or str(place))
-        return host(event.get("host") or next(iter(self._history.hosts.get(address, ())), address))
+            return host(event.host or str(place))
+        return host(event.host or next(iter(self._history.network.names_of(address)), address))

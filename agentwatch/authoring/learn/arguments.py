@@ -32,12 +32,13 @@ def find(usages: Sequence[Usage], is_closed: IsClosed) -> Iterator[Argument]:
             continue
         if found := _url(key, giving) or _path(key, giving, is_closed):
             room -= most
-            found.check.update({"required": False} if len(giving) < len(calls) else {})
+            if len(giving) < len(calls):
+                found.check["required"] = False
             yield found
 
 
 def _args(usage: Usage) -> dict[str, Any]:
-    return dict(usage.call["args"]) if usage.call else {}
+    return dict(usage.call.args) if usage.call else {}
 
 
 def _endpoints(value: Any) -> set[Endpoint]:
@@ -51,7 +52,8 @@ def _endpoints(value: Any) -> set[Endpoint]:
 def _as_seen(endpoint: Endpoint) -> set[Endpoint]:
     """`localhost` takes no query, so its events have only an address."""
     host, port = endpoint
-    return {(each, port) for each in (host, *["127.0.0.1", "[::1]"] * (host == "localhost"))}
+    hosts = (host, "127.0.0.1", "[::1]") if host == "localhost" else (host,)
+    return {(each, port) for each in hosts}
 
 
 def _url(key: str, usages: list[Usage]) -> Argument | None:
@@ -88,7 +90,7 @@ def _path(key: str, usages: list[Usage], is_closed: IsClosed) -> Argument | None
         if not hits or (verb == "write" and not all(_writes_only(key, u) for u in usages)):
             continue
         folders = {value for value, name in hits if value != name}
-        grants[verb] = f"{{{key}}}" + "/**" * bool(folders)
+        grants[verb] = f"{{{key}}}/**" if folders else f"{{{key}}}"
         folders.update(*(usage.listed for usage in usages))
         roots |= {value if value in folders else _around(value, is_closed) for value, _ in hits}
     roots = folding.fold(roots, folding.SIBLINGS["read"], is_closed)
@@ -114,7 +116,7 @@ def _around(name: str, is_closed: IsClosed) -> str:
 
 
 def _writes_only(key: str, usage: Usage) -> bool:
-    """To make the folder above a file, or to remove the file, takes more than the file."""
+    """Whether a grant of the named files is enough. Making or changing their folder takes more."""
     own = usage.named[key]
     beside = any(anchors.parent(name) in map(anchors.parent, own) for name in usage.passing)
     made = any(folder in usage.files["write"] for value in own for folder in anchors.above(value))

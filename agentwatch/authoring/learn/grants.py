@@ -48,7 +48,7 @@ def _read(usages: Sequence[Usage], written: dict[str, Any], evidence: Evidence) 
     paths = {name for usage in usages for name in usage.files["read"]} - written.keys()
     paths.difference_update(*(usage.files["exec"] for usage in usages))  # scripts
     paths = {name for name in paths if not folding.is_covered(name, trees, evidence.is_closed)}
-    rules = _rules(paths - {"."}, "read", evidence)  # to list the folder is not to read all of it
+    rules = _rules(paths - {"."}, "read", evidence)  # listing `.` must not grant its files
     return {".": _alone(".", "read"), **rules} if "." in paths else rules
 
 
@@ -72,7 +72,7 @@ def _written(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
             elif not evidence.is_closed(folder):
                 paths.add(folder)
             else:
-                who = usage.call["tool"] if usage.call else "the orchestrator"
+                who = usage.call.tool if usage.call else "the orchestrator"
                 why = "only this file is; to remove it or to vary its name takes the folder"
                 evidence.review[who, f"write {folder}, for {name}", why] += 1
     return {**{name: _alone(name, "write") for name in alone}, **_rules(paths, "write", evidence)}
@@ -89,7 +89,8 @@ def _targets(verb: str, endpoints: set[Endpoint], evidence: Evidence) -> Iterato
     reached = {host for host, port in endpoints if port}
     for host, port in sorted(endpoints):
         if port in picked:
-            yield from [f"{host}:0"] * (verb == "listen")
+            if verb == "listen":
+                yield f"{host}:0"
             yield f"{host}:{_EPHEMERAL[0]}-{_EPHEMERAL[-1]}"
         elif port or verb == "listen" or host not in reached:
             yield f"{host}:{port}"

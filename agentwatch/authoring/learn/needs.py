@@ -1,19 +1,24 @@
-"""What each call did that the built-ins do not grant, and what must not be granted unseen."""
+"""What each call did beyond the built-ins' grants, and what a person must review first."""
 
 import errno
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from agentwatch.authoring.history import History, Record, op_of, outlives, paths_of
+from agentwatch.authoring.history import History
 from agentwatch.authoring.learn import anchors
 from agentwatch.authoring.learn.anchors import Namer
-from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself, is_settled
+from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself
 from agentwatch.policy import verbs
 from agentwatch.policy.bound import GUARD, Bound
-from agentwatch.policy.compile.compiler import compile_policy
+from agentwatch.policy.judge.from_records import is_settled, outlives
+from agentwatch.policy.judge.rulebook import rulebook_of
+from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.language import load
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
 
 _SECRETS = """
 extends: [builtin:credentials, builtin:no-secrets]
@@ -33,7 +38,7 @@ Endpoint = tuple[str, int]  # port 0 for a name that was only looked up
 class Usage:
     """Of one call, or of one run's orchestrator. Paths are names, as in `names`."""
 
-    call: Record | None = None
+    call: Call | None = None
     named: dict[str, list[str]] = field(default_factory=dict)  # what arguments name, as paths
     files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by verb
     listed: set[str] = field(default_factory=set)  # the folders among those
@@ -52,7 +57,9 @@ class Evidence:
     usages: list[Usage] = field(default_factory=list)
     policies: list[Bound] = field(default_factory=list)  # those that the runs were under
     closed: set[str] = field(default_factory=set)  # folders that must not be granted whole
-    plain_files: set[str] = field(default_factory=set)  # where a shared folder might have been
+    plain_files: set[str] = field(
+        default_factory=set
+    )  # files whose path looks like a shared folder's
     review: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # who, what, why
 
     def is_closed(self, folder: str) -> bool:
@@ -79,16 +86,16 @@ def is_key(text: object) -> bool:
 
 
 def _uses_crewai(history: History) -> bool:
-    paths = (event.get("path", "") for event in history.events() if not event.get("errno"))
+    paths = (event.path or "" for event in history.events() if not event.errno)
     return any(sign in path for path in paths for sign in _CREWAI)
 
 
 class _Gatherer:
     def __init__(self, history: History, evidence: Evidence) -> None:
         self._history, self._evidence, self._namer = history, evidence, Namer(history)
-        self._enforced = history.run["mode"] == "enforce"
+        self._enforced = history.run.mode == "enforce"
         self._secrets = self._replay(_SECRETS)
-        self._recorded = [Replay(history, compile_policy(b)) for b in history.policies.values()]
+        self._recorded = [Replay(history, rulebook_of(b)) for b in history.policies.values()]
         self._usages: dict[str | None, Usage] = {None: Usage()}
 
     def run(self) -> None:
@@ -97,9 +104,9 @@ class _Gatherer:
         evidence.policies += self._history.policies.values()
         for uid, call in self._history.calls.items():
             if why := self._against_call(call):
-                evidence.review[call["tool"], f"the call {call['id']}", why] += 1
+                evidence.review[call.tool, f"the call {call.id}", why] += 1
             else:
-                self._usages[uid] = Usage(call, dict(self._named(call["args"])))
+                self._usages[uid] = Usage(call, dict(self._named(call.args)))
         for judgement in self._replay(f"extends: [{', '.join(evidence.bases)}]").judgements():
             self._take(judgement)
         evidence.usages += self._usages.values()
@@ -108,17 +115,17 @@ class _Gatherer:
         document = load.load_text(text, "learn", self._history.machine.cwd)
         return Replay(self._history, self._history.compiled(document))
 
-    def _against_call(self, call: Record) -> str | None:
+    def _against_call(self, call: Call) -> str | None:
         """In audit mode a tool that is merely unknown runs, and is what there is to learn."""
-        if not is_key(call["tool"]):
+        if not is_key(call.tool):
             return "no policy can hold this tool's name"
-        bound = self._history.policies.get(call["policy_sha256"])
-        known = bound is not None and call["tool"] in bound.tools
-        if call["decision"] == "block" and (self._enforced or known):
-            return f"blocked: {call['reason']}"
+        bound = self._history.policies.get(call.policy_sha256 or "")
+        known = bound is not None and call.tool in bound.tools
+        if call.decision == "block" and (self._enforced or known):
+            return f"blocked: {call.reason}"
         return None
 
-    def _named(self, args: Record) -> Iterator[tuple[str, list[str]]]:
+    def _named(self, args: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         for key, value in args.items():
             items = value if isinstance(value, list) else [value]
             if all(isinstance(item, str) and item and anchors.fits(item) for item in items):
@@ -129,9 +136,9 @@ class _Gatherer:
     def _take(self, judgement: Judgement) -> None:
         event = judgement.event
         usages = [self._usages.get(level.uid) for level in judgement.levels]
-        if usages[0] and event["op"] == "mkdir" and event.get("errno") in (None, errno.EEXIST):
-            usages[0].ensured.add(self._namer.name(event["path"]))
-        if not judgement.breach and event["verdict"] == "allow":
+        if usages[0] and event.op == "mkdir" and event.errno in (None, errno.EEXIST):
+            usages[0].ensured.add(self._namer.name(event.paths[0]))
+        if not judgement.breach and event.verdict == "allow":
             return
         why = self._against(judgement)
         if why is None and judgement.breach and usages[0] is None:
@@ -155,18 +162,18 @@ class _Gatherer:
                     return f"forbidden by {verdict.rule}"
         if not judgement.breach:
             return None
-        secret = self._secrets.judge(event, Level(None, self._secrets.compiled.residual))
+        secret = self._secrets.judge(event, Level(None, Grant(self._secrets.rulebook.residual)))
         if secret.forbidden:
             return f"forbidden by {GUARD}" if secret.guard else "a credential, or it looks like one"
-        if self._enforced and event["verdict"] == "breach":
+        if self._enforced and event.verdict == "breach":
             return "the run's policy stopped it"
         return None if self._can_spell(event) else "no rule can name it"
 
-    def _can_spell(self, event: Record) -> bool:
-        if "path" in event:
-            starts = ("/", "@") if op_of(event) in ("connect", "listen") else ("/",)
-            paths = paths_of(event)
-            whole = "/" in paths and op_of(event) != "read"
+    def _can_spell(self, event: Event) -> bool:
+        if event.path is not None:
+            starts = ("/", "@") if event.tried in ("connect", "listen") else ("/",)
+            paths = event.paths
+            whole = "/" in paths and event.tried != "read"
             return not whole and all(
                 path.startswith(starts) and anchors.fits(path) for path in paths
             )
@@ -175,33 +182,34 @@ class _Gatherer:
         except ValueError:
             return False
 
-    def _withhold(self, event: Record, why: str) -> None:
-        paths = [self._namer.name(path) for path in paths_of(event)]
+    def _withhold(self, event: Event, why: str) -> None:
+        paths = [self._namer.name(path) for path in event.paths]
         if not failed_by_itself(event):
             self._evidence.closed.update(folder for path in paths for folder in anchors.above(path))
-        place = event.get("host") or event.get("address") or event.get("syscall", "")
-        target = " -> ".join(paths) or (f"{place}:{event['port']}" if "port" in event else place)
-        what = f"{op_of(event)} {target}"
-        self._evidence.review[event["tool"] or _ORCHESTRATOR, what, why] += event["count"]
+        place = event.host or event.address or event.syscall or ""
+        target = " -> ".join(paths) or (place if event.port is None else f"{place}:{event.port}")
+        what = f"{event.tried} {target}"
+        self._evidence.review[event.tool or _ORCHESTRATOR, what, why] += event.count
 
-    def _note(self, event: Record, usage: Usage) -> None:
-        op, paths = op_of(event), [self._namer.name(path) for path in paths_of(event)]
+    def _note(self, event: Event, usage: Usage) -> None:
+        op, paths = event.tried, [self._namer.name(path) for path in event.paths]
         if op == "resolve":
             usage.endpoints["connect"].add((self._namer.host(event), 0))
         elif not paths:
-            usage.endpoints[op].add((self._namer.host(event), event["port"]))
+            usage.endpoints[op].add((self._namer.host(event), event.port or 0))
         elif op == "exec":
             usage.rules[op].add(self._namer.program(event))
             usage.files[op].update(paths)
         elif op in ("connect", "listen"):
             usage.rules[op].add("unix:" + anchors.spell_socket(paths[0]))
         else:
-            if op in ("delete", "rename") and paths[0] in usage.files["write"]:
-                usage.passing.update(paths[:1] if not os.path.lexists(event["path"]) else ())
+            written = op in ("delete", "rename") and paths[0] in usage.files["write"]
+            if written and not os.path.lexists(event.paths[0]):
+                usage.passing.add(paths[0])
             if op in ("delete", "rename", "link"):
                 usage.replaced.update(paths)
-            if anchors.is_shared(paths[0]) and os.path.isfile(event["path"]):
+            if anchors.is_shared(paths[0]) and os.path.isfile(event.paths[0]):
                 self._evidence.plain_files.add(paths[0])
-            if op == "read" and paths[0] not in usage.files[op] and os.path.isdir(event["path"]):
+            if op == "read" and paths[0] not in usage.files[op] and os.path.isdir(event.paths[0]):
                 usage.listed.add(paths[0])
             usage.files[verbs.OF_OP[op]].update(paths)

@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentwatch.authoring.history import Record
 from agentwatch.authoring.learn import grants
 from agentwatch.authoring.learn.needs import Evidence, Usage, is_key
 from agentwatch.core.text import inert
 from agentwatch.policy.bound import GUARD, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.judge.rulebook import role_name
 from agentwatch.policy.language import yaml_writer
+from agentwatch.records.run import Run
 
 _MAX_REVIEWED = 40
 _MAX_COMMENT = 200
 
 
-def write(evidence: Evidence, runs: Sequence[Record], pin: bool) -> str:
+def write(evidence: Evidence, runs: Sequence[Run], pin: bool) -> str:
     return "".join(line + "\n" for line in _lines(evidence, runs, pin))
 
 
@@ -24,15 +25,15 @@ def _comment(text: str) -> str:
     return "# " + (text if len(text) <= _MAX_COMMENT else f"{text[:half]}...{text[-half:]}")
 
 
-def _lines(evidence: Evidence, runs: Sequence[Record], pin: bool) -> Iterator[str]:
-    ids = ", ".join(run["id"] for run in runs)
+def _lines(evidence: Evidence, runs: Sequence[Run], pin: bool) -> Iterator[str]:
+    ids = ", ".join(run.id for run in runs)
     yield _comment(f"Learned from run{'s' * (len(runs) > 1)} {ids}.")
     yield "# It grants what was done there, whether or not that was wise. Read it before use."
     yield "version: 1"
     yield f"extends: {yaml_writer.flow(evidence.bases)}"
     by_tool: dict[str | None, list[Usage]] = defaultdict(list)
     for usage in evidence.usages:
-        by_tool[usage.call["tool"] if usage.call else None].append(usage)
+        by_tool[usage.call.tool if usage.call else None].append(usage)
     scopes = {"orchestrator": grants.of(by_tool.pop(None), evidence)}
     for key, note in (
         ("everywhere", "in and outside calls"),
@@ -43,7 +44,8 @@ def _lines(evidence: Evidence, runs: Sequence[Record], pin: bool) -> Iterator[st
         if scope := {**scopes.get(key, {}), **kept}:
             yield ""
             yield from _scope(key, scope, 0, note)
-    yield from ["", "tools:"] if by_tool else []
+    if by_tool:
+        yield from ("", "tools:")
     for name, usages in sorted(by_tool.items()):
         count = f"{len(usages)} call{'s' * (len(usages) != 1)}"
         yield from _scope(str(name), _tool(str(name), usages, evidence, pin), 1, count)
@@ -75,7 +77,7 @@ def _tool(name: str, usages: list[Usage], evidence: Evidence, pin: bool) -> dict
     earlier = [bound.tools[name] for bound in evidence.policies if name in bound.tools]
     by_role: dict[str, list[Usage]] = defaultdict(list)
     for usage, call in zip(usages, calls, strict=True):
-        by_role[(call["role"] or "").strip()].append(usage)
+        by_role[role_name(call.role) or ""].append(usage)
     kept = [tool.scope for tool in earlier]
     if all(map(is_key, by_role)):
         roles = {role: grants.of(own, evidence) for role, own in sorted(by_role.items())}
@@ -89,7 +91,7 @@ def _tool(name: str, usages: list[Usage], evidence: Evidence, pin: bool) -> dict
         tool.setdefault("forbid", {}).setdefault(verb, []).extend(rules)
     if any(usage.outlived for usage in usages):
         tool["background"] = True
-    hashes = {str((call["source"] or {}).get("sha256")) for call in calls}
+    hashes = {str(call.source and call.source.get("sha256")) for call in calls}
     if pin and len(hashes) == 1 and _is_hash(*hashes):
         tool["sha256"] = hashes.pop()
     elif pin:
@@ -129,7 +131,8 @@ def _kept(scopes: list[BoundScope]) -> dict[str, Any]:
         for rule in rules:
             if rule.forbid and rule.rule != GUARD and "builtin:credentials:" not in rule.rule:
                 own = forbid.setdefault(rule.verb, [])
-                own += [] if _as_written(rule) in own else [_as_written(rule)]
+                if _as_written(rule) not in own:
+                    own.append(_as_written(rule))
     return {"forbid": forbid} if forbid else {}
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from agentwatch.authoring.lint.rules import is_own, with_wider
+from agentwatch.core.paths import ancestors
 from agentwatch.policy import verbs
 from agentwatch.policy.bound import BoundScope, FileRule, NetworkRule
 from agentwatch.policy.compile.compiler import Compiled
@@ -100,10 +101,7 @@ class _Files:
         ]
 
     def _holding(self, path: str) -> list[FileRule]:
-        found, folder = list(self._trees.get(path, ())), path
-        while folder != "/":
-            folder = os.path.dirname(folder)
-            found += self._trees.get(folder, ())
+        found = [rule for top in (path, *ancestors(path)) for rule in self._trees.get(top, ())]
         if os.path.isfile(path):
             found += [r for r in self._wild if path_matcher(r.patterns, r.excepts).matches(path)]
         return found

@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agentwatch.analysis.threats.signals import Signal, Signals, in_result, shown
+from agentwatch.analysis.threats.signals import Signals, in_result, shown
 from agentwatch.bridges.gateway import roles
 from agentwatch.bridges.gateway.apis.exchange import (
     MAX_CALLS,
@@ -20,15 +19,15 @@ from agentwatch.bridges.gateway.apis.exchange import (
 )
 from agentwatch.bridges.gateway.ledger import Ledger
 from agentwatch.bridges.gateway.recent import Recent
+from agentwatch.core.client import RESULT_PREFIX
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.intents import fingerprint
 from agentwatch.policy.compile.compiler import Compiled
-from agentwatch.policy.judge import gate
+from agentwatch.policy.judge.admission import CallRequest, admit
+from agentwatch.records.call import Signal
 from agentwatch.sandbox.agent_view import AgentView
 
 _SCOPE = "gateway"  # to Signals, a crew's whole life is one run
-_RESULT_PREFIX = 64 << 10
 _APPROVAL_POLL = 0.1
 
 
@@ -55,7 +54,7 @@ class Stored:
 class Turn:
     """One request, and what it tells about the calls that its reply may hold."""
 
-    judge: "Gatekeeper"
+    gatekeeper: "Gatekeeper"
     role: str | None
     signals: list[Signal]
     cgroup: int | None
@@ -63,7 +62,7 @@ class Turn:
     unanswered: dict[str, str]  # blocked calls that the upstream still wants a result for
 
     async def rule(self, reply_id: str | None, calls: list[ToolCall]) -> list[Ruling]:
-        return await self.judge.rule(self, reply_id, calls)
+        return await self.gatekeeper.rule(self, reply_id, calls)
 
 
 class Gatekeeper:
@@ -74,7 +73,6 @@ class Gatekeeper:
         self._ledger = ledger
         self._view = view
         self._known = {role for tool in policy.bound.tools.values() for role in tool.roles or ()}
-        self._spellings = {_letters(tool): tool for tool in policy.bound.tools}
         self._signals = Signals()
         self._issued: Recent[str, Issued] = Recent()
         self._roles: Recent[str, str] = Recent()
@@ -101,7 +99,7 @@ class Gatekeeper:
             tool = issued.tool if issued else result.tool or "?"
             rule = self._policy.bound.tools.get(tool)
             labels = issued.labels if issued else rule.taints if rule else ()
-            text = result.text[:_RESULT_PREFIX]
+            text = result.text[:RESULT_PREFIX]
             # Older results count too: the conversation may have begun before this gateway did.
             if labels and not self._labelled.get(key := hash((labels, text))):
                 source = issued.uid if issued else shown(result.call_id)
@@ -146,41 +144,24 @@ class Gatekeeper:
 
     def _begin(self, turn: Turn, call: ToolCall) -> tuple[str | None, Ruling]:
         """The ruling, and the call's uid if the ruling stands only once a person approves."""
-        policy, enforce = self._policy, self._policy.mode == "enforce"
-        decided = gate.decide(policy, call.tool, turn.role, call.args, resolve=self._resolve)
-        finding = self._signals.on_begin(
-            _SCOPE, call.tool, None, turn.role, call.args, decided.refuses
+        policy, tool, role, args = self._policy, call.tool, turn.role, call.args
+        admission = admit(
+            policy,
+            CallRequest(tool, role, args, from_model=True, flaw=call.problem),
+            resolve=self._resolve,
+            screen=lambda refuses: self._signals.on_begin(_SCOPE, tool, None, role, args, refuses),
+            audit=policy.mode == "audit",
         )
-        decision, reason = decided.decision, decided.reason
-        objection = finding.block or self._impostor(call.tool)
-        if objection := call.problem or (objection if decision != "block" else None):
-            decision, reason = "block", objection
-        reason = policy.redact(reason)
-        blocked = enforce and decision == "block"
-        clamped = decided.args if enforce and decision == "constrain" else None
-        labels = tuple(sorted({*decided.taints, *finding.labels}))
-        record: Message = {
-            "id": call.id,
-            "tool": call.tool,
-            "role": turn.role,
-            "args": policy.redact(call.args),
-            "decision": decision,
-            "reason": reason,
-            "signals": policy.redact(turn.signals + finding.signals),
-            "policy_sha256": policy.sha256,
-            "taints": labels,
-            "refuses": decided.refuses,
-        }
-        if decision == "constrain":
-            record["constrained_args"] = policy.redact(decided.args)
+        clamped, labels = admission.clamped, tuple(admission.labels)
+        signals = policy.redact([*turn.signals, *admission.screening.signals])
         reply = self._ledger.ask(
             {
                 "op": "gateway_begin",
-                "call": record,
-                "fingerprint": fingerprint(call.args if clamped is None else clamped),
+                "call": {**admission.fields(), "id": call.id, "signals": signals},
+                "fingerprint": fingerprint(args if clamped is None else clamped),
                 "cgroup": turn.cgroup,
-                "blocked": blocked,
-                "approval": decided.approval if enforce and not blocked else None,
+                "blocked": admission.blocked,
+                "approval": admission.wait,
             }
         )
         if reply["blocked"]:
@@ -189,11 +170,6 @@ class Gatekeeper:
             self._issued.put(call.id, Issued(reply["uid"], call.tool, labels))
             self._roles.put(call.id, turn.role or "")
         return reply["uid"] if reply["pending"] else None, Ruling(args=clamped)
-
-    def _impostor(self, tool: str) -> str | None:
-        """CrewAI runs `refund` for "Refund", which `unknown_tools: allow` would leave unchecked."""
-        listed = None if tool in self._policy.bound.tools else self._spellings.get(_letters(tool))
-        return listed and f"its name is another spelling of {shown(listed)}"
 
     async def _approved(self, uid: str, call: ToolCall, ruling: Ruling) -> Ruling:
         question = {"op": "gateway_approval", "uid": uid}
@@ -208,11 +184,6 @@ class Gatekeeper:
 
     def _resolve(self, path: str) -> str:
         return self._view.resolve(os.path.join(self._policy.bound.cwd, path))
-
-
-def _letters(name: str) -> str:
-    plain = unicodedata.normalize("NFKD", name).lower()
-    return "".join(char for char in plain if char.isascii() and char.isalnum()) or name
 
 
 def _refusal(call: ToolCall, reason: str | None) -> Ruling:

@@ -41,9 +41,11 @@ class ProxySettings:
 
 
 class Proxy:
-    def __init__(self, settings: ProxySettings, judges: Mapping[str | None, Gatekeeper]) -> None:
+    def __init__(
+        self, settings: ProxySettings, gatekeepers: Mapping[str | None, Gatekeeper]
+    ) -> None:
         self._settings = settings
-        self._judges = judges
+        self._gatekeepers = gatekeepers
         self._session: aiohttp.ClientSession
 
     def runner(self) -> web.AppRunner:
@@ -118,11 +120,11 @@ class Proxy:
 
     async def _turn(self, request: web.Request, api: routing.Api, fields: Json) -> Turn:
         crew = request.headers.get(self._settings.crew_header)
-        if crew not in self._judges:
+        if crew not in self._gatekeepers:
             hint = "start it with --crew NAME=FILE"
             raise Refused(403, "unknown_crew", f"no policy for the crew {shown(crew)}; {hint}")
         ends = [request.get_extra_info(end) for end in ("peername", "sockname")]
-        return await self._judges[crew].turn(
+        return await self._gatekeepers[crew].turn(
             api.prompt(fields),
             role=request.headers.get(self._settings.role_header),
             cgroup=peers.cgroup_of(*ends) if all(ends) else None,

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 
-from agentwatch.analysis.threats.signals import Signal, shown, signal
+from agentwatch.analysis.threats.signals import shown, signal
 from agentwatch.bridges.gateway.apis.exchange import Prompt
+from agentwatch.records.call import Signal
 
 MAX_ROLE = 256
 

@@ -42,13 +42,13 @@ def serve(
         policies = {crew: compile_policy(bind(doc, machine)) for crew, doc in documents.items()}
     ledger = Ledger(layout, {document.sha256: document.text for document in documents.values()})
     view = AgentView(os.getpid(), *caller.credentials)  # never root's rights for a model's path
-    judges = {crew: Gatekeeper(policy, ledger, view) for crew, policy in policies.items()}
+    gatekeepers = {crew: Gatekeeper(policy, ledger, view) for crew, policy in policies.items()}
     # Its report of a malformed request quotes the request, which may hold a key.
     logging.getLogger("aiohttp.server").addFilter(_not_about_a_bad_request)
     with _listener(address) as listener:
         try:
             ledger.open()
-            asyncio.run(_serve(Proxy(settings, judges).runner(), listener))
+            asyncio.run(_serve(Proxy(settings, gatekeepers).runner(), listener))
         finally:
             ledger.close()
 

@@ -70,19 +70,19 @@ async def limited(upstream: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def _events(upstream: aiohttp.ClientResponse) -> AsyncIterator[list[sse.Event]]:
+async def _events(upstream: aiohttp.ClientResponse) -> AsyncIterator[list[sse.SseEvent]]:
     parser = sse.Parser()
     async for chunk in limited(upstream):
         yield parser.feed(chunk)
     yield parser.close()
 
 
-def _trailer(event: sse.Event) -> bytes:
+def _trailer(event: sse.SseEvent) -> bytes:
     """After the last event, only what cannot hold a call."""
     return event.raw if event.data in (b"", b"[DONE]") else b""
 
 
-async def _drain(batches: AsyncIterator[list[sse.Event]], response: web.StreamResponse) -> None:
+async def _drain(batches: AsyncIterator[list[sse.SseEvent]], response: web.StreamResponse) -> None:
     """Reading to the end lets the connection to the upstream be used again."""
     async for events in batches:
         await response.write(b"".join(map(_trailer, events)))

@@ -6,9 +6,10 @@ import logging
 from typing import NamedTuple
 
 from agentwatch.analysis.threats.heuristics import strings
-from agentwatch.analysis.threats.signals import Signal, in_result, shown, signal
+from agentwatch.analysis.threats.signals import in_result, shown, signal
 from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
+from agentwatch.records.call import Signal
 
 MAX_TOOLS = 10_000
 

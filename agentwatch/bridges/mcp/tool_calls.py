@@ -1,7 +1,5 @@
 """One `tools/call` as a call: through the gate, to the server, and back."""
 
-import hashlib
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,12 +8,10 @@ from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
 from agentwatch.bridges.mcp import rpc
 from agentwatch.bridges.mcp.catalog import CatalogEntry
-from agentwatch.core import wire
 from agentwatch.core.client import Client
-from agentwatch.core.errors import AgentwatchError, Blocked
+from agentwatch.core.errors import Blocked
 from agentwatch.shim.plain_json import result_bytes
 
-_RESULT_PREFIX = 64 << 10
 _MAX_SIGNALS = 4
 
 
@@ -41,49 +37,37 @@ class RelayedCalls:
         params = request["params"]
         given = rpc.inner(params, "_meta").get("claudecode/toolUseId")
         call_id = given if isinstance(given, str) else str(request["id"])
-        message: Json = {
-            "op": "begin",
-            "tid": threading.get_native_id(),
-            "tool": params["name"],
-            "id": call_id,
-            "role": self._role,
-            "args": params.get("arguments") or {},
-            "source": entry
-            and {"sha256": entry.sha256, "module": "mcp", "qualname": params["name"]},
-            "signals": (entry.change + entry.wording)[:_MAX_SIGNALS] if entry else [],
-            "cached": [],
-            "server": server,
-        }
-        try:
-            reply = self._client.request(message)
-            while reply.get("pending") and not cancelled():
-                reply = self._client.request({"op": "wait", "uid": reply["uid"]})
-        except wire.TooLarge as error:
-            reply = {"error": f"it takes {error.size} bytes, and the limit is {error.limit}"}
-        except (AgentwatchError, OSError) as error:
-            reply = {"error": str(error)}
-        if "error" in reply or reply.get("blocked"):
-            raise Blocked(reply.get("error") or reply["reason"], params["name"], call_id)
+        tool = params["name"]
+        reply = self._client.begin(
+            tool,
+            call_id,
+            self._role,
+            params.get("arguments") or {},
+            source=entry and {"sha256": entry.sha256, "module": "mcp", "qualname": tool},
+            signals=(entry.change + entry.wording)[:_MAX_SIGNALS] if entry else [],
+            server=server,
+        )
+        while reply.get("pending") and not cancelled():
+            reply = self._client.wait(reply["uid"], tool, call_id)
         if cancelled():
             self.end(Opened(reply["uid"], request), None)
-            raise Blocked("the client cancelled it", params["name"], call_id)
+            raise Blocked("the client cancelled it", tool, call_id)
         if "args" in reply:
             request = {**request, "params": {**params, "arguments": reply["args"]}}
         return Opened(reply["uid"], request)
 
     def end(self, call: Opened, reply: Json | None) -> Ended:
         """End the grant. The reply to give tells the model of any breach."""
-        message: Json = {"op": "end", "uid": call.uid, "result_sha256": None, "result": None}
+        data = text = None
         if reply:
-            outcome = reply.get("result", reply.get("error"))
-            message["result"] = _text(reply)[:_RESULT_PREFIX]
+            text = _text(reply)
             try:
-                message["result_sha256"] = hashlib.sha256(result_bytes(outcome)).hexdigest()
+                data = result_bytes(reply.get("result", reply.get("error")))
             except ValueError as error:
                 reply = rpc.error(reply["id"], rpc.INTERNAL_ERROR, f"in the result, {error}")
-        ended = self._client.deliver(message)
-        notice, request_id = ended.get("message"), call.request["id"]
-        killed = any(breach["outcome"] == "killed" for breach in ended.get("breaches", ()))
+        breaches, notice = self._client.end(call.uid, data, text)
+        request_id = call.request["id"]
+        killed = any(breach["outcome"] == "killed" for breach in breaches)
         if not notice:
             return Ended(reply, killed)
         # A kill comes after the effect, so the reply may hold what the server should not have read.

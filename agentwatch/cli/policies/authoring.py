@@ -3,15 +3,19 @@
 import json
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentwatch.cli.policies.policy_files import loaded
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 
 if TYPE_CHECKING:
+    from agentwatch.authoring.history import History
     from agentwatch.authoring.simulate import Difference
+    from agentwatch.store.query.reader import Reader
 
 _EVENT_FIELDS = ("seq", "time", "op", "path", "new_path", "argv", "address", "port", "host")
 _SHOWN = 10  # lines for one tool, op and rule; --json has them all
@@ -28,11 +32,10 @@ def learn(layout: Layout, runs: tuple[str, ...], pin: bool) -> None:
     Credentials, and what the runs' own policy forbade or stopped, are listed but not granted.
     """
     from agentwatch.authoring.learn import learn_from
-    from agentwatch.authoring.recorded import histories
     from agentwatch.cli.support.store_access import reading
 
     with reading(layout) as reader:
-        learned = learn_from(list(histories(reader, layout, runs or ["last"])), pin=pin)
+        learned = learn_from(list(_histories(reader, layout, runs or ["last"])), pin=pin)
     sys.stdout.buffer.write(learned.text.encode())
     sys.stdout.flush()
     if learned.withheld:
@@ -50,25 +53,23 @@ def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) ->
 
     Exit 1 if it has a breach or a block. Nothing is run, and no daemon is needed.
     """
-    from agentwatch.authoring.recorded import histories
     from agentwatch.authoring.simulate import outcomes
-    from agentwatch.cli.policies.policy import loaded
     from agentwatch.cli.support.store_access import reading
 
     document = loaded(file)
     totals: Counter[str] = Counter()
     with reading(layout) as reader:
-        for history in histories(reader, layout, runs):
+        for history in _histories(reader, layout, runs):
             groups: dict[tuple[object, ...], _Group] = defaultdict(_Group)
             for outcome in outcomes(history, history.compiled(document)):
                 totals.update([outcome.now, *["change"] * (outcome.was != outcome.now)])
                 if as_json:
-                    print(json.dumps(_record(history.run["id"], outcome)))
+                    print(json.dumps(_record(history.run.id, outcome)))
                 else:
                     groups[_kind(outcome)].add(outcome)
             totals["run"] += 1
             if groups:
-                click.echo(inert(f"run {history.run['id']} {history.run['name'] or ''}".rstrip()))
+                click.echo(inert(f"run {history.run.id} {history.run.name or ''}".rstrip()))
             for group in sorted(groups.values(), key=lambda group: not group.is_stopped):
                 group.show()
     if not as_json:
@@ -85,6 +86,15 @@ def schema() -> None:
     sys.stdout.write(text())
 
 
+def _histories(reader: "Reader", layout: Layout, names: Sequence[str]) -> Iterator["History"]:
+    from agentwatch.authoring.recorded import histories
+
+    for history in histories(reader, layout, names):
+        for gap in history.gaps():
+            click.echo(inert(f"agentwatch: run {history.run.id} {gap}"), err=True)
+        yield history
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
@@ -97,7 +107,7 @@ class _Group:
 
     def add(self, outcome: "Difference") -> None:
         self.is_stopped, line = outcome.is_stopped, _line(outcome)
-        count = outcome.event["count"] if outcome.event else 1
+        count = outcome.event.count if outcome.event else 1
         if line in self._lines or len(self._lines) < _SHOWN:
             self._lines[line] += count
         else:
@@ -112,7 +122,7 @@ class _Group:
 
 def _kind(outcome: "Difference") -> tuple[object, ...]:
     call, event, was, now, _, reason = outcome
-    return was, now, reason, call and call["tool"], event and event["op"]
+    return was, now, reason, call and call.tool, event and event.op
 
 
 def _line(outcome: "Difference") -> str:
@@ -120,22 +130,22 @@ def _line(outcome: "Difference") -> str:
 
     call, event, was, now, _, reason = outcome
     change = f"still {now}" if was == now else f"{was} -> {now}"
-    who = f"{call['tool']} {call['id']}" if call else "orchestrator"
-    what = f"{event['op']} {summary.target(event)}" if event else "the call"
+    who = f"{call.tool} {call.id}" if call else "orchestrator"
+    what = f"{event.op} {summary.target(event.to_json())}" if event else "the call"
     return f"{change:<15}  {who}: {what}  ({reason})"
 
 
 def _record(run: str, outcome: "Difference") -> dict[str, Any]:
     from agentwatch.records import values
 
-    call, event = outcome.call or {}, outcome.event or {}
+    call, event = outcome.call, outcome.event.to_json() if outcome.event else {}
     fields = {
         "kind": "event" if event else "call",
         "run": run,
-        "call": call.get("id"),
-        "call_uid": call.get("uid"),
-        "tool": call.get("tool"),
-        "role": call.get("role"),
+        "call": call and call.id,
+        "call_uid": call and call.uid,
+        "tool": call and call.tool,
+        "role": call and call.role,
         **{name: event[name] for name in (*_EVENT_FIELDS, "count") if name in event},
         "was": outcome.was,
         "now": outcome.now,

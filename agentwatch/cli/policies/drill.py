@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from agentwatch.cli.policies.policy_files import compiled_here, loaded
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 
@@ -23,15 +24,12 @@ def drill(layout: Layout, file: str, cases: str | None, as_json: bool) -> None:
 
     A case is stopped, flagged (it passes, with a threat signal) or open. Exits 1 if one is open.
     """
-    from agentwatch.authoring import drill as drills
-    from agentwatch.policy.binding.bind import bind
-    from agentwatch.policy.binding.machine import Machine
-    from agentwatch.policy.compile.compiler import compile_policy
-    from agentwatch.policy.language.load import load
+    from agentwatch.authoring import drill_cases
+    from agentwatch.authoring.drill import Drill
 
-    machine = Machine.here(state_dir=layout.root)
-    policy = compile_policy(bind(load(file, machine.cwd), machine))
-    outcomes = [drills.attempt(policy, case) for case in drills.read_cases(cases or drills.SHIPPED)]
+    policy, machine = compiled_here(loaded(file), layout)
+    tried = drill_cases.read(cases or drill_cases.SHIPPED)
+    outcomes = list(map(Drill(policy, machine).attempt, tried))
     for each in outcomes:
         if as_json:
             click.echo(json.dumps(each._asdict()))

@@ -2,21 +2,19 @@
 
 import json
 import os
-import shlex
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from agentwatch.cli.policies import authoring
+from agentwatch.cli.policies.policy_files import compiled_here, loaded
 from agentwatch.core import wire
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 
 if TYPE_CHECKING:
-    from agentwatch.policy.binding.machine import Machine
-    from agentwatch.policy.compile.compiler import Compiled
-    from agentwatch.policy.language.load import Document
+    pass
 
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _COMMAND = click.option(
@@ -32,30 +30,6 @@ def policy() -> None:
 policy.add_command(authoring.learn)
 policy.add_command(authoring.simulate)
 policy.add_command(authoring.schema)
-
-
-def loaded(name: str) -> "Document":
-    """A file, `builtin:NAME`, or a built-in's bare name where no file has it."""
-    from agentwatch.policy.language import load
-
-    if name.lower() in load.builtins() and not os.path.isfile(name):
-        name = load.BUILTIN + name
-    return load.load(name, os.getcwd())
-
-
-def compiled_here(
-    document: "Document", layout: Layout, command: str = ""
-) -> "tuple[Compiled, Machine]":
-    """As `run` would bind it in this folder."""
-    from agentwatch.policy.binding.bind import bind
-    from agentwatch.policy.binding.machine import Machine
-    from agentwatch.policy.compile.compiler import compile_policy
-
-    try:
-        machine = Machine.here(shlex.split(command), layout.root)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--command") from None
-    return compile_policy(bind(document, machine)), machine
 
 
 @policy.command()

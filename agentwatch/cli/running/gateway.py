@@ -5,7 +5,18 @@ import logging
 import click
 
 from agentwatch.cli.support import sudo
+from agentwatch.core import durations
 from agentwatch.core.layout import Layout
+
+
+def _timeout(ctx: click.Context, parameter: click.Parameter, text: str) -> float:
+    try:
+        seconds = durations.seconds(text, bare=True)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if not 0 < seconds <= durations.seconds("1d"):
+        raise click.BadParameter("it must be more than 0, and at most a day")
+    return seconds
 
 
 @click.command()
@@ -23,9 +34,9 @@ from agentwatch.core.layout import Layout
 @click.option("--crew-header", metavar="NAME", default="X-Agentwatch-Crew", show_default=True)
 @click.option(
     "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    default=600.0,
+    metavar="DURATION",
+    callback=_timeout,
+    default="10m",
     show_default=True,
     help="The longest that the upstream may be silent.",
 )

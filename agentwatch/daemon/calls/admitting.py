@@ -1,4 +1,4 @@
-"""All that decides a call before it begins: the gate, labelled results, and the gateway's word."""
+"""A run's request to begin a call, put through the admission with what only the daemon knows."""
 
 import os
 import time
@@ -6,75 +6,63 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentwatch.analysis.threats.signals import Signals
-from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
+from agentwatch.daemon.calls.approvals import Approvals
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.requests import Begin
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
-from agentwatch.policy.judge import gate
+from agentwatch.policy.judge import literals
+from agentwatch.policy.judge.admission import Admission, CallRequest, admit
 
 
 @dataclass(slots=True)
-class Ruling:
+class Admitted:
     request: Begin
     task: abi.Task  # the thread that asked
     policy: Generation
-    decision: gate.Decision
-    record: dict[str, Any]  # for the store, redacted; it has no number yet
-    approver: str | None  # who approved this very call at a gateway
-    approval: PendingApproval | None = None
+    admission: Admission
+    uid: str
+    id: str
+    record: dict[str, Any]  # for the journal; it has no number yet
 
 
-def rule(
+def decide(
     run: LiveRun,
     task: abi.Task,
     request: Begin,
     signals: Signals,
     intents: Intents,
     approvals: Approvals,
-) -> Ruling:
+) -> Admitted:
     policy, tool, role, args = run.policy, request.tool, request.role, request.args
-    compiled = policy.compiled
-    source = request.source["sha256"] if request.source else None
-    decision = gate.decide(compiled, tool, role, args, resolve=run.resolve, source_sha256=source)
-    finding = signals.on_begin(run.id, tool, request.id, role, args, decision.refuses)
+    admission = admit(
+        policy.compiled,
+        CallRequest(tool, role, args, request.source["sha256"] if request.source else None),
+        resolve=run.resolve,
+        screen=lambda refuses: signals.on_begin(run.id, tool, request.id, role, args, refuses),
+        audit=run.audit,
+    )
     claim = intents.claim(run.id, tool, request.id, args)
-
-    verdict, reason = decision.decision, decision.reason
-    if finding.block and verdict != "block":
-        verdict, reason = "block", finding.block
-    approver = claim.approver if verdict != "block" else None
-    waits = decision.approval is not None and verdict != "block" and not (run.audit or approver)
-    if approver:
-        reason = f"{reason}; approved by {approver}"
-    elif waits and approvals.is_full(run.id):
-        verdict, reason, waits = "block", "too many of this run's calls wait for approval", False
-
+    if claim.approver:
+        admission = admission.approved_by(claim.approver)
+    if admission.wait is not None and approvals.is_full(run.id):
+        admission = admission.refused("too many of this run's calls wait for approval")
     uid = os.urandom(8).hex()
+    call_id = request.id or f"call_{uid[:8]}"
     record = {
+        **admission.fields(),
         "uid": uid,
-        "id": request.id or f"call_{uid[:8]}",
+        "id": call_id,
         "run": run.no,
         "parent": task.call if task.call not in (0, abi.NO_SUCH_CALL) else None,
-        "tool": tool,
-        "role": role,
-        "args": compiled.redact(args),
-        "decision": verdict,
-        "reason": compiled.redact(reason),
-        "signals": claim.beside(finding.signals + request.signals),
+        "signals": claim.beside([*admission.screening.signals, *request.signals]),
         "intent": claim.intent,
-        "policy_sha256": compiled.sha256,
         "started": time.time_ns(),
         "pid": task.pid,
-        "grants": gate.literals_to_json(decision.literals),
-        "taints": list(dict.fromkeys((*decision.taints, *finding.labels))),
-        "refuses": decision.refuses,
+        "grants": literals.to_json(admission.literals),
         "source": request.source,
         "origin": "agent",
-        "pending": waits,
+        "pending": admission.wait is not None,
+        "background": admission.gate.background,
     }
-    if verdict == "constrain":
-        record["constrained_args"] = compiled.redact(decision.args)
-    if decision.background:
-        record["background"] = True
-    return Ruling(request, task, policy, decision, record, approver)
+    return Admitted(request, task, policy, admission, uid, call_id, record)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,12 @@ class PendingApproval:
     since: int = field(default_factory=time.time_ns)
     approver: str | None = None
     settled: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any], run: str | None, timeout: float) -> "PendingApproval":
+        """For the call that this journal entry begins."""
+        shown = {key: record[key] for key in ("tool", "role", "args", "decision", "reason")}
+        return cls(record["no"], record["uid"], record["id"], run, timeout=timeout, **shown)
 
     @property
     def deadline(self) -> int:

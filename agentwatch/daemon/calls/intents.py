@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentwatch.analysis.threats.signals import Signal, signal
+from agentwatch.analysis.threats.signals import signal
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state.live import LiveRun
+from agentwatch.records.call import Signal
 
 # Of calls that are neither executed nor answered. Beyond these the oldest is ended.
 MAX_OPEN = 4096
@@ -95,12 +96,7 @@ class Intents:
             self._journal.add("call_begin", record, must=True)
             approval = None
             if timeout is not None:
-                fields = {
-                    key: record[key] for key in ("tool", "role", "args", "decision", "reason")
-                }
-                approval = PendingApproval(
-                    record["no"], uid, record["id"], run_id, **fields, timeout=timeout
-                )
+                approval = PendingApproval.of(record, run_id, timeout)
                 self._approvals.add(approval)
             self._open[uid] = _Intent(record, message["fingerprint"], owner, run_id, approval, size)
             self._bytes += size

@@ -9,7 +9,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls import admitting, notices, requests
-from agentwatch.daemon.calls.admitting import Ruling
+from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.slots import MAX_LABELS, Slots
@@ -31,6 +31,7 @@ class Calls:
         self.slots = Slots(engine)
         self.approvals = Approvals(journal)
         self.intents = Intents(journal, self.approvals, self.numbers)
+        self._waiting: dict[str, tuple[Admitted, PendingApproval]] = {}  # by uid
         self.lingering: dict[int, tuple[LiveRun, LiveCall]] = {}
         self.ended: dict[int, tuple[LiveRun, LiveCall]] = {}  # until their ends are stored
         self.catch_up: Callable[[], None] = lambda: None  # with the kernel's events
@@ -44,33 +45,29 @@ class Calls:
             self.catch_up()
             if len(run.calls) >= MAX_RUN_CALLS:
                 raise AgentwatchError(f"this run has {MAX_RUN_CALLS} calls open already")
-        ruling = admitting.rule(run, task, request, self._signals, self.intents, self.approvals)
-        record = ruling.record
+        admitted = admitting.decide(run, task, request, self._signals, self.intents, self.approvals)
+        admission = admitted.admission
         with run.lock:
-            call = self._open(run, ruling)
-            if not record["pending"]:
-                return self._answer(run, call, ruling, record["decision"], record["reason"])
-            shown = {key: record[key] for key in ("tool", "role", "args", "decision", "reason")}
-            timeout = ruling.decision.approval or 0
-            ruling.approval = PendingApproval(
-                call.no, call.uid, call.id, run.id, timeout=timeout, **shown
-            )
-            call.waiting = ruling
-            self.approvals.add(ruling.approval)
+            call = self._open(run, admitted)
+            if admission.wait is None:
+                return self._answer(run, call, admitted, admission.decision, admission.reason)
+            approval = PendingApproval.of(admitted.record, run.id, admission.wait)
+            self._waiting[call.uid] = admitted, approval
+            self.approvals.add(approval)
             return {"pending": True, "uid": call.uid}
 
     def wait(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
-        ruling = call.waiting if call else None
-        if not call or not ruling or not ruling.approval:
+        waiting = self._waiting.get(call.uid) if call else None
+        if not call or not waiting:
             raise AgentwatchError("the call no longer waits: the daemon restarted, or it was ended")
-        if not self.approvals.wait(ruling.approval, _POLL):
+        admitted, approval = waiting
+        if not self.approvals.wait(approval, _POLL):
             return {"pending": True, "uid": call.uid}
         with run.lock:
-            if call.waiting is None:
+            if not self._waiting.pop(call.uid, None):
                 raise AgentwatchError("the call no longer waits")
-            call.waiting = None
-            return self._answer(run, call, ruling, ruling.approval.decision, ruling.approval.reason)
+            return self._answer(run, call, admitted, approval.decision, approval.reason)
 
     def end(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
@@ -92,9 +89,8 @@ class Calls:
         with run.lock:
             if run.open.pop(call.uid, None) is None:
                 return False
-            if call.waiting and call.waiting.approval:
-                self.approvals.withdraw(call.waiting.approval)
-                call.waiting = None
+            if waiting := self._waiting.pop(call.uid, None):
+                self.approvals.withdraw(waiting[1])
             self.slots.end(run, call)
             entry = self._engine.calls[call.slot]  # slot 0 is all zeros
             labels, troubled = run.label_names(entry.labels), bool(entry.troubles)
@@ -133,36 +129,36 @@ class Calls:
             else:
                 self.lingering[call.no] = run, call
 
-    def _open(self, run: LiveRun, ruling: Ruling) -> LiveCall:
+    def _open(self, run: LiveRun, admitted: Admitted) -> LiveCall:
         """Puts the call on record. It has no grant yet."""
         if run.ending:
             raise AgentwatchError("the run has ended")
-        record, decision = ruling.record, ruling.decision
-        self._learn_labels(run, (*record["taints"], *decision.refuses))
+        record, admission, request = admitted.record, admitted.admission, admitted.request
+        self._learn_labels(run, (*admission.labels, *admission.gate.refuses))
         record["no"] = no = next(self.numbers)
         self._journal.add("call_begin", record, must=True)
-        if ruling.approver:
-            self.approvals.record(no, record["decision"], record["reason"], ruling.approver)
-        call = run.calls[no] = run.open[record["uid"]] = LiveCall(
+        if admission.approver:
+            self.approvals.record(no, admission.decision, admission.reason, admission.approver)
+        call = run.calls[no] = run.open[admitted.uid] = LiveCall(
             no=no,
-            uid=record["uid"],
-            id=record["id"],
-            tool=record["tool"],
-            pid=record["pid"],
-            generation=ruling.policy,
-            profile=decision.profile,
-            literals=decision.literals,
-            limit=run.calls.get(ruling.task.seal),
-            background=decision.background,
+            uid=admitted.uid,
+            id=admitted.id,
+            tool=request.tool,
+            pid=admitted.task.pid,
+            generation=admitted.policy,
+            profile=admitted.policy.compiled.profile(request.tool, request.role),
+            literals=admission.literals,
+            limit=run.calls.get(admitted.task.seal),
+            background=admission.gate.background,
             lost_before=self._engine.runs[run.slot].lost,
-            server=ruling.request.server,
+            server=request.server,
         )
         if call.limit:
             call.limit.limited += 1
         return call
 
     def _answer(
-        self, run: LiveRun, call: LiveCall, ruling: Ruling, verdict: str, reason: str | None
+        self, run: LiveRun, call: LiveCall, admitted: Admitted, verdict: str, reason: str | None
     ) -> Message:
         blocked = verdict == "block" and not run.audit
         reply: Message = {"decision": verdict, "reason": reason, "uid": call.uid, "id": call.id}
@@ -170,8 +166,9 @@ class Calls:
         if blocked:
             self.close(run, call)
             return reply
-        decision, seal = ruling.decision, (ruling.task.seal_slot, ruling.task.seal)
-        labels, refuses = run.label_bits(ruling.record["taints"]), run.label_bits(decision.refuses)
+        admission = admitted.admission
+        decision, seal = admission.gate, (admitted.task.seal_slot, admitted.task.seal)
+        labels, refuses = run.label_bits(admission.labels), run.label_bits(decision.refuses)
         try:
             secret = self.slots.grant(run, call, seal, labels, refuses)
         except (AgentwatchError, OSError) as error:
@@ -183,10 +180,10 @@ class Calls:
         reply["drop_env"] = [] if run.audit else decision.drop_env
         if key:
             reply["extra_trees"] = decision.trees
-            if key not in ruling.request.cached:
+            if key not in admitted.request.cached:
                 reply["trees"] = call.profile.trees
-        if verdict == "constrain" and not run.audit:
-            reply["args"] = decision.args
+        if admission.clamped is not None:
+            reply["args"] = admission.clamped
         return reply
 
     def _own_call(self, run: LiveRun, pid: int, message: Message) -> LiveCall | None:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.records.call import Signal
 
 MAX_NAME = 256
 MAX_ARGUMENT_DEPTH = 32
@@ -20,7 +21,7 @@ class Begin(NamedTuple):
     args: dict[str, Any]
     source: dict[str, Any] | None
     server: int
-    signals: list[dict[str, str]]
+    signals: list[Signal]
     cached: list[Any]
 
 
@@ -75,7 +76,7 @@ def _source(given: object) -> dict[str, Any] | None:
     return source
 
 
-def _signals(given: object) -> list[dict[str, str]]:
+def _signals(given: object) -> list[Signal]:
     """The MCP relay sees things that the daemon cannot."""
     if type(given) is not list:
         return []

@@ -1,4 +1,4 @@
-"""Calls' entries in the kernel: given, ended, and taken back when nothing is sealed to them."""
+"""Calls' entries in the kernel. One is freed only when no process is sealed to its call."""
 
 import collections
 import os

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.network.resolver import Resolver
-from agentwatch.daemon.recording.details import worst
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.judge.actions import Lookup
 from agentwatch.policy.judge.profile import Verdict
+from agentwatch.policy.judge.verdicts import judge
 from agentwatch.policy.tables import Target, TargetKind
 
 if TYPE_CHECKING:
@@ -133,9 +134,7 @@ class HostNames:
         if found is None:
             return None
         asker = _Asker._make(found)
-        outside = run.residual if asker.call else run.policy.compiled.orchestrator
-        grants = list(run.grants(run.calls.get(asker.call))) or [(outside, ())]
-        return asker, worst(profile.judge_name(name, literals) for profile, literals in grants)
+        return asker, judge(run.grants(asker.call), Lookup(name))
 
     def _granted(self, protocol: int, source_port: int, name: str) -> bool:
         found = self._verdict(protocol, source_port, name)

@@ -1,6 +1,7 @@
 """Turns the ring's records into the store's rows, and finishes what the kernel began."""
 
 import collections
+import errno
 import logging
 import os
 import time
@@ -16,14 +17,40 @@ from agentwatch.kernel.abi import RawAction
 from agentwatch.kernel.engine import Engine
 from agentwatch.kernel.ring import Raw
 from agentwatch.policy.bound import GUARD
-from agentwatch.store.write.writer import EventRow
+from agentwatch.policy.judge.profile import Literals, Verdict
+from agentwatch.policy.judge.verdicts import path_judge
+from agentwatch.records.event import Outcome
+from agentwatch.store.write.event_row import Actor, EventRow, Extra, Kind
 
 _log = logging.getLogger(__name__)
-
-_COUNT = 12  # its place in a row
-_PLAIN_FLAGS = abi.E_RESIDUAL | abi.E_FOLLOWS | abi.E_SPARED
-_ENOENT = 2
+# With any other flag, an open needs more than its rule named.
+_PLAIN_FLAGS = abi.E_RESIDUAL | abi.E_FOLLOWS | abi.E_SPARED | abi.E_TYPED
 _MAX_PROGRAMS = 65536  # for each run
+_new = tuple.__new__  # a named tuple's own constructor takes three times as long
+
+
+class _Shared(dict[str | None, Kind]):
+    """What events with the same `RawAction` share, worked out once. Maps a rule to their `Kind`."""
+
+    __slots__ = ("action", "actor", "judge", "literals", "op", "resolved", "run")
+
+    def __init__(self, run: LiveRun | None, action: RawAction) -> None:
+        self.run, self.action, self.actor = run, action, _actor(run, action)
+        self.op = abi.OPS[action.op]
+        self.resolved = not action.flags & abi.E_TYPED
+        # Only for an allowed open: one that succeeded, or one that found no file.
+        self.judge: Callable[[str, str, Literals], Verdict] | None = None
+        self.literals: Literals = ()
+        plain = not action.flags & ~_PLAIN_FLAGS and not action.labels
+        expected = 0 if self.resolved else errno.ENOENT
+        if run and plain and self.op in ("read", "write") and action.error == expected:
+            grant = details.deciding_grant(run, action)
+            self.judge, self.literals = path_judge(grant), grant.literals
+
+    def __missing__(self, rule: str | None) -> Kind:
+        outcome, error = abi.OUTCOMES[self.action.outcome], self.action.error
+        kind = self[rule] = Kind(self.op, "allow", rule, outcome, None, self.resolved, error)
+        return kind
 
 
 class Decoder:
@@ -36,115 +63,82 @@ class Decoder:
     def rows(self, raws: list[Raw]) -> list[EventRow]:
         """Most events are allowed opens, and those take the short way through this loop."""
         offset = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-        rows: list[Any] = []
-        plans: dict[bytes, Any] = {}
+        rows: list[EventRow] = []
+        known: dict[bytes, _Shared] = {}
         last_packed = last_text = None
         for when, inode, device, path_size, packed, text in raws:
             if packed != last_packed:
-                plan = plans.get(packed) or plans.setdefault(packed, self._plan(packed))
-                run, action, judge, verb, literals, outcome, resolved, who = plan
-                no, call, pid, tid, ppid, program, op = who
-                error = action.error
+                if packed not in known:
+                    action = RawAction._make(abi.ACTION.unpack(packed))
+                    known[packed] = _Shared(self._runs.get(action.run), action)
+                shared = known[packed]
+                judge, op, literals = shared.judge, shared.op, shared.literals
+                actor, resolved = shared.actor, shared.resolved
             elif text == last_text and rows:
-                row = rows[-1]
-                rows[-1] = (*row[:_COUNT], row[_COUNT] + 1, *row[_COUNT + 1 :])
+                rows[-1] = _new(EventRow, (*rows[-1][:-1], rows[-1].repeats + 1))
                 continue
             last_packed, last_text = packed, text
             if judge and (resolved or (b"/." not in text and b"//" not in text)):
                 path = text.decode("utf-8", "surrogateescape")
-                verdict = judge(verb, path, literals)
-                rule = verdict[2] if verdict[0] else None
-                rows.append(
-                    (
-                        when + offset, no, call, pid, tid, ppid, program, op, "allow", rule,
-                        outcome, None, 1, path, resolved, error, None,
-                    )
-                )  # fmt: skip
+                verdict = judge(op, path, literals)
+                kind = shared[verdict.rule if verdict.allowed else None]
+                rows.append(_new(EventRow, (when + offset, actor, kind, path, None, 1)))
                 continue
-            row = run and self._row(run, action, when + offset, device, inode, text, path_size)
+            seen = details.Seen(when + offset, device, inode, text[:path_size], text[path_size:])
+            row = shared.run and self._row(shared.run, shared.action, seen)
             if row:
                 rows.append(row)
             else:
                 last_text = None
         return rows
 
-    def resolve_row(self, fields: dict[str, Any]) -> EventRow:
+    def lookup_row(self, fields: dict[str, Any]) -> EventRow:
+        """For a journal entry of the resolver's, which the ring never sees."""
         no, call, pid, tid, ppid = fields["who"]
-        run, allowed = self._runs.get(no), fields["allowed"]
+        run, allowed, outcome = self._runs.get(no), fields["allowed"], fields["outcome"]
         program = run.programs.get(fields["program"], "") if run else ""
-        return (
-            fields["time"], no, call, pid, tid, ppid, program, "resolve",
-            "allow" if allowed else "breach", fields["rule"], fields["outcome"],
-            None if allowed else fields["outcome"] != "ok", 1, None, None, 0,
-            {"host": fields["host"]},
-        )  # fmt: skip
+        kind = Kind(
+            "resolve",
+            "allow" if allowed else "breach",
+            fields["rule"],
+            outcome,
+            prevented=None if allowed else outcome != "ok",
+            path_resolved=None,
+            errno=0,
+        )
+        actor = Actor(no, call, pid, tid, ppid, program)
+        return EventRow(fields["time"], actor, kind, extra={"host": fields["host"]})
 
-    def _plan(self, packed: bytes) -> tuple[Any, ...]:
-        action = RawAction._make(abi.ACTION.unpack(packed))
-        run, op = self._runs.get(action.run), abi.OPS[action.op]
-        judge = literals = None
-        typed = bool(action.flags & abi.E_TYPED)
-        plain = not action.flags & ~(_PLAIN_FLAGS | abi.E_TYPED) and not action.labels
-        if run and plain and op in ("read", "write") and action.error == (_ENOENT if typed else 0):
-            profile, literals = details.grant_of(run, action)
-            judge = profile.judge_path
-        outcome = abi.OUTCOMES[action.outcome]
-        return run, action, judge, op, literals, outcome, not typed, self._who(run, action, op)
-
-    def _who(self, run: LiveRun | None, action: RawAction, op: str) -> tuple[Any, ...]:
-        call = 0 if action.call == abi.NO_SUCH_CALL else action.call
-        program = run.programs.get(action.program, "") if run else ""
-        return action.run, call, action.pid, action.tid, action.ppid, program, op
-
-    def _row(
-        self,
-        run: LiveRun,
-        action: RawAction,
-        when: int,
-        device: int,
-        inode: int,
-        text: bytes,
-        size: int,
-    ) -> EventRow | None:
+    def _row(self, run: LiveRun, action: RawAction, seen: details.Seen) -> EventRow | None:
         try:
-            found = self._find(run, action, when, device, inode, text[:size], text[size:])
-            return self._conclude(run, action, when, found) if found else None
+            found = self._find(run, action, seen)
+            return self._conclude(run, action, seen.time, found) if found else None
         except Exception:
             _log.exception("an event of run %s could not be decoded; it counts as lost", run.id)
             self._engine.runs[run.slot].lost += 1
             return None
 
-    def _find(
-        self,
-        run: LiveRun,
-        action: RawAction,
-        when: int,
-        device: int,
-        inode: int,
-        path: bytes,
-        rest: bytes,
-    ) -> Details | None:
+    def _find(self, run: LiveRun, action: RawAction, seen: details.Seen) -> Details | None:
         op = abi.OPS[action.op]
         if op == "exit":
             return self._exit(run, action)
         if op == "tamper":
-            syscall = abi.TAMPER_SYSCALLS[action.number]
-            return Details(True, GUARD, extra={"syscall": syscall})
+            return Details(True, GUARD, extra={"syscall": abi.TAMPER_SYSCALLS[action.number]})
         if action.flags & abi.E_ADDRESS:
-            return details.address(run, action, path)
+            return details.of_address(run, action, seen.first)
         if op == "exec" and not action.error and not action.flags & abi.E_SCRIPT:
             if len(run.programs) >= _MAX_PROGRAMS:
                 del run.programs[next(iter(run.programs))]
-            run.programs[action.program] = os.fsdecode(path)
-        return details.FileEvent(run, action, path, rest).name(when, device, inode)
+            run.programs[action.program] = os.fsdecode(seen.first)
+        return details.FileEvent(run, action, seen).details()
 
     def _exit(self, run: LiveRun, action: RawAction) -> Details | None:
         if (action.pid, action.program) in self._exited:  # its last two threads left at once
             return None
         self._exited.append((action.pid, action.program))
         self._on_exit(run, action.pid)
-        signal = action.error & 0x7F
-        extra = {"signal": signal} if signal else {"exit_code": action.error >> 8}
+        signal, code = os.WTERMSIG(action.error), os.WEXITSTATUS(action.error)
+        extra: Extra = {"signal": signal} if signal else {"exit_code": code}
         return Details(False, extra=extra)
 
     def _conclude(self, run: LiveRun, action: RawAction, when: int, found: Details) -> EventRow:
@@ -154,14 +148,8 @@ class Decoder:
         if not found.breach:
             outcome = "failed" if error else "ok"
         elif not flags & abi.E_BREACH or (found.forbidden and not flags & abi.E_FORBIDDEN):
-            # Only the resolved path showed it, so the response comes from here, and late.
-            spared = bool(flags & abi.E_SPARED)
-            killed = killing.respond(
-                self._engine, run, action.call, action.pid, found.forbidden, bool(error), spared
-            )
+            outcome = self._respond_late(run, action, found)
             prevented = prevented or bool(error)
-            if outcome != "killed":
-                outcome = "killed" if killed else "denied" if error else "ok"
         if flags & abi.E_KILL_RUN:
             run.cgroup.kill()
         elif flags & abi.E_KILL_CALL:
@@ -172,12 +160,32 @@ class Decoder:
             extra["labels"] = run.label_names(action.labels)
         if found.breach and outcome != "failed" and (call := run.calls.get(action.call)):
             call.note_breach(op, _target(found), found.rule, outcome)
-        no, call_no, pid, tid, ppid, program, op = self._who(run, action, op)
-        return (
-            when, no, call_no, pid, tid, ppid, program, op, "breach" if found.breach else "allow",
-            found.rule, outcome, prevented if found.breach else None, 1, found.path,
-            found.resolved, error, extra or None,
-        )  # fmt: skip
+        kind = Kind(
+            op,
+            "breach" if found.breach else "allow",
+            found.rule,
+            outcome,
+            prevented=prevented if found.breach else None,
+            path_resolved=found.resolved,
+            errno=error,
+        )
+        return EventRow(when, _actor(run, action), kind, found.path, extra or None)
+
+    def _respond_late(self, run: LiveRun, action: RawAction, found: Details) -> Outcome:
+        """Only the resolved path showed the breach, so the kernel has not responded to it."""
+        refused, spared = bool(action.error), bool(action.flags & abi.E_SPARED)
+        killed = killing.respond(
+            self._engine, run, action.call, action.pid, found.forbidden, refused, spared
+        )
+        if killed or abi.OUTCOMES[action.outcome] == "killed":
+            return "killed"
+        return "denied" if refused else "ok"
+
+
+def _actor(run: LiveRun | None, action: RawAction) -> Actor:
+    call = 0 if action.call == abi.NO_SUCH_CALL else action.call
+    program = run.programs.get(action.program, "") if run else ""
+    return Actor(action.run, call, action.pid, action.tid, action.ppid, program)
 
 
 def _target(found: Details) -> str:

@@ -6,21 +6,35 @@ path is resolved here and the policy asked again.
 
 import contextlib
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-from agentwatch.core.paths import beneath
-from agentwatch.daemon.state.live import Generation, Literals, LiveRun
+from agentwatch.core.paths import absolute, beneath
+from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
 from agentwatch.policy import verbs
-from agentwatch.policy.judge.profile import Profile, Verdict
+from agentwatch.policy.judge.actions import AddressUse, FileUse, ProgramStart
+from agentwatch.policy.judge.from_records import UNRESOLVED
+from agentwatch.policy.judge.profile import Verdict
+from agentwatch.policy.judge.scopes import Grant, grants_of
+from agentwatch.policy.judge.verdicts import REFUSALS, judge, refused_label
 from agentwatch.sandbox.agent_view import AgentView
+from agentwatch.store.write.event_row import Extra
 
-UNRESOLVED_RULE = "agentwatch:unresolved"
+# A program's path that is shorter than this was read whole, so a cut lies in its arguments. The
+# kernel stops when the next name, of up to 255 bytes, no longer fits in 4,096.
+_SURELY_WHOLE = 4096 - 256 - 1
 
-_REFUSALS = (1, 13, 16, 18, 30)  # EPERM, EACCES, EBUSY, EXDEV, EROFS
+
+class Seen(NamedTuple):
+    """The part of a ring record that differs from one event to the next."""
+
+    time: int
+    device: int
+    inode: int
+    first: bytes  # a path or an address
+    rest: bytes  # a second path, a symlink's target, or a program's arguments
 
 
 @dataclass
@@ -31,51 +45,47 @@ class Details:
     resolved: bool | None = None
     guard: bool = False
     forbidden: bool = False
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: Extra = field(default_factory=lambda: Extra())
 
     def take(self, verdict: Verdict) -> None:
-        """The rule, unless it speaks against the verdict that stands."""
+        """Record the rule only if it agrees with the verdict that the event already has."""
         if verdict.allowed != self.breach:
             self.rule, self.guard, self.forbidden = verdict.rule, verdict.guard, verdict.forbidden
-
-
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda each: (each.forbidden, not each.allowed))
 
 
 def policy_of(run: LiveRun, action: RawAction) -> Generation:
     return run.generations.get(action.generation) or run.policy
 
 
-def grant_of(run: LiveRun, action: RawAction) -> tuple[Profile, Literals]:
-    """The grant that gave the kernel's verdict."""
-    compiled = policy_of(run, action).compiled
-    if not action.judge:
-        return compiled.orchestrator, ()
-    call = run.calls.get(action.judge)
-    if call is None or action.flags & abi.E_RESIDUAL:
-        return compiled.residual, ()
-    return call.profile, call.literals
+def deciding_grant(run: LiveRun, action: RawAction) -> Grant:
+    """The one that gave the kernel's verdict, as it was at that moment."""
+    grant, *_ = grants_of(
+        policy_of(run, action).compiled,
+        run.calls.get(action.judge),
+        in_call=bool(action.judge),
+        has_lapsed=lambda call: bool(action.flags & abi.E_RESIDUAL),
+    )
+    return grant
 
 
-def address(run: LiveRun, action: RawAction, packed: bytes) -> Details:
+def of_address(run: LiveRun, action: RawAction, packed: bytes) -> Details:
     found = Details(bool(action.flags & abi.E_BREACH))
-    text, op = abi.unpack_address(packed), abi.OPS[action.op]
-    profile, literals = grant_of(run, action)
-    asked = run.names.asked(text) if run.names else []
-    static = run.names.static(text) if run.names else []
-    own = bool(run.names and text in run.names.own)
+    address, grants = abi.unpack_address(packed), [deciding_grant(run, action)]
+    asked = run.names.asked(address) if run.names else []
+    static = run.names.static(address) if run.names else []
+    own = bool(run.names and address in run.names.own)
 
-    def judge(*names: str) -> Verdict:
-        return profile.judge_address(op, text, action.number, names, own, literals)
+    def by(*names: str) -> Verdict:
+        return judge(grants, AddressUse(abi.OPS[action.op], address, action.number, names, own))
 
-    verdict = judge(*asked, *static)
+    verdict = by(*asked, *static)
     found.take(verdict)
-    found.extra = {"address": text, "port": action.number}
-    # Of several names, one that explains the verdict. /etc/hosts is read without a query.
-    names = [*reversed(asked), *(static if judge() != verdict else ())]
+    found.extra = {"address": address, "port": action.number}
+    # Record a name that explains the verdict. One from /etc/hosts was not asked for, and may
+    # not have been used, so it counts only if the verdict depends on it.
+    names = [*reversed(asked), *(static if by() != verdict else ())]
     if names:
-        found.extra["host"] = next((name for name in names if judge(name) == verdict), names[0])
+        found.extra["host"] = next((name for name in names if by(name) == verdict), names[0])
     if action.flags & abi.E_REUSED:
         found.extra["reused"] = True
     return found
@@ -84,10 +94,11 @@ def address(run: LiveRun, action: RawAction, packed: bytes) -> Details:
 class FileEvent:
     """An event about one or two paths, a program, or a Unix socket."""
 
-    def __init__(self, run: LiveRun, action: RawAction, first: bytes, rest: bytes) -> None:
+    def __init__(self, run: LiveRun, action: RawAction, seen: Seen) -> None:
+        self._seen, rest = seen, seen.rest
         self._run, self._action, self._flags = run, action, action.flags
         self._op = abi.OPS[action.op]
-        self._paths = [os.fsdecode(first)]
+        self._paths = [os.fsdecode(seen.first)]
         self._args: list[str] = []
         self.found = Details(bool(action.flags & abi.E_BREACH))
         extra = self.found.extra
@@ -102,27 +113,28 @@ class FileEvent:
         if self._flags & (abi.E_CUT | abi.E_NO_ARGS):
             extra["cut"] = True
 
-    def name(self, when: int, device: int, inode: int) -> Details:
-        found, flags = self.found, self._flags
+    def details(self) -> Details:
+        found, flags, seen = self.found, self._flags, self._seen
         typed = self._paths
-        self._paths = [_tidy(path) for path in typed]
+        self._paths = [absolute(path, "/") if path.startswith("/") else path for path in typed]
         found.resolved = not flags & (abi.E_TYPED | abi.E_PSEUDO) and self._is_whole()
         if flags & abi.E_PSEUDO:
-            found.rule = UNRESOLVED_RULE if found.breach else None
+            found.rule = UNRESOLVED if found.breach else None
         elif flags & abi.E_BY_LABEL:
-            found.rule = self._refusing_rule()
+            found.rule = refused_label(deciding_grant(self._run, self._action)).rule
         elif flags & abi.E_BY_INODE:
-            known = policy_of(self._run, self._action).known.get((device, inode))
+            known = policy_of(self._run, self._action).known.get((seen.device, seen.inode))
             found.take(self._judge([known.path] if known else self._paths))
-            found.extra.update({"known_as": known.path} if known else {})
+            if known:
+                found.extra["known_as"] = known.path
         else:
             found.take(self._judge(self._paths))
-            if self._is_whole() and self._action.error in (0, *_REFUSALS):
-                self._ask_again(typed, when)
+            if self._is_whole() and self._action.error in (0, *REFUSALS):
+                self._ask_again(typed)
                 if self._op == "exec" and self._action.error and self._run.view:
                     self._explain_refused_exec(self._run.view)
             if found.breach and (not found.rule or not self._is_whole()):
-                found.rule = found.rule if found.forbidden else UNRESOLVED_RULE
+                found.rule = found.rule if found.forbidden else UNRESOLVED
         found.path = self._paths[0]
         if len(self._paths) > 1:
             found.extra["new_path"] = self._paths[1]
@@ -131,27 +143,22 @@ class FileEvent:
         return found
 
     def _is_whole(self) -> bool:
-        """For a program, a cut is most often in its arguments."""
         if not self._flags & abi.E_CUT:
             return True
-        return self._op == "exec" and 0 < len(self._paths[0]) < 3800
+        return self._op == "exec" and 0 < len(self._paths[0]) < _SURELY_WHOLE
 
     def _judge(self, paths: list[str], *, limits: bool = False) -> Verdict:
-        grants = [grant_of(self._run, self._action)]
-        call = self._run.calls.get(self._action.call)
-        if limits and call and call.limit:
-            grants += self._run.grants(call.limit)
-        free = bool(self._flags & abi.E_FREE)
-        verdicts = [
-            profile.judge_exec(path, self._args, literals, free)
-            if self._op == "exec"
-            else profile.judge_path(verbs.OF_OP[self._op], path, literals)
-            for profile, literals in grants
-            for path in paths
-        ]
-        return worst(verdicts)
+        """With `limits`, also by the calls that limit the event's own."""
+        grants = [deciding_grant(self._run, self._action)]
+        if limits:
+            grants += self._run.grants(self._action.call)[1:]
+        if self._op != "exec":
+            return judge(grants, *(FileUse(verbs.OF_OP[self._op], path) for path in paths))
+        if self._flags & abi.E_FREE:
+            grants = [grant._replace(free=True) for grant in grants]
+        return judge(grants, *(ProgramStart(path, self._args) for path in paths))
 
-    def _ask_again(self, typed: list[str], when: int) -> None:
+    def _ask_again(self, typed: list[str]) -> None:
         found, run, action = self.found, self._run, self._action
         real = self._paths
         if self._flags & abi.E_TYPED:
@@ -159,7 +166,7 @@ class FileEvent:
                 return
             try:
                 follows = bool(self._flags & abi.E_FOLLOWS)
-                real = [run.view.resolve(path, follows, when) for path in typed]
+                real = [run.view.resolve(path, follows, self._seen.time) for path in typed]
             except OSError:
                 return
         started_as = [self._masked_as(path) for path in real] if action.error else real
@@ -205,13 +212,3 @@ class FileEvent:
         masks = self._run.masks
         for path in [path for path in masks if beneath(path, old)]:
             masks[new + path[len(old) :]] = masks.pop(path)
-
-    def _refusing_rule(self) -> str | None:
-        profile, _ = grant_of(self._run, self._action)
-        return profile.scopes[-1].where
-
-
-def _tidy(path: str) -> str:
-    if path.startswith("/") and ("/." in path or "//" in path or path.endswith("/")):
-        return "/" + os.path.normpath(path).lstrip("/")
-    return path

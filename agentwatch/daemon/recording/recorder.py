@@ -19,7 +19,8 @@ from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 from agentwatch.kernel.engine import Engine
-from agentwatch.store.write.writer import EventRow, Writer
+from agentwatch.store.write.event_row import EventRow
+from agentwatch.store.write.writer import Writer
 
 _log = logging.getLogger(__name__)
 
@@ -114,9 +115,9 @@ class Recorder:
             raws, end = ring.read(ring.consumed, _EVENTS_A_BATCH, entries[-1].stamp)
         if raws or entries:
             rows = self._decoder.rows(raws)
-            resolves = [self._decoder.resolve_row(e.fields) for e in entries if e.kind == "resolve"]
+            resolves = [self._decoder.lookup_row(e.fields) for e in entries if e.kind == "resolve"]
             if resolves:
-                rows = sorted(resolves + rows, key=lambda row: row[0])
+                rows = sorted(resolves + rows, key=lambda row: row.time)
             if not self._append(entries, rows, end):
                 return False
             ring.advance(end)

@@ -16,7 +16,7 @@ from agentwatch.daemon.state import generations, saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
-from agentwatch.policy.judge import gate
+from agentwatch.policy.judge import literals
 from agentwatch.store.write.writer import Writer
 
 Record = dict[str, Any]
@@ -113,7 +113,7 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
                 record[k] for k in ("uid", "id", "tool", "pid")
             )
             call.profile = policy.compiled.profile(record["tool"], record["role"])
-            call.literals = gate.literals_from_json(record.get("grants") or [])
+            call.literals = literals.from_json(record.get("grants") or [])
             call.background = bool(record.get("background"))
         call.granted = bool(entry.profile)
         call.limit = run.calls.get(entry.limit_no)

@@ -13,8 +13,7 @@ from agentwatch.kernel.engine import Engine
 from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile import trees
-from agentwatch.policy.compile.compiler import Compiled, compile_policy
-from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.compile.compiler import Compiled, CompiledProfile, compile_policy
 from agentwatch.policy.tables import KnownFile
 
 
@@ -50,7 +49,9 @@ def covered_name(policy: Generation, path: str) -> str:
     return known.path if known else path
 
 
-def profile_offset(engine: Engine, run: LiveRun, policy: Generation, profile: Profile) -> int:
+def profile_offset(
+    engine: Engine, run: LiveRun, policy: Generation, profile: CompiledProfile
+) -> int:
     if profile.key not in policy.profiles:
         owner = (run.no, policy.no)
         if run.names:
@@ -107,7 +108,7 @@ def why_not_reloadable(
         for tree, given in run.trees or ():
             held |= given if beneath(path, tree) else 0
         if not held & ~landlock.LIST and path in drifted:
-            continue  # such as a module written since the start: refused before, and still
+            continue  # a kept rule now covers a new file, such as a module; it stays refused
         if not os.path.isdir(path):
             rights &= ~landlock.LIST
         if rights & ~held and (rights & landlock.WRITE or os.path.lexists(path)):

@@ -7,6 +7,7 @@ import signal
 
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.judge import verdicts
 
 CGROUP_PREFIX = "agentwatch-"
 _RUN_CGROUP = re.compile(rf"^0::.*?/{CGROUP_PREFIX}([0-9a-f]{{12}})(?:/|$)", re.MULTILINE)
@@ -60,8 +61,7 @@ def respond(
     spared: bool,
 ) -> bool:
     """The policy's response to a breach that only user space could see. True if it killed."""
-    compiled = run.policy.compiled
-    response = compiled.on_forbidden if forbidden else compiled.on_ungranted
+    response = verdicts.response(run.policy.compiled, forbidden)
     if run.audit:
         return False
     if response == "kill_run":

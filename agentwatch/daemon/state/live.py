@@ -2,23 +2,35 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from agentwatch.core.client import Breach
 from agentwatch.core.linux.cgroups import Cgroup
-from agentwatch.policy.compile.compiler import Compiled
-from agentwatch.policy.judge.profile import Profile
-from agentwatch.policy.tables import KnownFile, PathLiteral, TargetLiteral
+from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
+from agentwatch.policy.judge.profile import Literals
+from agentwatch.policy.judge.scopes import Grant, grants_of
+from agentwatch.policy.tables import KnownFile, Target
 from agentwatch.sandbox.agent_view import AgentView
 
-if TYPE_CHECKING:
-    from agentwatch.daemon.calls.admitting import Ruling
-    from agentwatch.daemon.network.host_names import HostNames
-
-Literals = tuple[PathLiteral | TargetLiteral, ...]
-
 _BREACHES_TOLD = 8  # to the caller of a tool; the store has them all
+
+
+class RunNetwork(Protocol):
+    """A run's host names and own addresses, which `daemon.network` keeps."""
+
+    own: set[str]
+
+    def start(self, init: int, root: int) -> None: ...
+
+    def expect(self, targets: Iterable[Target]) -> None: ...
+
+    def asked(self, address: str) -> list[str]: ...
+
+    def static(self, address: str) -> list[str]: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -53,7 +65,7 @@ class LiveRun:
     open: dict[str, "LiveCall"] = field(default_factory=dict)
     programs: dict[int, str] = field(default_factory=dict)
     view: AgentView | None = None
-    names: "HostNames | None" = None
+    names: RunNetwork | None = None
     orphaned: float | None = None  # since when no supervisor has been there
     ending: bool = False
     gone: threading.Event = field(default_factory=threading.Event)
@@ -69,32 +81,33 @@ class LiveRun:
             raise OSError("the run's mounts are gone")
         return self.view.resolve(os.path.join(self.machine["cwd"], path))
 
-    def label_bits(self, labels: list[str]) -> int:
+    def label_bits(self, labels: Iterable[str]) -> int:
         return sum(1 << self.labels.index(label) for label in set(labels))
 
     def label_names(self, bits: int) -> list[str]:
         return [name for place, name in enumerate(self.labels) if bits >> place & 1] if bits else []
 
-    def grants(self, call: "LiveCall | None") -> Iterator[tuple[Profile, Literals]]:
-        """What a call has now, and each call that limits it. All must allow an action."""
-        while call:
-            yield (call.profile, call.literals) if call.granted else (self.residual, ())
-            call = call.limit
-
-    @property
-    def residual(self) -> Profile:
-        return self.policy.compiled.residual
+    def grants(self, call_no: int) -> list[Grant]:
+        """What a task that works for this call, or for none, has now."""
+        return grants_of(
+            self.policy.compiled,
+            self.calls.get(call_no),
+            in_call=bool(call_no),
+            has_lapsed=lambda call: not call.granted,
+        )
 
 
 @dataclass(eq=False, slots=True)
 class LiveCall:
+    """It is also a `Standing`."""
+
     no: int
     uid: str
     id: str
     tool: str
     pid: int
     generation: Generation
-    profile: Profile
+    profile: CompiledProfile
     literals: Literals = ()
     limit: "LiveCall | None" = None
     background: bool = False
@@ -103,10 +116,9 @@ class LiveCall:
     granted: bool = False
     server: int = 0
     limited: int = 0  # calls that have it as their limit
-    breaches: list[dict[str, Any]] = field(default_factory=list)
-    waiting: "Ruling | None" = None  # until a person has decided
+    breaches: list[Breach] = field(default_factory=list)
 
     def note_breach(self, op: str, target: str, rule: str | None, outcome: str) -> None:
-        breach = {"op": op, "target": target, "rule": rule, "outcome": outcome}
+        breach: Breach = {"op": op, "target": target, "rule": rule, "outcome": outcome}
         if len(self.breaches) < _BREACHES_TOLD and breach not in self.breaches:
             self.breaches.append(breach)

@@ -34,7 +34,8 @@ def bind(document: Document, machine: Machine) -> Bound:
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
     everywhere = binder.scope(policy.everywhere)
     guards = [binder.guard("write", path) for path in guarded]
-    guards += [binder.guard("read", machine.state_dir)] if machine.state_dir else []
+    if machine.state_dir:
+        guards.append(binder.guard("read", machine.state_dir))
     loaders = {resolve(path) for pattern in _LOADERS for path in glob.glob(pattern)}
     return Bound(
         name=document.name,
@@ -159,7 +160,7 @@ class _Binder:
             yield FileRule(where, verb, forbid, text, bound, roots, excepts, own, children, listing)
 
     def _create(self, place: Place) -> bool:
-        """Only within the agent's own folders: elsewhere Landlock would be left with the parent."""
+        """Plan to make a missing folder, if the agent's user may. False if not."""
         parent = os.path.dirname(place.root)
         while not os.path.exists(parent):
             parent = os.path.dirname(parent)
@@ -197,7 +198,8 @@ class _Binder:
             limits = {check.within for check in checks if check.argument == name and check.url}
             if len(limits) > 1:
                 raise PolicyError(f"{where}: the URL `{name}` has several `within`; keep one")
-            checks += [] if limits else [BoundCheck(where, name, within=("public",), url=True)]
+            if not limits:
+                checks.append(BoundCheck(where, name, within=("public",), url=True))
         timeouts = [layer.approval.timeout for layer in layers if layer.approval]
         return scope._replace(
             arguments=tuple(ArgumentRule(w, v, n, t, roots.get(n, ())) for v, w, n, t in grants),

@@ -10,7 +10,8 @@ from agentwatch.policy.binding import variables
 from agentwatch.policy.binding.disk import Disk, entries
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.pythons import Found
-from agentwatch.policy.matching import automata, patterns
+from agentwatch.policy.matching import patterns
+from agentwatch.policy.matching.index import Matcher
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?(?:/(.*))?", re.DOTALL)
@@ -109,16 +110,12 @@ class Places:
         return []
 
     def _links(self, folder: str, rest: str) -> list[Found]:
-        """The kernel judges the program that a link leads to, which the pattern may not match."""
+        """The symlinks that a pattern matches. The kernel judges the programs behind them."""
         if "/" in rest or "**" in rest:
             return []
         links = [entry for entry in entries(folder) if entry.is_symlink() and entry.is_file()]
-        matchers = automata.build([automata.Term((patterns.path_word(rest),), (), 1)] * bool(links))
-        return [
-            Found(entry.path, "")
-            for entry in links
-            if automata.walk(matchers[0], os.fsencode(entry.name)) & 1
-        ]
+        matcher = Matcher([patterns.path_word(rest)])
+        return [Found(entry.path, "") for entry in links if matcher.matches(entry.name)]
 
     def _stays(self, head: str, path: str, where: str, text: str) -> bool:
         """An agent can plant a symlink in its working folder, so none may widen a grant."""

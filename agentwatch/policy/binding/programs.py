@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agentwatch.core.layout import ISOLATED
-from agentwatch.core.paths import absolute
+from agentwatch.core.paths import absolute, ancestors
 from agentwatch.policy.binding.disk import Disk, head, shebang
 from agentwatch.policy.binding.machine import Machine
 
@@ -71,7 +71,7 @@ class Command:
             self._shell(rest, cwd, depth + 1)
 
     def _is_agentwatch(self, start: Start, words: list[str]) -> bool:
-        """builtin:system lets it run. Its interpreter is not the agent's, but an MCP server is."""
+        """If so, its interpreter needs no grant as the agent's: builtin:system lets it run."""
         launcher = set(map(self._disk.resolve, self._machine.launcher))
         if start.script is None:
             own = words[:2] == ["-m", "agentwatch"]
@@ -112,7 +112,7 @@ class Command:
             self.pythonpath += [absolute(p, cwd) for p in value.split(":") if p and "$" not in p]
 
     def _shell(self, words: list[str], cwd: str, depth: int) -> None:
-        """Of all that a shell's text starts, only Python belongs to the run's own command."""
+        """Follow a shell's commands. Only those that lead to Python count as the run's own."""
         operands = [w for w in words if not w.startswith("-") and w != "pipefail"]
         if not operands:
             return
@@ -136,9 +136,7 @@ class Command:
         if not shim.endswith("/shims/" + name) or "PYENV_ROOT" not in head(shim):
             return None
         self.pyenv = root
-        folders = [cwd]
-        while folders[-1] != "/":
-            folders.append(os.path.dirname(folders[-1]))
+        folders = [cwd, *ancestors(cwd)]
         files = [absolute(".python-version", folder) for folder in folders] + [root + "/version"]
         self.version_files += [file for file in files if os.path.isfile(file)][:1]
         chosen = self._machine.environment.get("PYENV_VERSION", "").replace(":", " ")
@@ -158,7 +156,7 @@ def _pyenv_versions(root: str, version: str) -> list[str]:
         return []
     patches = [name for name in names if re.fullmatch(re.escape(version) + r"(\.[0-9]+)+", name)]
     patches.sort(key=lambda name: list(map(int, re.findall("[0-9]+", name))), reverse=True)
-    return [version] * (".." not in version) + patches
+    return patches if ".." in version else [version, *patches]
 
 
 def _simple_commands(text: str) -> Iterator[list[str]]:

@@ -158,7 +158,8 @@ class _Scanner:
                 self._indexes[bit, verb] = PathIndex(
                     ((r.patterns, r.excepts, True) for r in own), False
                 )
-            found |= bit * self._indexes[bit, verb].find(path)
+            if self._indexes[bit, verb].find(path):
+                found |= bit
         return found
 
     def _scopes_of_tree(self, verb: str, folder: str) -> int:
@@ -172,7 +173,8 @@ class _Scanner:
                     if verb in verbs.on_files(r.verb, True) and not r.excepts
                 )
                 self._indexes[bit, verb + " tree"] = PathIndex(whole, False)
-            found |= bit * self._indexes[bit, verb + " tree"].find(folder)
+            if self._indexes[bit, verb + " tree"].find(folder):
+                found |= bit
         return found
 
     def _mask(self, path: str, read: int, write: int) -> None:

@@ -7,8 +7,11 @@ from agentwatch.policy import verbs
 from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.compile import trees
 from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
+from agentwatch.policy.judge.actions import FileUse
 from agentwatch.policy.judge.profile import Profile, argv_words
-from agentwatch.policy.judge.redact import Redactor
+from agentwatch.policy.judge.rulebook import Rulebook
+from agentwatch.policy.judge.scopes import Grant
+from agentwatch.policy.judge.verdicts import judge
 from agentwatch.policy.matching import automata, patterns, targets
 from agentwatch.policy.matching.automata import Term
 from agentwatch.policy.mistakes import PolicyError
@@ -26,40 +29,27 @@ def compile_policy(bound: Bound) -> "Compiled":
     return Compiled(bound)
 
 
-class Compiled:
+class CompiledProfile(Profile):
+    def __init__(
+        self, key: str, where: str, scopes: tuple[BoundScope, ...], bound: Bound, tables: Tables
+    ) -> None:
+        super().__init__(key, where, scopes)
+        self.tables = tables
+        self._bound = bound
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return trees.of_scopes(self._bound, self.scopes)
+
+
+class Compiled(Rulebook[CompiledProfile]):
     def __init__(self, bound: Bound) -> None:
-        self.bound = bound
-        self.sha256 = bound.sha256
-        self.mode = bound.mode
-        self.on_forbidden = bound.on_forbidden
-        self.on_ungranted = bound.on_ungranted
         self.folders = list(bound.folders)
-        self.redact = Redactor(bound.redact)
         self._scope_bits = forbidding_scopes(bound)
         self._parts: dict[int, Tables] = {}
         self._automata: set[bytes] = set()
         self._cells = 0
-
-        outside, inside = (
-            (bound.everywhere, bound.orchestrator),
-            (bound.everywhere, bound.every_tool),
-        )
-        self.orchestrator = self._profile("orchestrator", bound.orchestrator.where, outside)
-        self.residual = self._profile("residual", bound.every_tool.where, inside)
-        self._tools: dict[tuple[str, str | None], Profile] = {}
-        for name, tool in bound.tools.items():
-            scopes, where = (*inside, tool.scope), tool.scope.where
-            self._tools[name, None] = self._profile(f"tool {name!r}", where, scopes)
-            for role, scope in (tool.roles or {}).items():
-                key = f"tool {name!r} role {role!r}"
-                self._tools[name, role] = self._profile(key, where, (*scopes, scope))
-
-    def profile(self, tool: str, role: str | None) -> Profile:
-        found = self._tools.get((tool, role.strip() if role else None))
-        return found or self._tools.get((tool, None)) or self.residual
-
-    def profiles(self) -> list[Profile]:
-        return [self.orchestrator, self.residual, *self._tools.values()]
+        super().__init__(bound, self._profile)
 
     @cached_property
     def run_trees(self) -> list[Tree]:
@@ -74,9 +64,10 @@ class Compiled:
         )
 
     def allows_unix(self, path: str) -> bool:
-        return any(profile.judge_path("connect", path).allowed for profile in self.profiles())
+        use = FileUse("connect", path)
+        return any(judge([Grant(profile)], use).allowed for profile in self.profiles())
 
-    def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> Profile:
+    def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> CompiledProfile:
         parts = [self._part(scope) for scope in scopes]
         mask = 0
         for part in parts:
@@ -97,7 +88,7 @@ class Compiled:
                 f"{where}: the targets that apply here are over the limit of {MAX_TARGETS};"
                 " use CIDRs or `*.host`"
             )
-        return Profile(key, where, self.bound, scopes, tables)
+        return CompiledProfile(key, where, scopes, self.bound, tables)
 
     def _part(self, scope: BoundScope) -> Tables:
         if id(scope) not in self._parts:
@@ -119,7 +110,9 @@ def _automata(rules: tuple[FileRule, ...]) -> tuple[tuple[bytes, ...], tuple[byt
     paths: tuple[list[Term], list[Term]] = [], []
     argvs: tuple[list[Term], list[Term]] = [], []
     for rule in rules:
-        bits = verbs.file_bits(rule.verb, rule.forbid) | int(Bit.CHILDREN) * rule.children
+        bits = verbs.file_bits(rule.verb, rule.forbid)
+        if rule.children:
+            bits |= int(Bit.CHILDREN)
         if rule.args is not None:
             argvs[rule.forbid].append(
                 Term(*argv_words(rule), bits & ~Bit.ALLOW_READ.value, rule.rule)

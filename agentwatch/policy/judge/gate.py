@@ -1,95 +1,96 @@
 """Whether a call may begin, and with which grants. Pure, apart from the `resolve` it is given."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentwatch.core.landlock import ONLY, Tree
 from agentwatch.policy import verbs
-from agentwatch.policy.bound import BoundCheck, BoundScope, BoundTool
-from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.bound import BoundCheck, BoundScope
 from agentwatch.policy.judge import checks, literals
 from agentwatch.policy.judge.checks import Miss
 from agentwatch.policy.judge.literals import Literal
 from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.judge.rulebook import Rulebook, role_name
 from agentwatch.policy.matching import expressions
 from agentwatch.policy.mistakes import quote
 from agentwatch.policy.tables import MAX_LITERALS, PathLiteral, TargetLiteral
-
-literals_to_json = literals.to_json
-literals_from_json = literals.from_json
+from agentwatch.records.call import Decision
 
 
-class Decision(NamedTuple):
+class GateDecision(NamedTuple):
     """A blocked call still carries the grants that it earned, for audit mode to judge it by."""
 
-    decision: str  # allow, block, log or constrain
+    decision: Decision
     reason: str
     args: dict[str, Any]
     profile: Profile
     literals: tuple[Literal, ...]
     trees: list[Tree]
-    approval: float | None
-    isolate: str
-    drop_env: list[str]
-    background: bool
-    taints: list[str]
-    refuses: list[str]
+    approval: float | None = None
+    isolate: str = "thread"
+    drop_env: Sequence[str] = ()
+    background: bool = False
+    taints: Sequence[str] = ()
+    refuses: Sequence[str] = ()
 
 
 def decide(
-    compiled: Compiled,
+    rulebook: Rulebook[Profile],
     tool: str,
     role: str | None,
     args: dict[str, Any],
     *,
     resolve: Callable[[str], str],
     source_sha256: str | None = None,
-) -> Decision:
-    bound = compiled.bound
-    role = role.strip() if role else None  # roles read from YAML often end in a newline
-    profile = compiled.profile(tool, role)
+) -> GateDecision:
+    bound = rulebook.bound
+    role = role_name(role)
+    profile = rulebook.profile(tool, role)
     drop_env = [name for scope in profile.scopes for name in scope.drop_env]
     known = bound.tools.get(tool)
     if known is None:
         word = bound.unknown_tools
         reason = f"{bound.name} does not list the tool {quote(tool)} (unknown_tools: {word})"
-        return Decision(
-            word, reason, args, profile, (), [], None, "thread", drop_env, False, [], []
-        )
+        decision: Decision = "allow" if word == "allow" else "block"
+        return GateDecision(decision, reason, args, profile, (), trees=[], drop_env=drop_env)
 
     scope = profile.scopes[-1]
-    call = _Call(scope, args, bound.home, resolve)
-    misses = [*_identity(tool, known, role, source_sha256), *call.check()]
+    call = _Arguments(scope, args, bound.home, resolve)
+    misses = [*_identity(rulebook, tool, role, source_sha256), *call.check()]
     misses = misses or list(_conditions(scope, tool, role, call.args))
     if misses:
-        decision, reason = "block", compiled.redact(misses[0])
+        decision, reason = "block", rulebook.redact(misses[0])
     elif call.clamped:
         decision, reason = "constrain", "; ".join(call.clamped)
     elif scope.log:
         decision, reason = "log", f"marked for attention ({scope.where})"
     else:
         decision, reason = "allow", f"allowed by {known.scope.where}"
-    return Decision(
+    return GateDecision(
         decision,
         reason,
         args if misses else call.args,
         profile,
         tuple(call.literals),
-        call.trees,
-        None if misses else scope.approval,
-        known.isolate,
-        drop_env,
-        known.background,
-        list(known.taints),
-        list(known.refuses),
+        trees=call.trees,
+        drop_env=drop_env,
+        taints=list(known.taints),
+        refuses=list(known.refuses),
+        approval=None if misses else scope.approval,
+        isolate=known.isolate,
+        background=known.background,
     )
 
 
-def _identity(name: str, tool: BoundTool, role: str | None, source: str | None) -> Iterator[str]:
+def _identity(
+    rulebook: Rulebook[Profile], name: str, role: str | None, source: str | None
+) -> Iterator[str]:
+    tool = rulebook.bound.tools[name]
     where = tool.scope.where
-    if tool.roles is not None and role not in tool.roles:
+    if not rulebook.may_use(name, role):
+        roles = ", ".join(tool.roles or ())
         caller = f"the role {quote(role)}" if role else "a call with no role"
-        yield f"{caller} may not use {quote(name)}; it is for: {', '.join(tool.roles)} ({where})"
+        yield f"{caller} may not use {quote(name)}; it is for: {roles} ({where})"
     if tool.sha256 is not None and source != tool.sha256:
         found = f"has changed to {str(source)[:64]}" if source else "is unknown"
         yield f"the source hash of {quote(name)} {found}; review it and pin it again ({where})"
@@ -106,7 +107,7 @@ def _conditions(
             yield f"the condition `when: {expression}` failed: {str(error)[:1000]} ({where})"
 
 
-class _Call:
+class _Arguments:
     """One call's arguments on their way through the checks."""
 
     def __init__(

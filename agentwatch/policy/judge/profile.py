@@ -1,16 +1,18 @@
-"""The scopes that apply together: their tables for the kernel, and the same verdicts in Python."""
+"""The scopes that apply together, and which of their rules decides an action.
+
+Only `verdicts.judge` asks a profile. It adds what holds across profiles.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from agentwatch.core.landlock import Tree
+from agentwatch.core.paths import beneath
 from agentwatch.policy import verbs
-from agentwatch.policy.bound import GUARD, Bound, BoundScope, FileRule, NetworkRule
-from agentwatch.policy.compile import trees
+from agentwatch.policy.bound import GUARD, ArgumentRule, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.matching import patterns, targets
-from agentwatch.policy.matching.index import Matcher, PathIndex
-from agentwatch.policy.tables import PathLiteral, Tables, Target, TargetKind, TargetLiteral
+from agentwatch.policy.matching.index import Matcher, PathIndex, path_matcher
+from agentwatch.policy.tables import PathLiteral, Target, TargetKind, TargetLiteral
 
 Literals = Sequence[PathLiteral | TargetLiteral]
 
@@ -21,11 +23,12 @@ class Verdict(NamedTuple):
     rule: str | None = None  # for an ungranted action, the scope that lacks the grant
     guard: bool = False
     children: bool = False
+    sources: tuple[FileRule | NetworkRule | ArgumentRule, ...] = ()  # `rule` may hold several
 
 
 def _verdict(rule: FileRule | NetworkRule) -> Verdict:
     children = isinstance(rule, FileRule) and rule.children
-    return Verdict(not rule.forbid, rule.forbid, rule.rule, rule.rule == GUARD, children)
+    return Verdict(not rule.forbid, rule.forbid, rule.rule, rule.rule == GUARD, children, (rule,))
 
 
 def _rank(verdict: Verdict) -> tuple[bool, ...]:
@@ -41,19 +44,14 @@ def argv_words(rule: FileRule) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 class Profile:
-    def __init__(
-        self, key: str, where: str, bound: Bound, scopes: Sequence[BoundScope], tables: Tables
-    ) -> None:
+    def __init__(self, key: str, where: str, scopes: Sequence[BoundScope]) -> None:
         self.key = key
         self.scopes = tuple(scopes)  # the widest first
-        self.tables = tables
-        self._bound = bound
         self._ungranted = Verdict(False, rule=where)
         self._indexes: dict[str, PathIndex[Verdict]] = {}
 
-    @cached_property
-    def trees(self) -> list[Tree]:
-        return trees.of_scopes(self._bound, self.scopes)
+    def targets(self) -> list[Target]:
+        return [target for _, target, _ in self._targets]
 
     def judge_path(self, verb: str, path: str, literals: Literals = ()) -> Verdict:
         verdict = (self._indexes.get(verb) or self._index(verb)).find(path)
@@ -63,12 +61,9 @@ class Profile:
                 if (
                     isinstance(literal, PathLiteral)
                     and literal.bits & allow
-                    and (
-                        path == literal.path
-                        or (literal.tree and path.startswith(literal.path.rstrip("/") + "/"))
-                    )
+                    and (beneath(path, literal.path) if literal.tree else path == literal.path)
                 ):
-                    return self._from_argument(verb)
+                    return self._from_argument(verb, literal.path)
         return verdict
 
     def judge_exec(
@@ -83,7 +78,10 @@ class Profile:
         ]
         found = [verdict for verdict in found if verdict is not self._ungranted]
         if found:
-            return min(found, key=_rank)
+            verdict = min(found, key=_rank)
+            # In audit mode a forbidden program runs, and `children: any` holds all the same.
+            frees = verdict.forbidden and self._frees(path, subject)
+            return verdict._replace(children=True) if frees else verdict
         return self._from_parent if free else self._ungranted
 
     def judge_address(
@@ -127,6 +125,18 @@ class Profile:
             return self._from_argument("connect")
         return self._ungranted
 
+    def _frees(self, path: str, subject: str) -> bool:
+        return any(
+            path_matcher(rule.patterns, rule.excepts).matches(path)
+            if rule.args is None
+            else Matcher(*argv_words(rule)).matches(subject)
+            for rule in self._parents
+        )
+
+    @cached_property
+    def _parents(self) -> list[FileRule]:
+        return [rule for rule in self._files() if rule.children]
+
     def _files(self) -> list[FileRule]:
         rules = [rule for scope in reversed(self.scopes) for rule in scope.files]
         return sorted(rules, key=lambda rule: _rank(_verdict(rule)))
@@ -165,10 +175,16 @@ class Profile:
 
     @cached_property
     def _from_parent(self) -> Verdict:
-        rule = next((rule.rule for rule in self._files() if rule.children), self._ungranted.rule)
-        return Verdict(True, rule=rule)
+        return Verdict(True, rule=self._parents[0].rule if self._parents else self._ungranted.rule)
 
-    def _from_argument(self, verb: str) -> Verdict:
-        grants = (grant for scope in self.scopes for grant in scope.arguments)
-        rules = (grant.rule for grant in grants if verb in verbs.on_files(grant.verb, False))
-        return Verdict(True, rule=next(rules, self._ungranted.rule))
+    def _from_argument(self, verb: str, path: str | None = None) -> Verdict:
+        """A literal does not know its argument, so this has each one that could have named it."""
+        sources = tuple(
+            grant
+            for scope in self.scopes
+            for grant in scope.arguments
+            if verb in verbs.on_files(grant.verb, False)
+            and (path is None or any(beneath(path, root) for root in grant.roots))
+        )
+        rule = sources[0].rule if sources else self._ungranted.rule
+        return Verdict(True, rule=rule, sources=sources)

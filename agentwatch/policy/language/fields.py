@@ -1,6 +1,5 @@
 """What all models share: where a value was written, and leniency about how."""
 
-import re
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -14,12 +13,11 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from agentwatch.policy.language.yaml_reader import YamlText
+from agentwatch.core import durations
+from agentwatch.policy.language.yaml_reader import YamlText, typed
 from agentwatch.policy.mistakes import quote, suggest
 
 T = TypeVar("T")
-
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Misplaced(ValueError):
@@ -44,18 +42,12 @@ def as_table(value: Any) -> Any:
 
 
 def as_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    found = re.fullmatch(
-        r"([0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?) ?(ms|[smhd]?)", value.strip().lower()
-    )
-    if not found:
-        raise ValueError(f"{quote(value)} is not a duration such as 30s, 10m or 2h")
-    return float(found[1]) * _SECONDS[found[2]]
+    return durations.seconds(value.lower(), bare=True) if isinstance(value, str) else value
 
 
 Many = Annotated[list[T], BeforeValidator(as_list)]  # a lone value stands for a list of one
 Word = Annotated[T, BeforeValidator(fold)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(lambda value: typed(as_table(value)))]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from agentwatch.core import durations
 from agentwatch.policy.language.models import PolicyFile
 
 # Shown on hover.
@@ -49,7 +50,7 @@ _STRING = {"type": "string"}
 _ALSO: dict[str, list[JsonSchemaValue]] = {
     "_roles": [{"type": "array", "items": _STRING}, _STRING],
     "_approval": [{"type": "boolean"}],
-    "as_seconds": [{**_STRING, "pattern": r"^[0-9]+(\.[0-9]+)? ?(ms|[smhd]?)$"}],
+    "as_seconds": [{**_STRING, "pattern": durations.PATTERN}],
 }
 
 
@@ -71,7 +72,8 @@ class _Generator(GenerateJsonSchema):
         full = super().model_schema(schema)
         del full["title"]
         for key, field in full["properties"].items():
-            field.update({"description": _KEYS[key]} if key in _KEYS else {})
+            if key in _KEYS:
+                field["description"] = _KEYS[key]
         short = schema["cls"].shorthand
         # An editor reads `~` as null and the program `true` as a boolean; the loader does not.
         kinds = ["string", "number", "boolean"] if short else []

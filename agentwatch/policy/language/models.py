@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agentwatch.policy.language.fields import (
+    Arguments,
     Many,
     Model,
     Name,
@@ -236,7 +237,7 @@ class Expectation(Model):
 
     tool: Name | None = None
     role: Name | None = None
-    args: Annotated[dict[str, Any], BeforeValidator(lambda v: typed(as_table(v)))] = {}
+    args: Arguments = {}
     op: Word[str] | None = None
     target: str | None = None
     argv: Many[str] = []

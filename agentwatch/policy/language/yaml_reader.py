@@ -1,10 +1,10 @@
-"""A policy file's bytes, as plain data that remembers its lines.
+"""The one reader of YAML and JSON: a file's bytes, as plain data that remembers its lines.
 
 Scalars stay text until a model says what they are. YAML would otherwise turn the program `true`
 into a boolean, the argument `010` into 8 and the home folder `~` into null.
 """
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -20,12 +20,6 @@ MAX_VALUES = 100_000  # with aliases expanded
 MAX_DEPTH = 32
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _HINTS = (
     (re.compile(r"^ *\t"), "indent with spaces, not tabs"),
@@ -76,30 +70,24 @@ def read(path: str, name: str) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PolicyError(f"{name}: cannot read the policy: {error.strerror}") from None
+    return decode(data, name)
+
+
+def decode(data: bytes, name: str) -> str:
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}: the file is over the limit of {MAX_BYTES >> 20} MiB")
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise PolicyError(
-            f"{name}:{line}: byte 0x{data[error.start]:02x} is not {encoding.upper()};"
-            " save the file as UTF-8"
+            f"{name}:{line}: byte 0x{error.object[error.start]:02x} is not"
+            f" {error.encoding.upper()}; save the file as UTF-8"
         ) from None
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
-
-
 def parse(text: str, name: str) -> Any:
-    """One YAML or JSON document as `Table`, `Items`, `Text` and None."""
+    """One YAML or JSON document as `YamlTable`, `YamlItems`, `YamlText` and None."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
@@ -189,7 +177,7 @@ class _Builder:
             )
         if not self._open:
             if self.root is not None and value is not None:
-                raise PolicyError(f"{where}: a second YAML document; keep one policy in a file")
+                raise PolicyError(f"{where}: a second YAML document; a file holds one")
             self.root = self.root if value is None else value
             return
         parent = self._open[-1]

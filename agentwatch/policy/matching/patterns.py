@@ -74,7 +74,8 @@ def split(pattern: str) -> tuple[str, str]:
         for index, name in enumerate(names):
             if "*" in name and len(fragments(name)) > 1:
                 head = fragments("/".join(names[:index]))[0]
-                return head or "/" * pattern.startswith("/"), "/".join(names[index:])
+                root = "/" if pattern.startswith("/") else ""
+                return head or root, "/".join(names[index:])
     return fragments(pattern)[0], ""
 
 

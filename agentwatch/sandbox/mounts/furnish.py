@@ -15,7 +15,7 @@ from agentwatch.core.layout import (
 )
 from agentwatch.core.linux import mountinfo, syscalls
 from agentwatch.core.linux.syscalls import MS_NODEV, MS_NOEXEC, MS_NOSUID, mount
-from agentwatch.core.paths import beneath, outermost
+from agentwatch.core.paths import ancestors, beneath, outermost
 from agentwatch.sandbox.mounts import archive, hazards, mount_api, terminals
 from agentwatch.sandbox.mounts.covers import Covers
 from agentwatch.sandbox.plan import STARTUP_ARCHIVE, Plan
@@ -57,7 +57,7 @@ def build(plan: Plan, masks: list[tuple[str, str]], guarded: list[str]) -> None:
     hidden |= everywhere(hazards.to_hide(table))
 
     covers = Covers(RUN_ROOT + "/covers", plan.who)
-    covers.pin(_ancestors(filter(os.path.lexists, frozen | states)))
+    covers.pin(_folders_above(filter(os.path.lexists, frozen | states)))
     for path in outermost(frozen.union(hazards.to_freeze(table))):
         covers.freeze(path)
     for path in outermost(hidden):
@@ -117,12 +117,8 @@ def _symlinks_and_end(path: str) -> list[str]:
     return links if ahead else [*links, here]
 
 
-def _ancestors(paths: Iterable[str]) -> list[str]:
-    found = set()
-    for path in paths:
-        while (path := os.path.dirname(path)) != "/":
-            found.add(path)
-    return sorted(found)
+def _folders_above(paths: Iterable[str]) -> list[str]:
+    return sorted({folder for path in paths for folder in ancestors(path)} - {"/"})
 
 
 @contextlib.contextmanager

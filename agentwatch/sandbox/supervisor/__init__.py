@@ -1,4 +1,4 @@
-"""`agentwatch run`: three processes, each forked from the one before.
+"""The processes behind `agentwatch run`: three, each forked from the one before.
 
 supervisor  root, outside the run. Talks to the daemon, and stands in for the run in job control.
 init        root, process 1 of the run's namespaces but not in its cgroup. Mounts and reaps.

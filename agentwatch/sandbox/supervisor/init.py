@@ -26,8 +26,8 @@ NOT_STARTED = 125
 
 def main(given: Inheritance, channel: socket.socket, guarded: list[str]) -> NoReturn:
     try:
-        # Left in the caller's group, it would make the kernel blank the sender of that group's
-        # signals for every member.
+        # Leave the caller's process group. While a member is in another PID namespace, the
+        # kernel hides the sender of that group's signals from every member.
         os.setpgid(0, 0)
         signals = SignalQueue([signal.SIGCHLD])
         try:
@@ -109,8 +109,8 @@ def _serve(
     asked_for_terminal = False
 
     def report(kind: str, number: int) -> None:
-        # A want of the terminal shows twice, as a signal and as a stop. A second SIGCONT in
-        # answer could come late, and undo a Ctrl-Z.
+        # A background job that uses the terminal shows twice: as a signal and as a stop. Report
+        # only the first, or the SIGCONT that answers the second could come late and undo a Ctrl-Z.
         nonlocal asked_for_terminal
         wants = number in (signal.SIGTTIN, signal.SIGTTOU)
         if not (wants and asked_for_terminal):
@@ -122,7 +122,7 @@ def _serve(
         ready = select.select([channel.fileno(), signals.fileno(), *heard], [], [])[0]
         signals.take()
         changes = _reap(command)
-        if listener and (changes or listener.fileno() in ready):  # the cause before its effect
+        if listener and (changes or listener.fileno() in ready):  # report a signal before its stop
             for number in listener.take():
                 report("terminal", number)
         for status in changes:

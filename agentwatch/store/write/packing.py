@@ -10,14 +10,9 @@ from typing import Any
 from agentwatch.records import values
 from agentwatch.store.chain import Chain
 from agentwatch.store.hashing import EventColumns
+from agentwatch.store.write.event_row import Actor, EventRow, Kind
 
-# (time, run_no, call_no or 0, pid, tid, ppid, program, op, verdict, rule, outcome, prevented,
-#  count, path, path_resolved, errno, extra)
-EventRow = tuple[Any, ...]
-
-_TIME, _COUNT, _PATH, _EXTRA = itemgetter(0), itemgetter(12), itemgetter(13), itemgetter(16)
-_ACTOR = itemgetter(1, 2, 3, 4, 5, 6)
-_KIND = itemgetter(7, 8, 9, 10, 11, 14, 15)
+_TIME, _ACTOR, _KIND, _PATH, _EXTRA, _REPEATS = map(itemgetter, range(len(EventRow._fields)))
 
 # A query for one call reads whole spans, so this bounds what it reads in vain.
 BATCH = 1000
@@ -83,7 +78,7 @@ class Packer:
     def add(self, events: Sequence[EventRow]) -> list[Span]:
         """Store at most BATCH events, and return their spans."""
         self.trim()
-        times, counts = _integers(list(map(_TIME, events))), _integers(list(map(_COUNT, events)))
+        times, counts = _integers(list(map(_TIME, events))), _integers(list(map(_REPEATS, events)))
         paths, extras = list(map(_PATH, events)), list(map(_EXTRA, events))
         if not values.is_clean("".join(filter(None, paths))):
             _set_aside_exact(paths, extras)
@@ -147,9 +142,9 @@ class Packer:
     def _store_folder(self, head: Any) -> int:
         return self.strings[None if head is None else "" if head is _NO_FOLDER else head + "/"]
 
-    def _store_actor(self, key: tuple[Any, ...]) -> int:
-        run, call, pid, tid, ppid = map(_integer, key[:5])
-        program = key[5]
+    def _store_actor(self, actor: Actor) -> int:
+        run, call, pid, tid, ppid = map(_integer, actor[:-1])
+        program = actor.program
         exact = None if program is None or values.is_clean(program) else values.b64(program)
         self._characters += len(program or "")
         owner = (run or 0, call or 0)
@@ -157,10 +152,12 @@ class Packer:
         self._owners[seq] = owner
         return seq
 
-    def _store_kind(self, key: tuple[Any, ...]) -> int:
-        words = [None if word is None else values.clean(str(word)) for word in key[:4]]
-        seq = self._chain.add("kinds", (*words, *map(_integer, key[4:])))
-        if key[1] == "breach":
+    def _store_kind(self, kind: Kind) -> int:
+        words = (kind.op, kind.verdict, kind.rule, kind.outcome)
+        texts = [None if word is None else values.clean(str(word)) for word in words]
+        numbers = map(_integer, (kind.prevented, kind.path_resolved, kind.errno))
+        seq = self._chain.add("kinds", (*texts, *numbers))
+        if kind.verdict == "breach":
             self._breaching.add(seq)
         return seq
 

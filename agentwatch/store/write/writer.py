@@ -12,7 +12,8 @@ from agentwatch.records import values
 from agentwatch.records.values import Fields
 from agentwatch.store import chain, database, keys, rows
 from agentwatch.store.schema import TABLES
-from agentwatch.store.write.packing import BATCH, EventRow, Packer
+from agentwatch.store.write.event_row import EventRow
+from agentwatch.store.write.packing import BATCH, Packer
 
 __all__ = ["EventRow", "Writer"]
 

@@ -40,7 +40,7 @@ def test_processes_of_child_cgroups_are_counted_and_killed(cgroup):
 
 def test_the_level_is_the_true_one_inside_a_cgroup_namespace(cgroup, tmp_path):
     child = cgroups.create(cgroup.path, "child")
-    probe = "from agentwatch.kernel.cgroups import *; print(own(), Cgroup(own()).level)"
+    probe = "from agentwatch.core.linux.cgroups import *; print(own(), Cgroup(own()).level)"
     script = 'mount -t cgroup2 none "$0" && exec "$@"'
     inside = ["unshare", "-Cm", "sh", "-c", script, tmp_path, sys.executable, "-c", probe]
     with start_in(child, *inside) as process:

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 from agentwatch.authoring import explain
-from agentwatch.policy.judge import gate
+from agentwatch.policy.judge import gate, literals
 from agentwatch.policy.tables import PathLiteral
 from tests.support.policies import Bench
 
@@ -13,8 +13,8 @@ READER = "tools: {t: {args: {path: {within: ./docs}}, allow: {read: '{path}'}}}"
 FETCHER = "tools: {t: {allow: {connect: '{url}'}}}"
 
 
-def call(bench: Bench, role: str | None = None, tool: str = "t", **args: Any) -> gate.Decision:
-    return explain.decide(bench.compiled, tool, role, args)
+def call(bench: Bench, role: str | None = None, tool: str = "t", **args: Any) -> gate.GateDecision:
+    return explain.decide(bench.compiled, tool, role, args).gate
 
 
 def test_unknown_tools(bench: Bench) -> None:
@@ -81,7 +81,7 @@ def test_clamping_keeps_the_type_and_precedes_other_checks(bench: Bench) -> None
             when: "!has(args.s) || args.s == 'ab'"
     """)
     asked = {"n": 365, "s": "abc", "other": 1}
-    decision = explain.decide(bench.compiled, "t", None, asked)
+    decision = explain.decide(bench.compiled, "t", None, asked).gate
     assert (decision.decision, decision.args) == ("constrain", {"n": 90, "s": "ab", "other": 1})
     assert asked["n"] == 365
     assert [call(bench, n=n).args["n"] for n in ("365", 0, 0.1)] == ["90", 1, 0.5]
@@ -159,8 +159,8 @@ def test_a_forbid_outranks_an_argument(bench: Bench) -> None:
 def test_a_url_grants_its_host_and_port_at_public_addresses(bench: Bench) -> None:
     bench.compile(FETCHER)
     decision = call(bench, url="HTTPS://A.example./x@b.example?y z")
-    stored = json.loads(json.dumps(gate.literals_to_json(decision.literals)))
-    assert gate.literals_from_json(stored) == decision.literals
+    stored = json.loads(json.dumps(literals.to_json(decision.literals)))
+    assert literals.from_json(stored) == decision.literals
 
     def reaches(address: str, port: int, name: str) -> bool:
         judge = decision.profile.judge_address

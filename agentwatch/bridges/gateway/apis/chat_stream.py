@@ -91,7 +91,7 @@ class StreamedChat:
         self._held: list[Json] = []
         self._last = b""
 
-    def feed(self, event: sse.Event) -> bytes:
+    def feed(self, event: sse.SseEvent) -> bytes:
         if event.data.startswith(b"[DONE]"):
             self.ended, self._last = True, event.raw
             return b""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from agentwatch.bridges import jsontext
-from agentwatch.bridges.gateway.apis.sse import Event
+from agentwatch.bridges.gateway.apis.sse import SseEvent
 from agentwatch.bridges.jsontext import Json
 
 MAX_BODY = 64 << 20
@@ -89,7 +89,7 @@ class Stream(Reply, Protocol):
     ended: bool  # the last event has come
     failed: bool  # the upstream reported an error itself
 
-    def feed(self, event: Event) -> bytes: ...
+    def feed(self, event: SseEvent) -> bytes: ...
 
     def whole(self) -> bool: ...
 

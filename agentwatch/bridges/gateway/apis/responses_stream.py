@@ -43,7 +43,7 @@ class StreamedResponse:
         self._last: Json = {}
         self._last_raw = b""
 
-    def feed(self, event: sse.Event) -> bytes:
+    def feed(self, event: sse.SseEvent) -> bytes:
         if not event.data or event.data.startswith(b"[DONE]"):
             return event.raw if not event.data or self.failed else b""
         data = document(event.data)

@@ -9,7 +9,7 @@ KEEP_ALIVE = b": waiting for approval\n\n"
 _BOM = b"\xef\xbb\xbf"
 
 
-class Event(NamedTuple):
+class SseEvent(NamedTuple):
     raw: bytes  # as it came, with the blank line that ends it
     data: bytes  # empty for a comment
 
@@ -21,13 +21,13 @@ class Parser:
         self._data: list[bytes] = []
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[SseEvent]:
         events = []
         for piece in chunk.splitlines(keepends=True):
             # The second half of a CRLF that was cut in two ends no line of its own.
             cut, self._after_cr = self._after_cr and piece == b"\n", piece.endswith(b"\r")
             if cut and not self._raw:
-                events.append(Event(piece, b""))
+                events.append(SseEvent(piece, b""))
                 continue
             self._raw += piece
             if cut:
@@ -37,11 +37,11 @@ class Parser:
                 events.append(event)
         return events
 
-    def close(self) -> list[Event]:
+    def close(self) -> list[SseEvent]:
         """Some servers leave out the blank line after their last event."""
         return self.feed(b"\r\n\r\n" if self._line else b"\r\n") if self._raw else []
 
-    def _end_line(self) -> Event | None:
+    def _end_line(self) -> SseEvent | None:
         line = bytes(self._line).removeprefix(_BOM)
         self._line.clear()
         if line:
@@ -49,7 +49,7 @@ class Parser:
             if name == b"data":
                 self._data.append(value)
             return None
-        event = Event(bytes(self._raw), b"\n".join(self._data).strip())
+        event = SseEvent(bytes(self._raw), b"\n".join(self._data).strip())
         self._raw.clear()
         self._data.clear()
         return event

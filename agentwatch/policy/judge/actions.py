@@ -1,0 +1,32 @@
+"""The things that the judge can be asked about. Paths are absolute, and taken as they are."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class FileUse(NamedTuple):
+    """Of a file, or with `connect` and `listen` of a Unix socket."""
+
+    verb: str
+    path: str
+    known_as: str | None = None  # the same file's name when the policy was bound
+
+
+class ProgramStart(NamedTuple):
+    path: str
+    args: Sequence[str] = ()  # after the program's own name
+
+
+class AddressUse(NamedTuple):
+    verb: str
+    address: str | None  # None stands for whichever public address the names lead to
+    port: int
+    names: Sequence[str] = ()  # those that lead to the address
+    own: bool = False  # the address is one of the machine's
+
+
+class Lookup(NamedTuple):
+    name: str
+
+
+Action = FileUse | ProgramStart | AddressUse | Lookup

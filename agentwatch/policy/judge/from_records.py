@@ -1,0 +1,74 @@
+"""Stored calls and events, in the terms that the judge takes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from agentwatch.policy import verbs
+from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
+from agentwatch.policy.judge.profile import Literals, Profile
+from agentwatch.policy.judge.rulebook import Rulebook
+from agentwatch.policy.judge.scopes import Grant, grants_of
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+
+# The rule of a breach whose path the kernel could not tell.
+UNRESOLVED = "agentwatch:unresolved"
+
+
+@dataclass(eq=False, slots=True)
+class RecordedCall:
+    """A `Standing`: a stored call with what a gate gave it, then or under another policy."""
+
+    record: Call
+    profile: Profile
+    literals: Literals
+    background: bool
+    limit: "RecordedCall | None"
+
+    def has_lapsed_by(self, event: Event) -> bool:
+        return outlives(event, self.record) and not self.background
+
+
+def outlives(event: Event, call: Call) -> bool:
+    return call.ended is not None and event.time > call.ended
+
+
+def limit_of(call: Call, find: Callable[[str], Call | None]) -> Call | None:
+    """The nearest call above this one that another process opened. `find` takes a uid."""
+    above: Call | None = call
+    while above and above.pid == call.pid:
+        above = find(above.parent) if above.parent else None
+    return above
+
+
+def grants_at(rulebook: Rulebook[Profile], event: Event, call: RecordedCall | None) -> list[Grant]:
+    return grants_of(
+        rulebook,
+        call,
+        in_call=event.call_uid is not None,
+        has_lapsed=lambda each: each.has_lapsed_by(event),
+    )
+
+
+def is_settled(event: Event) -> bool:
+    """Whether no policy has a say: an exit, a refused syscall, a pipe, or a path not known."""
+    if event.rule == UNRESOLVED or event.tried in ("exit", "tamper"):
+        return True
+    unnamed = event.path_resolved is False and event.rule is None
+    return unnamed and not event.errno and not event.is_breach
+
+
+def actions_of(
+    event: Event, *, names: Sequence[str] = (), own: bool = False, known_as: str | None = None
+) -> list[Action]:
+    """For an event that is not settled. The keywords add what the record does not hold."""
+    op = event.tried
+    if op == "resolve":
+        return [Lookup(event.host or "")]
+    if event.address is not None:
+        named = (event.host, *names) if event.host else names
+        return [AddressUse(op, event.address, event.port or 0, named, own)]
+    if op == "exec":
+        return [ProgramStart(event.path or "", (event.argv or ())[1:])]
+    earlier = (event.known_as or known_as) if op in ("read", "write") else None
+    return [FileUse(verbs.OF_OP[op], path, earlier) for path in event.paths]

@@ -1,0 +1,56 @@
+"""A bound policy's scopes, joined as they apply to the orchestrator and to each tool and role."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from agentwatch.policy.bound import Bound, BoundScope
+from agentwatch.policy.judge.profile import Profile
+from agentwatch.policy.judge.redact import Redactor
+
+P = TypeVar("P", bound=Profile, covariant=True)
+
+
+def role_name(role: str | None) -> str | None:
+    """The role as a policy lists it. One read from YAML often ends in a newline."""
+    return role.strip() if role else None
+
+
+class Rulebook(Generic[P]):
+    """All that the judge needs of a policy. `join` takes what `Profile` does."""
+
+    def __init__(self, bound: Bound, join: Callable[[str, str, tuple[BoundScope, ...]], P]) -> None:
+        self.bound = bound
+        self.sha256 = bound.sha256
+        self.mode = bound.mode
+        self.on_forbidden = bound.on_forbidden
+        self.on_ungranted = bound.on_ungranted
+        self.redact = Redactor(bound.redact)
+        outside = (bound.everywhere, bound.orchestrator)
+        inside = (bound.everywhere, bound.every_tool)
+        self.orchestrator = join("orchestrator", bound.orchestrator.where, outside)
+        # What an unlisted tool has, and what is left to any call once it has ended.
+        self.residual = join("residual", bound.every_tool.where, inside)
+        self._tools: dict[tuple[str, str | None], P] = {}
+        for name, tool in bound.tools.items():
+            scopes, where = (*inside, tool.scope), tool.scope.where
+            self._tools[name, None] = join(f"tool {name!r}", where, scopes)
+            for role, scope in (tool.roles or {}).items():
+                key = f"tool {name!r} role {role!r}"
+                self._tools[name, role] = join(key, where, (*scopes, scope))
+
+    def profile(self, tool: str, role: str | None) -> P:
+        found = self._tools.get((tool, role_name(role)))
+        return found or self._tools.get((tool, None)) or self.residual
+
+    def profiles(self) -> list[P]:
+        return [self.orchestrator, self.residual, *self._tools.values()]
+
+    def may_use(self, tool: str, role: str | None) -> bool:
+        """Whether a listed tool is open to the role."""
+        roles = self.bound.tools[tool].roles
+        return roles is None or role_name(role) in roles
+
+
+def rulebook_of(bound: Bound) -> Rulebook[Profile]:
+    """For judging alone. `compile_policy` gives one that also has the kernel's tables."""
+    return Rulebook(bound, Profile)
