@@ -1,12 +1,16 @@
-"""A policy after binding: all that depends on the machine is spelt out, and it fits in JSON."""
+"""A policy after binding: all that depends on the machine is spelt out, and it fits in JSON.
+
+The names and defaults of the fields are part of the stored format; see `bound_formats`.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
 from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.policy.bound_formats import VERSIONS
 
-FORMAT = 1
 GUARD = "agentwatch:guard"
 
 
@@ -104,9 +108,8 @@ class Bound:
     loaders: tuple[str, ...]  # the dynamic loaders, which Landlock must let every program use
     folders: tuple[str, ...]  # missing folders to make, as the agent, before the run starts
     warnings: list[str]
-    machine: dict[
-        str, Any
-    ]  # to bind another policy alike; without the command, which is unredacted
+    # For binding another policy to the same machine. The command is left out: it may hold secrets.
+    machine: dict[str, Any]
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
@@ -122,39 +125,91 @@ class Bound:
         return (rule for _, scope in self.scopes() for rule in scope.files if not rule.forbid)
 
     def to_json(self) -> dict[str, Any]:
-        """Named tuples serialise as lists, which keeps each run's stored copy small."""
-        return {"format": FORMAT, **{f.name: getattr(self, f.name) for f in fields(self)}}
+        return {"format": VERSIONS.newest, **_stored(self)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Bound":
-        if data.get("format") != FORMAT:
-            raise AgentwatchError("this run's policy was stored by another version of agentwatch")
-        values = {f.name: _frozen(data.get(f.name)) for f in fields(cls)}
-        values["machine"] = data.get("machine", {})
-        for name in ("everywhere", "orchestrator", "every_tool"):
-            values[name] = _scope(data[name])
-        values["tools"] = {name: _tool(*tool) for name, tool in data["tools"].items()}
-        return cls(**{**values, "warnings": list(data["warnings"])})
+        """Takes what `to_json` gave in this release or any earlier one."""
+        try:
+            bound: Bound = _restored(cls, VERSIONS.upgrade(data, "this run's policy"))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise AgentwatchError(f"this run's stored policy is damaged: {error!r}") from None
+        return bound
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+# The fields that hold other classes of this module: one, a tuple of them, or a dict by name.
+_ONE, _TUPLE, _BY_NAME = range(3)
+_NESTED: dict[type, dict[str, tuple[int, type]]] = {
+    Bound: {
+        "everywhere": (_ONE, BoundScope),
+        "orchestrator": (_ONE, BoundScope),
+        "every_tool": (_ONE, BoundScope),
+        "tools": (_BY_NAME, BoundTool),
+    },
+    BoundTool: {"scope": (_ONE, BoundScope), "roles": (_BY_NAME, BoundScope)},
+    BoundScope: {
+        "files": (_TUPLE, FileRule),
+        "network": (_TUPLE, NetworkRule),
+        "arguments": (_TUPLE, ArgumentRule),
+        "checks": (_TUPLE, BoundCheck),
+    },
+}
+# In every other field, a JSON list stands for a tuple.
+_LISTS = frozenset({"warnings", "allowed_values"})
 
 
-def _scope(row: list[Any]) -> BoundScope:
-    scope = BoundScope(*_frozen(row))
-    checks = zip(scope.checks, BoundScope(*row).checks, strict=True)
-    return scope._replace(
-        files=tuple(map(FileRule._make, scope.files)),
-        network=tuple(map(NetworkRule._make, scope.network)),
-        arguments=tuple(map(ArgumentRule._make, scope.arguments)),
-        checks=tuple(
-            BoundCheck._make(frozen)._replace(allowed_values=BoundCheck._make(raw).allowed_values)
-            for frozen, raw in checks
-        ),
-    )
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    """Each field of the class, with its default or MISSING."""
+    if hasattr(kind, "_fields"):  # a named tuple
+        return {name: kind._field_defaults.get(name, MISSING) for name in kind._fields}
+    return {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in fields(kind)
+    }
 
 
-def _tool(scope: list[Any], roles: dict[str, Any] | None, *rest: Any) -> BoundTool:
-    bound_roles = None if roles is None else {name: _scope(row) for name, row in roles.items()}
-    return BoundTool(_scope(scope), bound_roles, *_frozen(rest))
+def _stored(part: Any) -> dict[str, Any]:
+    kind: type = type(part)
+    stored = {
+        name: value
+        for name, default in _defaults(kind).items()
+        if (value := getattr(part, name)) != default
+    }
+    for name, (shape, _) in _NESTED.get(kind, {}).items():
+        if (value := stored.get(name)) is None:
+            continue
+        if shape == _ONE:
+            stored[name] = _stored(value)
+        elif shape == _TUPLE:
+            stored[name] = [_stored(each) for each in value]
+        else:
+            stored[name] = {key: _stored(each) for key, each in value.items()}
+    return stored
+
+
+def _restored(kind: type, stored: dict[str, Any]) -> Any:
+    # Ignoring a field could drop a restriction.
+    if unknown := stored.keys() - _defaults(kind).keys():
+        raise AgentwatchError(
+            f"this run's policy uses `{min(unknown)}`, which this agentwatch does not know;"
+            " upgrade agentwatch"
+        )
+    nested, values = _NESTED.get(kind, {}), {}
+    for name, value in stored.items():
+        if name in nested and value is not None:
+            shape, inner = nested[name]
+            if shape == _ONE:
+                value = _restored(inner, value)
+            elif shape == _TUPLE:
+                value = tuple(_restored(inner, each) for each in value)
+            else:
+                value = {key: _restored(inner, each) for key, each in value.items()}
+        elif type(value) is list and name not in _LISTS:
+            value = _as_tuples(value)
+        values[name] = value
+    return kind(**values)
+
+
+def _as_tuples(values: list[Any]) -> tuple[Any, ...]:
+    return tuple([_as_tuples(each) if type(each) is list else each for each in values])

@@ -1,34 +1,62 @@
-"""One file for each live run, with all that the next daemon needs to adopt it."""
+"""One file for each live run, with all that the next daemon needs to adopt it.
+
+`no`, `id`, `slot` and `cgroup` are the same in every format, so that any release can end a run.
+"""
 
 import contextlib
 import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.core.versions import JsonObject, Versions
 from agentwatch.daemon.state import generations
-from agentwatch.daemon.state.live import LiveRun
+from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.compile.compiler import compile_policy
 from agentwatch.policy.tables import KnownFile
 
+# The fields of a LiveRun that are stored as they are. One that a file lacks gets its default.
 _PLAIN = (
-    *("no", "id", "slot", "machine", "gids", "audit", "trees", "masks", "skipped_before"),
-    *("labels", "init"),
+    "no",
+    "id",
+    "slot",
+    "machine",
+    "gids",
+    "audit",
+    "masks",
+    "skipped_before",
+    "labels",
+    "init",
 )
+_KNOWN_FILE = tuple(field.name for field in dataclasses.fields(KnownFile))
+
+
+def _name_the_fields(saved: JsonObject) -> JsonObject:
+    """Format 1 to 2. Format 1 stored trees, generations and known files as lists."""
+    order = ("path", "device", "inode", "generation", "read", "write", "exec")
+    trees = saved["trees"] and [{"path": path, "rights": rights} for path, rights in saved["trees"]]
+    policies = [
+        {"no": no, "bound": bound, "known": [dict(zip(order, row, strict=True)) for row in known]}
+        for no, bound, known in saved["generations"]
+    ]
+    return {**saved, "trees": trees, "generations": policies}
+
+
+_VERSIONS = Versions([_name_the_fields])
 
 
 def save(layout: Layout, run: LiveRun) -> None:
-    saved: dict[str, Any] = {name: getattr(run, name) for name in _PLAIN}
-    saved["cgroup"] = run.cgroup.path
-    saved["generations"] = [
-        [policy.no, policy.bound, [dataclasses.astuple(file) for file in policy.known.values()]]
-        for policy in run.generations.values()
-    ]
+    saved = {
+        "format": _VERSIONS.newest,
+        **{name: getattr(run, name) for name in _PLAIN},
+        "cgroup": run.cgroup.path,
+        "trees": _stored_trees(run.trees),
+        "generations": [_stored_generation(policy) for policy in run.generations.values()],
+    }
     path = f"{layout.live}/{run.id}.json"
     try:
         with open(path + ".new", "w", encoding="ascii") as file:
@@ -38,13 +66,23 @@ def save(layout: Layout, run: LiveRun) -> None:
         raise AgentwatchError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _stored_trees(trees: list[tuple[str, int]] | None) -> list[JsonObject] | None:
+    return None if trees is None else [{"path": path, "rights": rights} for path, rights in trees]
+
+
+def _stored_generation(policy: Generation) -> JsonObject:
+    known = [{name: getattr(file, name) for name in _KNOWN_FILE} for file in policy.known.values()]
+    return {"no": policy.no, "bound": policy.bound, "known": known}
+
+
 def discard(layout: Layout, run_id: str) -> None:
     for suffix in (".json", ".json.new"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{layout.live}/{run_id}{suffix}")
 
 
-def saved_runs(layout: Layout) -> Iterator[dict[str, Any]]:
+def saved_runs(layout: Layout) -> Iterator[JsonObject]:
+    """Each file as it is, in the format of the release that wrote it."""
     for name in sorted(os.listdir(layout.live)):
         if name.endswith(".json"):
             with open(f"{layout.live}/{name}", encoding="ascii") as file:
@@ -61,9 +99,16 @@ def kill(layout: Layout, run_id: str | None) -> None:
             Cgroup(saved["cgroup"]).remove()
 
 
-def restore(saved: dict[str, Any]) -> LiveRun:
-    run = LiveRun(cgroup=Cgroup(saved["cgroup"]), **{name: saved[name] for name in _PLAIN})
-    for no, bound, known in saved["generations"]:
-        compiled = compile_policy(Bound.from_json(bound))
-        run.generations[no] = generations.generation(no, compiled, [KnownFile(*f) for f in known])
+def restore(saved: JsonObject) -> LiveRun:
+    # Files of format 1 do not name their format.
+    saved = _VERSIONS.upgrade({"format": 1, **saved}, f"the live state of run {saved['id']}")
+    run = LiveRun(
+        cgroup=Cgroup(saved["cgroup"]),
+        trees=saved["trees"] and [(tree["path"], tree["rights"]) for tree in saved["trees"]],
+        **{name: saved[name] for name in _PLAIN if name in saved},
+    )
+    for policy in saved["generations"]:
+        compiled = compile_policy(Bound.from_json(policy["bound"]))
+        known = [KnownFile(**file) for file in policy["known"]]
+        run.generations[policy["no"]] = generations.generation(policy["no"], compiled, known)
     return run
