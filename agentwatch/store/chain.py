@@ -5,12 +5,14 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.store import hashing, keys, schema
 from agentwatch.store.database import transaction
+from agentwatch.store.formats.description import StoreFormat
 from agentwatch.store.hashing import EventColumns, Row
 
 _EVENT_WIDTH = len(EventColumns._fields) + 1
@@ -21,13 +23,11 @@ _ROWS_IN_LINK = 4096
 LONGEST_LINK = 2 * _ROWS_IN_LINK
 
 
+@cache
 def _insert(table: str, rows: int = 1) -> str:
-    one = "(" + ",".join("?" * (len(schema.TABLES[table]) + 2)) + ")"
+    width = len(("seq", *schema.newest().tables[table].columns, "mark"))
+    one = "(" + ",".join("?" * width) + ")"
     return f"INSERT INTO {table} VALUES " + ",".join([one] * rows)
-
-
-_INSERT = {table: _insert(table) for table in schema.TABLES}
-_INSERT_EVENTS = _insert(schema.EVENTS, _ROWS_AT_ONCE)
 
 
 class Head(NamedTuple):
@@ -47,6 +47,13 @@ class Head(NamedTuple):
     def is_signed_by(self, public: str) -> bool:
         return self.key == public and keys.is_signed(public, self.statement(), self.signature)
 
+    def signed_version(self) -> int:
+        """The file's format when this was signed. Heads of format 1 need not name it."""
+        try:
+            return int(json.loads(self.state).get("format", 1))
+        except (AttributeError, TypeError, ValueError, OverflowError, RecursionError):
+            return 0  # no format: whoever signed this was not agentwatch
+
 
 def read_head(db: sqlite3.Connection) -> Head | None:
     rows = db.execute("SELECT * FROM head LIMIT 2").fetchall()
@@ -57,11 +64,12 @@ def start(db: sqlite3.Connection, signer: keys.Signer) -> None:
     """Make an empty file a store, inside the caller's transaction."""
     schema.create(db)
     store = os.urandom(8).hex()
-    head = Head(store, signer.public, 0, hashing.genesis(store).hex(), time.time_ns(), "{}", "")
-    db.execute("INSERT INTO head VALUES (?,?,?,?,?,?,?)", signed(head, signer))
+    state = json.dumps({"format": schema.newest().version})
+    head = Head(store, signer.public, 0, hashing.genesis(store).hex(), time.time_ns(), state, "")
+    db.execute("INSERT INTO head VALUES (?,?,?,?,?,?,?)", _signed(head, signer))
 
 
-def signed(head: Head, signer: keys.Signer) -> Head:
+def _signed(head: Head, signer: keys.Signer) -> Head:
     return head._replace(signature=signer.sign(head.statement()))
 
 
@@ -69,17 +77,36 @@ class Chain:
     """Appends to one store. Rows are added inside `with chain.extending():`."""
 
     def __init__(self, db: sqlite3.Connection, signer: keys.Signer, path: str) -> None:
-        head = read_head(db)
+        # One snapshot of both, as a daemon may be migrating the file.
+        with nullcontext() if db.in_transaction else transaction(db, "DEFERRED"):
+            head, version = read_head(db), schema.stated_version(db)
         # Signing on top of a forged head would make the forgery good.
         if head is None or not head.is_signed_by(signer.public):
             raise AgentwatchError(
                 f"{path} does not end in this installation's signature; see `agentwatch verify`,"
                 " then move it aside to start a new record"
             )
+        if head.signed_version() != version:
+            raise AgentwatchError(
+                f"{path} claims format {version}, but was signed as format {head.signed_version()};"
+                " see `agentwatch verify`, then move it aside to start a new record"
+            )
         self.db, self.signer, self.head = db, signer, head
         self._rewind()
 
+    @property
+    def format(self) -> StoreFormat:
+        return schema.numbered(self.head.signed_version())
+
+    def migrate(self) -> None:
+        """Bring the file to the newest format and sign that, in one transaction."""
+        if self.format is not schema.newest():
+            with self.extending():
+                schema.migrate(self.db, self.format)
+                self.state["format"] = schema.newest().version
+
     def _rewind(self) -> None:
+        """Forget all that the signed head does not cover."""
         self.seq = self._linked = self.head.seq
         self.state: dict[str, Any] = json.loads(self.head.state)
         self._hash = bytes.fromhex(self.head.hash)
@@ -98,7 +125,7 @@ class Chain:
                     time=time.time_ns(),
                     state=json.dumps(self.state),
                 )
-                head = signed(head, self.signer)
+                head = _signed(head, self.signer)
                 self.db.execute("DELETE FROM head")
                 self.db.execute("INSERT INTO head VALUES (?,?,?,?,?,?,?)", head)
         except BaseException:
@@ -116,6 +143,7 @@ class Chain:
             and stored.is_signed_by(self.signer.public)
             and stored.store == self.head.store
             and stored.seq >= self.head.seq
+            and stored.signed_version() >= self.head.signed_version()
         ):
             self.head = stored
             self._rewind()
@@ -129,7 +157,7 @@ class Chain:
         self.seq += 1
         row = (self.seq, *values)
         encoded, mark = hashing.encode_row(row)
-        self.db.execute(_INSERT[table], (*row, mark))
+        self.db.execute(_insert(table), (*row, mark))
         self._parts.setdefault(table, []).append(encoded)
         return self.seq
 
@@ -146,9 +174,12 @@ class Chain:
         step = _EVENT_WIDTH * _ROWS_AT_ONCE
         whole = len(flat) - len(flat) % step
         if whole:
-            self.db.executemany(_INSERT_EVENTS, [flat[i : i + step] for i in range(0, whole, step)])
+            self.db.executemany(
+                _insert(schema.EVENTS, _ROWS_AT_ONCE),
+                [flat[i : i + step] for i in range(0, whole, step)],
+            )
         self.db.executemany(
-            _INSERT[schema.EVENTS],
+            _insert(schema.EVENTS),
             [flat[i : i + _EVENT_WIDTH] for i in range(whole, len(flat), _EVENT_WIDTH)],
         )
 
@@ -161,7 +192,7 @@ class Chain:
             self._linked = self.seq
 
     def checkpoint(self, *, kept: bool = False) -> int:
-        """Record a signature over all that came before. `prune` spares one that is `kept`."""
+        """Record a signature over all earlier rows. `prune` never removes one that is `kept`."""
         self.link()
         fields = (self.seq, self._hash.hex(), time.time_ns())
         signature = self.signer.sign(hashing.statement("checkpoint", self.head.store, *fields))

@@ -5,12 +5,13 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.store import schema
 
 _BUSY_SECONDS = 30
-_WAL_KEPT = 4 << 20
+_WAL_KEPT = 4 << 20  # bytes; SQLite cuts a longer log back to this when it starts it afresh
 
 
 class NoStore(AgentwatchError):
@@ -21,8 +22,37 @@ class Damaged(AgentwatchError):
     """The file is there, but is not a store that can be read."""
 
 
+class _OlderFile(sqlite3.Connection):
+    """Reads a file of an older format through stand-ins for what it lacks.
+
+    A daemon may migrate the file at any time, and the stand-ins would then hide its new rows from
+    `watch` or `ship --follow`. So each query first checks that they still fit the file.
+    """
+
+    _adjusting = False
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        if not self._adjusting:
+            self._adjusting = True
+            try:
+                self._adjust()
+            finally:
+                self._adjusting = False
+        return super().execute(sql, parameters)
+
+    def _adjust(self) -> None:
+        version = schema.stated_version(self)
+        # Noted beside the stand-ins, so that a rollback takes back both or neither.
+        if self.execute("PRAGMA temp.user_version").fetchall() != [(version,)]:
+            schema.set_stand_ins(self, schema.numbered(version))
+            self.execute(f"PRAGMA temp.user_version = {version}")
+
+
 def open_to_read(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """A read-only connection. `frozen` is for a file that nothing writes, such as a bundle."""
+    """A read-only connection, on which a store of any released format looks like the newest.
+
+    `frozen` is for a file that nothing writes, such as a bundle.
+    """
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -32,23 +62,23 @@ def open_to_read(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     if not os.access(path, os.R_OK):
         raise AgentwatchError(f"cannot read {path}: permission denied; try sudo")
     with explained(path):
-        db = _connect(path, "immutable=1" if frozen or is_unattended(path) else "mode=ro")
+        access = "immutable=1" if frozen or is_unattended(path) else "mode=ro"
+        db = _connect(path, access)
         try:
             version = _version(db, path)
             if version == 0:
                 raise NoStore(f"the store at {path} is empty; `agentwatch run` fills it")
-            if version < schema.VERSION:
-                raise AgentwatchError(
-                    f"{path} has format {version}; start `agentwatch daemon` once to update it"
-                )
         except BaseException:
             db.close()
             raise
-    return db
+        if version == schema.newest().version:
+            return db
+        db.close()
+        return _connect(path, access, _OlderFile)
 
 
 def open_to_write(path: str) -> sqlite3.Connection:
-    """A connection to a store of the current format, or to an empty file."""
+    """A connection to a store, which keeps the format that it has, or to an empty file."""
     with explained(path):
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         if not os.path.exists(path):  # closing a descriptor would drop this process's locks
@@ -63,9 +93,6 @@ def open_to_write(path: str) -> sqlite3.Connection:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT}")
-            if 0 < version < schema.VERSION:
-                with transaction(db):
-                    schema.migrate(db, _version(db, path))
         except BaseException:
             db.close()
             raise
@@ -79,12 +106,16 @@ def flush(path: str) -> None:
 
 
 def is_unattended(path: str) -> bool:
-    """A reader needs the WAL's side files. Where none exist and it cannot make them, the main
-    file holds everything, and can be read as if nothing wrote to it."""
+    """Whether the WAL's side files, which a reader needs, are missing and cannot be made.
+
+    The main file then holds everything, and can be read as if nothing wrote to it.
+    """
     return not os.path.exists(path + "-wal") and not os.access(os.path.dirname(path), os.W_OK)
 
 
-def _connect(path: str, query: str) -> sqlite3.Connection:
+def _connect(
+    path: str, query: str, factory: type[sqlite3.Connection] = sqlite3.Connection
+) -> sqlite3.Connection:
     quoted = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
     return sqlite3.connect(
         f"file:{quoted}?{query}",
@@ -92,10 +123,12 @@ def _connect(path: str, query: str) -> sqlite3.Connection:
         timeout=_BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,
+        factory=factory,
     )
 
 
 def _version(db: sqlite3.Connection, path: str) -> int:
+    """The format that the file claims, or 0 if it is empty."""
     application, version, objects = db.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -104,9 +137,10 @@ def _version(db: sqlite3.Connection, path: str) -> int:
         return 0
     if application != schema.APPLICATION_ID or version < 1:
         raise Damaged(f"{path} is an SQLite file, but not an agentwatch store")
-    if version > schema.VERSION:
+    newest = schema.newest().version
+    if version > newest:
         raise AgentwatchError(
-            f"{path} has format {version}, and this agentwatch reads up to {schema.VERSION};"
+            f"{path} has format {version}, and this agentwatch reads up to {newest};"
             " upgrade agentwatch"
         )
     return int(version)

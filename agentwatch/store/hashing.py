@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from agentwatch.store.schema import EVENTS, TABLES
+from agentwatch.store.schema import EVENTS, newest
 
 Row = tuple[Any, ...]
 
@@ -46,9 +46,12 @@ def encode_events(events: EventColumns) -> tuple[list[bytes], list[int]]:
 
 
 def link_hash(previous: bytes, last: int, parts: Mapping[str, Iterable[bytes]]) -> bytes:
-    """The chain's next hash, over the encoded rows of each table up to seq `last`."""
+    """The chain's next hash, over the encoded rows of each table up to seq `last`.
+
+    A table with no rows adds nothing, so the tables of later formats leave old hashes as they are.
+    """
     digest = sha256(previous + last.to_bytes(8, "big", signed=True))
-    for table in TABLES:
+    for table in newest().tables:
         if table in parts:
             pieces = parts[table] if table == EVENTS else [b"\n".join(parts[table])]
             for piece in pieces:

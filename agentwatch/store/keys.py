@@ -13,6 +13,7 @@ from agentwatch.core.layout import Layout
 # cryptography's serialization module takes longer to import than the rest of the store.
 _PRIVATE_PREFIX = bytes.fromhex("302e020100300506032b657004220420")
 _PUBLIC_PREFIX = bytes.fromhex("302a300506032b6570032100")
+_LARGEST_PEM = 64 << 10
 
 
 def private_path(layout: Layout) -> str:
@@ -34,7 +35,7 @@ class Signer:
             _write(path, _pem("PRIVATE", _PRIVATE_PREFIX + secret), 0o600)
         try:
             with open(path, "rb") as file:
-                der = a2b_base64(b"".join(file.read(4096).splitlines()[1:-1]))
+                der = a2b_base64(b"".join(file.read(_LARGEST_PEM).splitlines()[1:-1]))
             self._key = Ed25519PrivateKey.from_private_bytes(der.removeprefix(_PRIVATE_PREFIX))
         except OSError as error:
             raise AgentwatchError(
@@ -74,7 +75,7 @@ def read_public(path: str) -> str:
 
     try:
         with open(path, "rb") as file:
-            key = load_pem_public_key(file.read(1 << 16))
+            key = load_pem_public_key(file.read(_LARGEST_PEM))
     except OSError as error:
         raise AgentwatchError(f"cannot read the public key {path}: {error.strerror}") from None
     except (ValueError, UnsupportedAlgorithm):

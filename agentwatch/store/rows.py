@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentwatch.records.values import Fields
-from agentwatch.store.schema import TABLES
+from agentwatch.store import schema
 
 # A call's fields that are not stored when they are empty.
 CALL_DEFAULTS: dict[str, Callable[[], Any]] = {
@@ -27,7 +27,7 @@ JSON_COLUMNS = frozenset({"command", "args", "signals"})
 
 def select(db: sqlite3.Connection, table: str, where: str, *arguments: Any) -> list[Fields]:
     """The table's rows that match, with JSON decoded and `more` spread out."""
-    names = ("seq", *TABLES[table])
+    names = ("seq", *schema.newest().tables[table].columns)
     found = []
     for row in db.execute(f"SELECT * FROM {table} WHERE {where}", arguments).fetchall():
         fields = dict(zip(names, row, strict=False))
@@ -39,7 +39,7 @@ def select(db: sqlite3.Connection, table: str, where: str, *arguments: Any) -> l
 
 
 def binding(db: sqlite3.Connection, seq: int) -> Any:
-    """The bound policy, in the form that it was given."""
+    """A bound policy as it was stored, for `Bound.from_json`."""
     row = db.execute("SELECT deflated FROM bindings WHERE seq = ?", (seq,)).fetchone()
     return json.loads(zlib.decompress(row[0])) if row else None
 
@@ -47,4 +47,5 @@ def binding(db: sqlite3.Connection, seq: int) -> Any:
 def pruned_through(db: sqlite3.Connection) -> int:
     """The seq up to which `prune` has removed what was no longer needed, or 0."""
     sql = "SELECT through FROM prunes WHERE NOT extract ORDER BY seq DESC LIMIT 1"
-    return int(next(iter(db.execute(sql).fetchall()), (0,))[0])
+    found = db.execute(sql).fetchall()
+    return int(found[0][0]) if found else 0

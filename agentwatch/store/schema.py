@@ -1,150 +1,84 @@
-"""The store's format: its tables, the views that plain SQL reads, and its migrations.
-
-Every row of a chained table takes the next number of one sequence, `seq`, is never changed, and
-ends in `mark`, a checksum that lets `verify` name the row. `links` holds the hash chain over
-ranges of that sequence and `head` its signed end.
-"""
+"""The store's formats: making a file, migrating one, and reading an older one as it is."""
 
 import sqlite3
-from collections.abc import Callable
 
-VERSION = 1
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.store.formats import format_1
+from agentwatch.store.formats.description import StoreFormat
+
 APPLICATION_ID = 0x41475754  # "AGWT"
-
-# MIGRATIONS[n] turns format n into n + 1, inside the caller's transaction. One may add tables,
-# indexes and views, but must leave the bytes that the chain hashes as they are.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {}
-
 EVENTS = "event_rows"
 
-# The columns between `seq` and `mark`. `more` is a JSON object of the fields with no column.
-# `fulfils` is the call that a gateway saw the model ask for, which this call then stands for.
-# The order of the tables is part of the hash.
-_COLUMNS = {
-    "policies": "sha256 TEXT, text TEXT, more TEXT",
-    "bindings": "sha256 TEXT, deflated BLOB",
-    "run_starts": "no INT, id TEXT, name TEXT, machine TEXT, user TEXT, command TEXT, cwd TEXT, "
-    "policy_sha256 TEXT, binding INT, engine TEXT, mode TEXT, started INT, more TEXT",
-    "run_reloads": "run INT, policy_sha256 TEXT, binding INT, time INT, more TEXT",
-    "run_ends": "no INT, ended INT, exit_code INT, lost INT, more TEXT",
-    "call_begins": "no INT, uid TEXT, id TEXT, run INT, parent INT, tool TEXT, role TEXT, "
-    "args TEXT, decision TEXT, reason TEXT, signals TEXT, policy INT, started INT, "
-    "fulfils INT, more TEXT",
-    "approvals": "call INT, decision TEXT, reason TEXT, approver TEXT, time INT, more TEXT",
-    "call_ends": "no INT, ended INT, result_sha256 TEXT, complete INT, signals TEXT, more TEXT",
-    "incident_rows": "run INT, call INT, time INT",
-    "checkpoints": "through INT, hash TEXT, time INT, signature TEXT, kept INT",
-    "prunes": "through INT, hash TEXT, carried TEXT, events INT, reason TEXT, time INT, "
-    "extract INT",
-    # What events share is stored once, and referred to by its seq.
-    "strings": "value TEXT",
-    "actors": "run INT, call INT, pid INT, tid INT, ppid INT, program INT, program_b64 TEXT",
-    "kinds": "op TEXT, verdict TEXT, rule TEXT, outcome TEXT, prevented INT, path_resolved INT, "
-    "errno INT",
-    # Where one call's events lie within one batch: an index entry per batch, not per event.
-    "spans": "batch INT, run INT, call INT, first INT, last INT, events INT, earliest INT, "
-    "latest INT, breaches INT, first_breach INT, last_breach INT",
-    EVENTS: "time INT, actor INT, kind INT, folder INT, name TEXT, count INT, extra TEXT",
-}
-
-TABLES: dict[str, dict[str, str]] = {
-    table: dict(map(str.split, columns.split(","))) for table, columns in _COLUMNS.items()
-}
-
-_INDEXES = {
-    "policies_by_sha256": "policies (sha256)",
-    "bindings_by_sha256": "bindings (sha256)",
-    "run_starts_by_no": "run_starts (no)",
-    "run_starts_by_id": "run_starts (id)",
-    "run_ends_by_no": "run_ends (no)",
-    "call_begins_by_no": "call_begins (no)",
-    "call_begins_by_uid": "call_begins (uid)",
-    "call_begins_by_id": "call_begins (id)",
-    "call_begins_by_run": "call_begins (run)",
-    "call_begins_by_intent": "call_begins (fulfils) WHERE fulfils IS NOT NULL",
-    "approvals_by_call": "approvals (call)",
-    "call_ends_by_no": "call_ends (no)",
-    "incident_rows_by_call": "incident_rows (call, run)",
-    "spans_by_call": "spans (call, batch)",
-    "spans_by_run": "spans (run, batch)",
-    "breaches_by_batch": "spans (batch) WHERE breaches > 0",
-    "breaches_by_call": "spans (call, batch) WHERE breaches > 0",
-    "breaches_by_run": "spans (run, batch) WHERE breaches > 0",
-}
+# Every format that a release has written, oldest first. Each extends the one before it.
+FORMATS = [format_1.FORMAT]
 
 
-def _time(column: str) -> str:
-    return (
-        f"strftime('%Y-%m-%dT%H:%M:%S', {column} / 1000000000, 'unixepoch')"
-        f" || printf('.%06dZ', {column} / 1000 % 1000000)"
-    )
+def newest() -> StoreFormat:
+    return FORMATS[-1]
 
 
-def _extra(*names: str) -> str:
-    return ",\n  ".join(f"json_extract(nullif(e.extra, ''), '$.{n}') AS {n}" for n in names)
+def numbered(version: int) -> StoreFormat:
+    if not 1 <= version <= len(FORMATS):
+        raise AgentwatchError(
+            f"the store has format {version}, and this agentwatch reads 1 to {len(FORMATS)};"
+            " upgrade agentwatch"
+        )
+    return FORMATS[version - 1]
 
 
-_VIEWS = {
-    "runs": f"""SELECT s.id, s.name, s.machine, s.user, s.command, s.cwd, s.policy_sha256,
-  s.engine, s.mode,
-  {_time("s.started")} AS started,
-  {_time("e.ended")} AS ended,
-  e.exit_code, coalesce(e.lost, 0) AS lost
-FROM run_starts s
-LEFT JOIN run_ends e ON e.no = s.no""",
-    "calls": f"""SELECT b.uid, b.id, r.id AS run, p.uid AS parent, b.tool, b.role, b.args,
-  coalesce(a.decision, b.decision) AS decision, coalesce(a.reason, b.reason) AS reason, a.approver,
-  CASE WHEN coalesce(e.signals, '[]') = '[]' THEN b.signals
-    WHEN b.signals = '[]' THEN e.signals
-    ELSE substr(b.signals, 1, length(b.signals) - 1) || ',' || substr(e.signals, 2) END AS signals,
-  s.value AS policy_sha256, e.result_sha256, e.complete,
-  {_time("b.started")} AS started,
-  {_time("e.ended")} AS ended
-FROM call_begins b
-LEFT JOIN run_starts r ON r.no = b.run
-LEFT JOIN call_begins p ON p.no = b.parent
-LEFT JOIN strings s ON s.seq = b.policy
-LEFT JOIN approvals a ON a.call = b.no
-LEFT JOIN call_ends e ON e.no = b.no
-WHERE NOT EXISTS (SELECT 1 FROM call_begins x WHERE x.fulfils = b.no)""",
-    "events": f"""SELECT e.seq,
-  {_time("e.time")} AS time,
-  r.id AS run, c.id AS call, c.uid AS call_uid, c.tool, a.pid, a.tid, a.ppid, p.value AS program,
-  k.op, k.verdict, k.rule, k.outcome, k.prevented, e.count,
-  f.value || e.name AS path, k.path_resolved, nullif(k.errno, 0) AS errno,
-  {_extra("new_path", "argv", "address", "port", "host", "path_b64", "argv_b64")},
-  nullif(e.extra, '') AS extra
-FROM event_rows e
-LEFT JOIN actors a ON a.seq = e.actor
-LEFT JOIN kinds k ON k.seq = e.kind
-LEFT JOIN strings f ON f.seq = e.folder
-LEFT JOIN strings p ON p.seq = a.program
-LEFT JOIN run_starts r ON r.no = a.run
-LEFT JOIN call_begins c ON c.no = a.call""",
-}
+def stated_version(db: sqlite3.Connection) -> int:
+    """The format that the file claims. Only the signed head shows whether the claim is true."""
+    return int(db.execute("PRAGMA main.user_version").fetchall()[0][0])
 
-# Each object's name and the exact text that SQLite keeps for it. `verify` compares the two.
-OBJECTS: dict[str, str] = {
-    "head": "CREATE TABLE head (store TEXT, key TEXT, seq INT, hash TEXT, time INT, state TEXT, "
-    "signature TEXT)",
-    "links": "CREATE TABLE links (seq INTEGER PRIMARY KEY, hash BLOB)",
-    **{
-        table: f"CREATE TABLE {table} (seq INTEGER PRIMARY KEY, {columns}, mark INT)"
-        for table, columns in _COLUMNS.items()
-    },
-    **{name: f"CREATE INDEX {name} ON {what}" for name, what in _INDEXES.items()},
-    **{name: f"CREATE VIEW {name} AS {select}" for name, select in _VIEWS.items()},
-}
+
+def stated_format(db: sqlite3.Connection) -> StoreFormat:
+    return numbered(stated_version(db))
+
+
+def stored_objects(db: sqlite3.Connection) -> list[tuple[str, str]]:
+    """The name and the SQL of everything in the file."""
+    return db.execute("SELECT name, sql FROM main.sqlite_master").fetchall()
 
 
 def create(db: sqlite3.Connection) -> None:
-    for statement in OBJECTS.values():
+    for statement in newest().objects.values():
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    db.execute(f"PRAGMA user_version = {VERSION}")
+    db.execute(f"PRAGMA user_version = {newest().version}")
 
 
-def migrate(db: sqlite3.Connection, version: int) -> None:
-    for step in range(version, VERSION):
-        MIGRATIONS[step](db)
-        db.execute(f"PRAGMA user_version = {step + 1}")
+def migrate(db: sqlite3.Connection, old: StoreFormat) -> None:
+    """Bring the file to the newest format, inside the caller's transaction. No row is touched."""
+    new, stored = newest(), dict(stored_objects(db))
+    set_stand_ins(db, new)
+    for name, statement in new.objects.items():
+        if statement == old.objects.get(name):
+            continue
+        # Replacing an object that someone has altered would wipe out the trace of that.
+        if stored.get(name) != old.objects.get(name):
+            raise AgentwatchError(
+                f"cannot bring the store to format {new.version}: `{name}` is not as format"
+                f" {old.version} has it; see `agentwatch verify`"
+            )
+        if name in stored:
+            db.execute(f"DROP {'VIEW' if name in old.views else 'INDEX'} {name}")
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {new.version}")
+
+
+def set_stand_ins(db: sqlite3.Connection, actual: StoreFormat) -> None:
+    """Make a file of this format look like the newest, to this connection only.
+
+    SQLite looks for a name among the TEMP objects first. A table that the file lacks becomes an
+    empty view, so that writing to it is an error and not a silent loss.
+    """
+    for (name,) in db.execute("SELECT name FROM temp.sqlite_master WHERE type = 'view'").fetchall():
+        db.execute(f"DROP VIEW temp.{name}")
+    if actual is newest():
+        return
+    for name, table in newest().tables.items():
+        if name not in actual.tables:
+            columns = ", ".join(f"NULL AS {each}" for each in ("seq", *table.columns, "mark"))
+            db.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} WHERE 0")
+    for name, select in newest().views.items():
+        db.execute(f"CREATE TEMP VIEW {name} AS {select}")

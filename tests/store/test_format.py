@@ -10,9 +10,11 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.store import database, schema
 from agentwatch.store.evidence.verify import verify
+from agentwatch.store.formats import format_1
+from agentwatch.store.formats.description import ChainedTable
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.writer import Writer
-from tests.support.stores import everything, sql
+from tests.support.stores import everything, sql, verified
 
 
 def test_a_store_of_format_1_opens_and_verifies(tmp_path):
@@ -35,14 +37,24 @@ def test_a_newer_format_is_refused(filled):
 
 
 def test_the_writer_migrates_all_the_way_or_not_at_all(filled, monkeypatch):
-    steps = {1: lambda db: db.execute("CREATE TABLE two (x)"), 2: lambda db: db.execute("wrong")}
-    monkeypatch.setattr(schema, "VERSION", 3)
-    monkeypatch.setattr(schema, "MIGRATIONS", steps)
+    def migrate(last_index):
+        second = format_1.FORMAT.extended(tables={"two": ChainedTable("x INT", "a two")})
+        third = second.extended(indexes={"three": last_index})
+        monkeypatch.setattr(schema, "FORMATS", [format_1.FORMAT, second, third])
+        with closing(Writer(filled)) as writer:
+            writer.migrate()
+
+    added = "SELECT name FROM sqlite_master WHERE name IN ('two', 'three')"
     with pytest.raises(AgentwatchError, match="syntax error"):
-        Writer(filled)
-    with pytest.raises(AgentwatchError, match="has format 1"):
-        Reader(filled)
-    steps[2] = lambda db: db.execute("INSERT INTO two VALUES (3)")
-    Writer(filled).close()
-    assert sql(filled.store, "SELECT * FROM two, pragma_user_version") == [(3, 3)]
-    assert len(everything(filled)["events"]) == 18
+        migrate("two is wrong")
+    assert (sql(filled.store, "PRAGMA user_version"), sql(filled.store, added)) == ([(1,)], [])
+    assert verified(filled).events == 18
+    migrate("two (x)")
+    assert sql(filled.store, "PRAGMA user_version") == [(3,)]
+    assert sql(filled.store, added) == [("two",), ("three",)]
+    assert len(everything(filled)["events"]) == verified(filled).events == 18
+
+
+def test_a_format_cannot_change_a_table():
+    with pytest.raises(ValueError, match="new table"):
+        schema.newest().extended(tables={"kinds": ChainedTable("op TEXT", "a verdict")})

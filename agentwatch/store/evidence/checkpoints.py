@@ -1,6 +1,7 @@
 """Signed statements of where the chain stood, to keep away from the machine."""
 
 import json
+import re
 from contextlib import closing
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from agentwatch.store import database, hashing, keys, rows
 from agentwatch.store.chain import Chain
 
 _LARGEST_FILE = 64 << 20
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Checkpoint(NamedTuple):
@@ -36,7 +38,7 @@ class Checkpoint(NamedTuple):
 
 def take(layout: Layout) -> Checkpoint:
     """Sign the chain as it stands. The store notes it, so it can be checked after a prune."""
-    database.open_to_read(layout.store).close()
+    database.open_to_read(layout.store).close()  # fails if there is no store, and makes none
     with database.explained(layout.store), closing(database.open_to_write(layout.store)) as db:
         chain = Chain(db, keys.Signer(layout), layout.store)
         with chain.extending():
@@ -57,8 +59,8 @@ def read(path: str) -> list[Checkpoint]:
         if len(text) > _LARGEST_FILE:
             raise ValueError(f"it is over {_LARGEST_FILE >> 20} MiB")
         at = 0
-        while (at := _skip_space(text, at)) < len(text):
-            fields, at = json.JSONDecoder().raw_decode(text, at)
+        while start := _NOT_SPACE.search(text, at):
+            fields, at = json.JSONDecoder().raw_decode(text, start.start())
             found.append(_from_json(fields))
         if not found:
             raise ValueError("it is empty")
@@ -69,12 +71,6 @@ def read(path: str) -> list[Checkpoint]:
             f"{path} is not what `agentwatch checkpoint` prints: {error}"
         ) from None
     return found
-
-
-def _skip_space(text: str, at: int) -> int:
-    while at < len(text) and text[at].isspace():
-        at += 1
-    return at
 
 
 def _from_json(fields: object) -> Checkpoint:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import times
-from agentwatch.store import database, keys, rows
+from agentwatch.store import database, keys, rows, schema
 from agentwatch.store.chain import Chain
 from agentwatch.store.evidence import cutting
 from agentwatch.store.evidence.verify import verify
@@ -15,20 +15,12 @@ from agentwatch.store.progress import Progress, silent
 from agentwatch.store.query.selection import END
 from agentwatch.store.schema import EVENTS
 
-# For each table with times: the first seq that a row stands for, and its time.
-_TIMES = {
-    "run_starts": ("seq", "started"),
-    "run_reloads": ("seq", "time"),
-    "run_ends": ("seq", "ended"),
-    "call_begins": ("seq", "started"),
-    "approvals": ("seq", "time"),
-    "call_ends": ("seq", "ended"),
-    "spans": ("batch", "latest"),
-}
 # Sizes are estimated from seqs. Aiming a little low saves a second pass over the store.
 _AIM = 0.95
 # Freed pages are given back this many at a time, so that the daemon gets its turns.
 _PAGES_AT_ONCE = 2048
+# Truncating the log keeps the daemon out while it waits for readers, so it waits only this long.
+_TRUNCATE_WAIT_MS = 200
 
 
 @dataclass
@@ -52,7 +44,7 @@ def prune(
 
     The store is verified first, and left alone if that raises Broken.
     """
-    database.open_to_read(layout.store).close()
+    database.open_to_read(layout.store).close()  # fails if there is no store, and makes none
     signer = keys.Signer(layout)
     with database.explained(layout.store), closing(database.open_to_write(layout.store)) as db:
         db.execute("PRAGMA secure_delete = FAST")  # leave nothing readable in half-used pages
@@ -93,7 +85,7 @@ def _cut(
         with database.transaction(db, "DEFERRED"):
             verify(db, signer.public)  # to say what is wrong
         raise
-    # Once the daemon has seen another's signature, it refers to no shared row from before it.
+    # This commit tells the daemon to stop referring to older shared rows, which may be removed.
     with chain.extending():
         chain.state["pruning"] = max(through, chain.state.get("pruning", 0))
     # The slow part holds no lock. The spared rows are hashed in the snapshot that was verified,
@@ -130,10 +122,13 @@ def _removes_records(db: sqlite3.Connection, after: int, through: int) -> bool:
 
 
 def _last_older_than(db: sqlite3.Connection, moment: int) -> int:
-    newer = (
-        _one(db, f"SELECT min({seq}) FROM {table} WHERE {time} >= ?", moment)
-        for table, (seq, time) in _TIMES.items()
-    )
+    tables = schema.stated_format(db).tables
+    newer = [
+        _one(db, f"SELECT min(seq) FROM {name} WHERE {table.time} >= ?", moment)
+        for name, table in tables.items()
+        if table.time
+    ]
+    newer.append(_one(db, "SELECT min(batch) FROM spans WHERE latest >= ?", moment))  # the events
     return min(filter(None, newer), default=END) - 1
 
 
@@ -152,9 +147,8 @@ def _shrink(db: sqlite3.Connection, progress: Progress) -> None:
     free = _one(db, "PRAGMA freelist_count") or 0
     for done in range(0, free, _PAGES_AT_ONCE):
         progress("shrinking the file", done, free)
-        db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one
-    # A truncating checkpoint keeps the daemon out while it waits for readers, so it waits little.
+        db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees 1 page
     patience = _one(db, "PRAGMA busy_timeout")
-    db.execute("PRAGMA busy_timeout = 200")
+    db.execute(f"PRAGMA busy_timeout = {_TRUNCATE_WAIT_MS}")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     db.execute(f"PRAGMA busy_timeout = {patience}")

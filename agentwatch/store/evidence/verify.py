@@ -1,10 +1,12 @@
 """Is the store exactly what the holder of the key wrote?"""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.records import times
 from agentwatch.records.values import Fields, fits_integer
 from agentwatch.store import chain, hashing, schema
@@ -12,9 +14,14 @@ from agentwatch.store.chain import Head
 from agentwatch.store.evidence import walk
 from agentwatch.store.evidence.checkpoints import Checkpoint
 from agentwatch.store.evidence.walk import Broken
+from agentwatch.store.formats.description import StoreFormat
 from agentwatch.store.progress import Progress, silent
 
 __all__ = ["Broken", "Verified", "verify"]
+
+_MADE_BY_ANALYZE = ("sqlite_stat1", "sqlite_stat4")
+_SHA256_HEX = re.compile("[0-9a-f]{64}")
+_STEPS_BETWEEN_REPORTS = 1_000_000  # of SQLite's virtual machine
 
 
 @dataclass
@@ -37,15 +44,21 @@ def verify(
 
     With no `key`, the one that the store names is used, which shows only that it is consistent.
     """
-    with _reading_anything(db):
-        _check_objects(db)
+    with _expecting_damage(db):
+        form = _check_objects(db)
         head = chain.read_head(db)
         if head is None or not fits_integer(head.seq):
             raise Broken("the chain's signed end is missing or malformed")
         if key not in (None, head.key):
             raise Broken(f"it names the key {head.key}, not the expected {key}")
         result = Verified(head, prune=_newest_prune(db))
-        _check_chain(db, result, progress)
+        _check_chain(db, form, result, progress)
+        # Otherwise anyone could swap the views for those of another format, or drop the newer ones.
+        if head.signed_version() != form.version:
+            raise Broken(
+                f"the file claims format {form.version}, but was signed as format"
+                f" {head.signed_version()}"
+            )
         if result.prune.get("extract") and not bundle:
             raise Broken("this is an extract made for a bundle, not the whole store")
         for checkpoint in kept:
@@ -55,7 +68,8 @@ def verify(
 
 
 @contextmanager
-def _reading_anything(db: sqlite3.Connection) -> Iterator[None]:
+def _expecting_damage(db: sqlite3.Connection) -> Iterator[None]:
+    """A tampered file may hold text that is not UTF-8, or pages that SQLite cannot read."""
     db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
     try:
         yield
@@ -67,20 +81,28 @@ def _reading_anything(db: sqlite3.Connection) -> Iterator[None]:
         db.text_factory = str
 
 
-def _check_objects(db: sqlite3.Connection) -> None:
-    """A changed view or an added trigger would change what readers see, with no row touched."""
-    stored = db.execute("SELECT name, sql FROM sqlite_master").fetchall()
+def _check_objects(db: sqlite3.Connection) -> StoreFormat:
+    """The format that the file claims, if it has exactly that format's objects.
+
+    A changed view or an added trigger would change what readers see, with no row touched.
+    """
+    try:
+        form = schema.stated_format(db)
+    except AgentwatchError as error:
+        raise Broken(str(error)) from None
+    stored = schema.stored_objects(db)
     for name, sql in stored:
-        if name not in schema.OBJECTS and name not in ("sqlite_stat1", "sqlite_stat4"):  # ANALYZE
+        if name not in form.objects and name not in _MADE_BY_ANALYZE:
             raise Broken(f"`{name}` was added to the store's schema")
-        if name in schema.OBJECTS and sql != schema.OBJECTS[name]:
+        if name in form.objects and sql != form.objects[name]:
             raise Broken(f"the definition of `{name}` was altered")
-    if dropped := schema.OBJECTS.keys() - dict(stored).keys():
+    if dropped := form.objects.keys() - dict(stored).keys():
         raise Broken(f"`{min(dropped)}` was dropped from the store's schema")
+    return form
 
 
 def _newest_prune(db: sqlite3.Connection) -> Fields:
-    """Not trusted yet: it lies after its own cut, so the walk that starts there covers it."""
+    """The prune's record lies after its own cut, so the walk from that cut will check it."""
     for row in db.execute("SELECT * FROM prunes ORDER BY seq DESC LIMIT 1").fetchall():
         prune = _fields("prunes", row)
         sound = fits_integer(prune["through"]) and prune["through"] < prune["seq"]
@@ -91,21 +113,24 @@ def _newest_prune(db: sqlite3.Connection) -> Fields:
 
 
 def _is_hash(value: object) -> bool:
-    return isinstance(value, str) and len(value) == 64 and set(value) <= set("0123456789abcdef")
+    return isinstance(value, str) and bool(_SHA256_HEX.fullmatch(value))
 
 
 def _fields(table: str, row: hashing.Row) -> Fields:
-    return dict(zip(("seq", *schema.TABLES[table]), row, strict=False))
+    return dict(zip(("seq", *schema.newest().tables[table].columns), row, strict=False))
 
 
-def _check_chain(db: sqlite3.Connection, result: Verified, progress: Progress) -> None:
+def _check_chain(
+    db: sqlite3.Connection, form: StoreFormat, result: Verified, progress: Progress
+) -> None:
     head, prune = result.head, result.prune
     start = prune.get("through", 0)
     signed = head.is_signed_by(head.key)
-    _check_carried(db, prune)
+    _check_carried(db, form, prune)
     steps = walk.Walk(
-        db, start, bytes.fromhex(prune["hash"]) if prune else hashing.genesis(head.store)
+        db, form, start, bytes.fromhex(prune["hash"]) if prune else hashing.genesis(head.store)
     )
+    # The last seq that a checkpoint's signature covers, and the end of the previous link.
     vouched, before = start, (steps.seq, steps.hash.hex())
     try:
         for found in steps.links(head.seq):
@@ -122,7 +147,7 @@ def _check_chain(db: sqlite3.Connection, result: Verified, progress: Progress) -
         raise Broken(f"{broken}; the chain's signed end was altered too", broken.seq) from None
     if not signed or before != (head.seq, head.hash):
         raise _rewritten(vouched + 1, head.seq)
-    carried = [_count(db, table, start) for table in schema.TABLES]
+    carried = [_count(db, table, start) for table in form.tables]
     result.records = head.seq - start + sum(carried)
     result.events = steps.events + _count(db, schema.EVENTS, start)
 
@@ -139,12 +164,12 @@ def _rewritten(first: int, last: int) -> Broken:
     )
 
 
-def _check_carried(db: sqlite3.Connection, prune: Fields) -> None:
+def _check_carried(db: sqlite3.Connection, form: StoreFormat, prune: Fields) -> None:
     through = prune.get("through", 0)
-    digest = walk.carried_digest(db, through)
+    digest = walk.carried_digest(db, form, through)
     if _count(db, "links", through):
         raise Broken("a link was inserted before the start of the chain")
-    if not prune and any(_count(db, table, 0) for table in schema.TABLES):
+    if not prune and any(_count(db, table, 0) for table in form.tables):
         raise Broken("a record was inserted before the start of the chain")
     if prune and digest != prune["carried"]:
         raise Broken(f"of the records up to {through} that a prune spared, one is gone or added")
@@ -161,7 +186,7 @@ def _check_kept(db: sqlite3.Connection, result: Verified, point: Checkpoint) -> 
         raise Broken(
             f"records {head.seq + 1} to {point.seq} were cut off: {name} covers them", head.seq + 1
         )
-    # Every checkpoint is also the record that follows what it covers, and that was checked.
+    # A checkpoint is stored right after the records that it covers. The walk has checked that row.
     noted = db.execute("SELECT hash FROM checkpoints WHERE seq = ?", (point.seq + 1,)).fetchall()
     if noted == [(point.hash,)]:
         return
@@ -178,7 +203,7 @@ def _check_kept(db: sqlite3.Connection, result: Verified, point: Checkpoint) -> 
 
 def _check_file(db: sqlite3.Connection, progress: Progress) -> None:
     """An index that disagrees with its table would hide rows from queries."""
-    db.set_progress_handler(lambda: progress("checking the indexes", 0, 0), 1_000_000)
+    db.set_progress_handler(lambda: progress("checking the indexes", 0, 0), _STEPS_BETWEEN_REPORTS)
     try:
         (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
     finally:

@@ -6,29 +6,14 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
-from agentwatch.store import hashing
+from agentwatch.store import hashing, schema
 from agentwatch.store.chain import LONGEST_LINK
+from agentwatch.store.formats import format_1
+from agentwatch.store.formats.description import StoreFormat
 from agentwatch.store.hashing import EventColumns, Row
-from agentwatch.store.schema import EVENTS, TABLES
+from agentwatch.store.schema import EVENTS
 
-_NOUNS = {
-    "policies": "a policy",
-    "bindings": "a run's bound policy",
-    "run_starts": "a run's start",
-    "run_reloads": "a policy reload",
-    "run_ends": "a run's end",
-    "call_begins": "a call",
-    "approvals": "an approval",
-    "call_ends": "a call's end",
-    "incident_rows": "an incident",
-    "checkpoints": "a checkpoint",
-    "prunes": "a prune",
-    "strings": "a string that records share",
-    "actors": "a process that events share",
-    "kinds": "a verdict that events share",
-    "spans": "an index of events",
-    EVENTS: "an event",
-}
+# For each table of shared rows: how to find the events that use row ?1.
 _FIRST_USE = {
     "strings": "folder = ?1 OR actor IN (SELECT seq FROM actors WHERE program = ?1)",
     "actors": "actor = ?1",
@@ -47,19 +32,22 @@ class Broken(Exception):
 class Walk:
     """Goes through the links after seq `start`, whose hash is given, inside a transaction."""
 
-    def __init__(self, db: sqlite3.Connection, start: int, start_hash: bytes) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, form: StoreFormat, start: int, start_hash: bytes
+    ) -> None:
+        self._tables = form.tables
         self._db, self.seq, self.hash = db, start, start_hash
         self.events = 0
         # Most links touch few tables, so each is read once, with one row of look-ahead.
         self._cursors = {
             table: db.execute(f"SELECT * FROM {table} WHERE seq > ? ORDER BY seq", (start,))
-            for table in TABLES
+            for table in form.tables
             if table != EVENTS
         }
         self._next = {table: cursor.fetchone() for table, cursor in self._cursors.items()}
 
     def links(self, end: int) -> Iterator[dict[str, list[Row]]]:
-        """Check each link up to seq `end` and yield its rows, then that nothing follows."""
+        """Check each link up to seq `end` and yield its rows. Then check that no row follows."""
         stored = "SELECT seq, hash FROM links WHERE seq > ? AND seq <= ? ORDER BY seq"
         for last, expected in self._db.execute(stored, (self.seq, end)):
             yield self._check(last, expected)
@@ -67,11 +55,11 @@ class Walk:
             self._check(end, None)
         if beyond := list(self._beyond(end)):
             seq, table = min(beyond)
-            noun = _NOUNS.get(table, "a link")
+            noun = "a link" if table == "links" else self._tables[table].noun
             raise Broken(f"record {seq}, {noun}, was inserted after the signed end", seq)
 
     def _beyond(self, end: int) -> Iterator[tuple[int, str]]:
-        for table in (*TABLES, "links"):
+        for table in (*self._tables, "links"):
             sql = f"SELECT seq FROM {table} WHERE seq > ? ORDER BY seq LIMIT 1"
             yield from ((seq, table) for (seq,) in self._db.execute(sql, (end,)).fetchall())
 
@@ -101,6 +89,7 @@ class Walk:
         return found
 
     def _locate(self, first: int, last: int, found: dict[str, list[Row]]) -> Broken:
+        """Name the first row of a bad link that is missing, doubled or altered."""
         by_seq: dict[int, list[tuple[str, Row]]] = {}
         for table, table_rows in found.items():
             for row in table_rows:
@@ -118,7 +107,7 @@ class Walk:
 
 
 def altered(db: sqlite3.Connection, table: str, seq: int, how: str = "altered") -> Broken:
-    problem = f"record {seq}, {_NOUNS[table]}, was {how}"
+    problem = f"record {seq}, {schema.newest().tables[table].noun}, was {how}"
     if table in _FIRST_USE:
         sql = f"SELECT seq FROM {EVENTS} WHERE {_FIRST_USE[table]} ORDER BY seq LIMIT 1"
         for (event,) in db.execute(sql, (seq,)).fetchall():
@@ -137,16 +126,24 @@ def _encode(table: str, table_rows: list[Any]) -> tuple[list[bytes], list[int]]:
 
 
 def is_marked(table: str, row: Row) -> bool:
+    """Whether the row still matches the checksum in its last column."""
     return _encode(table, [row])[1] == [row[-1]]
 
 
-def carried_digest(db: sqlite3.Connection, through: int, where: str = "1") -> str:
-    """One hash over the rows up to a prune's cut that outlive it."""
+def carried_digest(
+    db: sqlite3.Connection, form: StoreFormat, through: int, where: str = "1"
+) -> str:
+    """One hash over the rows before a prune's cut that the prune keeps.
+
+    The name of a table that came after format 1 is hashed only if the table has such rows, so a
+    digest from before a migration still holds after it.
+    """
     digest = sha256()
     bad = []
-    for table in TABLES:
-        digest.update(table.encode())
+    for table in form.tables:
         sql = f"SELECT * FROM {table} WHERE seq <= ? AND {where} ORDER BY seq"
+        if table in format_1.FORMAT.tables or db.execute(f"{sql} LIMIT 1", (through,)).fetchall():
+            digest.update(table.encode())
         for row in db.execute(sql, (through,)):
             if not is_marked(table, row):
                 bad.append((row[0], table))

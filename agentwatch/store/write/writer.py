@@ -10,12 +10,10 @@ from typing import Any
 from agentwatch.core.layout import Layout
 from agentwatch.records import values
 from agentwatch.records.values import Fields
-from agentwatch.store import chain, database, keys, rows
-from agentwatch.store.schema import TABLES
+from agentwatch.store import chain, database, keys, rows, schema
 from agentwatch.store.write.event_row import EventRow
 from agentwatch.store.write.packing import BATCH, Packer
 
-__all__ = ["EventRow", "Writer"]
 
 Records = Sequence[tuple[str, Mapping[str, Any]]]
 
@@ -31,13 +29,18 @@ _KINDS = {
     "approval": ("approvals", "call"),
     "call_end": ("call_ends", "no"),
 }
+# The kinds whose highest number is kept in the chain's state, and its name there.
 _COUNTERS = {"run_start": "last_run", "call_begin": "last_call"}
 
 
 class Writer:
-    """Creates, opens or migrates an installation's store. Use it from one thread at a time."""
+    """Creates or opens an installation's store. Use it from one thread at a time.
+
+    An older file can be read at once. It keeps its format until `migrate` is called.
+    """
 
     def __init__(self, layout: Layout) -> None:
+        self._path = layout.store
         self._db = db = database.open_to_write(layout.store)
         try:
             with database.explained(layout.store), database.transaction(db):
@@ -46,6 +49,8 @@ class Writer:
                 if empty:
                     chain.start(db, signer)
                 self._chain = chain.Chain(db, signer, layout.store)
+                if self._chain.format is not schema.newest():
+                    schema.set_stand_ins(db, self._chain.format)
         except BaseException:
             db.close()
             raise
@@ -53,6 +58,12 @@ class Writer:
         self._checkpoint_seq = self._chain.seq
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         self._closed = False
+
+    def migrate(self) -> None:
+        """Bring the store to the newest format, after which earlier releases cannot use it."""
+        with database.explained(self._path):
+            self._chain.migrate()
+        self._packer.forget()  # the migration may have caught up with a prune
 
     def last_numbers(self) -> tuple[int, int]:
         """The highest run and call numbers ever stored, pruned ones included."""
@@ -149,18 +160,19 @@ class Writer:
 
     def _add(self, kind: str, given: Mapping[str, Any]) -> None:
         table, key = _KINDS[kind]
+        # A number above all earlier ones cannot be a repeat, which saves the look-up.
         is_next = kind in _COUNTERS and given["no"] > self._chain.state.get(_COUNTERS[kind], 0)
         if key and not is_next and self._has(table, key, given[key]):
             return
-        fields = dict(given)
-        if "binding" in TABLES[table]:
+        fields, columns = dict(given), schema.newest().tables[table].columns
+        if "binding" in columns:
             fields["binding"] = self._add_binding(fields.pop("bound", None))
         if kind == "call_begin":
             fields["policy"] = self._packer.strings[fields.pop("policy_sha256", None)]
             fields["fulfils"] = (fields.get("intent") or {}).get("no")
-        if "signals" in TABLES[table]:
+        if "signals" in columns:
             fields["signals"] = fields.get("signals") or []
-        self._chain.add(table, _row(table, fields))
+        self._chain.add(table, _row(columns, fields))
         if kind in _COUNTERS:
             state = self._chain.state
             state[_COUNTERS[kind]] = max(state.get(_COUNTERS[kind], 0), given["no"])
@@ -180,7 +192,7 @@ class Writer:
         digest = sha256(text).hexdigest()
         (known,) = self._db.execute(
             "SELECT max(seq) FROM bindings WHERE sha256 = ? AND seq > ?",
-            (digest, self._chain.state.get("pruning", 0)),  # an older one may be on its way out
+            (digest, self._chain.state.get("pruning", 0)),  # a prune may be removing older ones
         ).fetchone()
         return int(known or self._chain.add("bindings", (digest, zlib.compress(text))))
 
@@ -190,17 +202,17 @@ class Writer:
             self._chain.add("incident_rows", (run, call, int(when)))
 
 
-def _row(table: str, fields: Fields) -> tuple[Any, ...]:
+def _row(columns: Mapping[str, str], fields: Fields) -> tuple[Any, ...]:
     """The fields in the table's columns. Whatever fits none goes into `more`."""
     rest = values.with_exact(fields)
     row: list[Any] = []
-    for column, kind in TABLES[table].items():
+    for column, kind in columns.items():
         value = rest.pop(column, None)
         if column == "more":
             more = {name: v for name, v in rest.items() if v or type(v) is int}
             value = values.to_json(more) if more else None
         elif column in rows.JSON_COLUMNS:
-            value = "null" if value is None else "[]" if value == [] else values.to_json(value)
+            value = "[]" if value == [] else values.to_json(value)  # most calls have no signals
         elif kind == "INT" and values.fits_integer(value):
             value = int(value)
         elif value is not None and (kind == "INT" or not isinstance(value, str)):

@@ -13,6 +13,8 @@ from agentwatch.store.evidence.verify import Broken, verify
 from tests.support import records as r
 from tests.support.stores import add_run, cli, copy, sql, verified
 
+COLUMNS = {name: table.columns for name, table in schema.newest().tables.items()}
+
 
 @pytest.fixture(scope="module", params=["whole", "pruned"])
 def image(request, tmp_path_factory):
@@ -51,13 +53,13 @@ def ends(image, table):
 
 def test_an_untouched_store_verifies(image):
     result = verify(*image)
-    stored = [image[0].execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in schema.TABLES]
+    stored = [image[0].execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in COLUMNS]
     assert (result.records, result.events) == (sum(stored), stored[-1])
     assert all(stored) or not cut_of(image)
 
 
 def test_editing_any_column_of_any_table_names_that_record(image):
-    for table, columns in schema.TABLES.items():
+    for table, columns in COLUMNS.items():
         for seq in ends(image, table):
             for column, kind in {**columns, "mark": "INT"}.items():
                 change = "+ 1" if kind == "INT" else "|| 'x'"
@@ -81,7 +83,7 @@ def test_a_value_of_another_type_is_an_edit_and_no_crash(image, value):
 
 
 def test_deleting_any_record_is_found(image):
-    for table in schema.TABLES:
+    for table in COLUMNS:
         for (seq,) in image[0].execute(f"SELECT seq FROM {table}").fetchall():
             broken = meddle(image, f"DELETE FROM {table} WHERE seq = {seq}")
             if seq > cut_of(image) and table != "prunes":
@@ -93,7 +95,7 @@ def test_deleting_any_record_is_found(image):
 
 def test_inserting_a_record_anywhere_is_found(image):
     (head,) = ends(image, "head")
-    for table, columns in {**schema.TABLES, "links": None}.items():
+    for table, columns in {**COLUMNS, "links": None}.items():
         names = ", ".join([*columns, "mark"] if columns else ["hash"])
         taken = {seq for (seq,) in image[0].execute(f"SELECT seq FROM {table}")}
         for seq in {-1, 0, 2, 3, head - 9, head + 1, 1 << 62} - taken if taken else ():
@@ -140,7 +142,7 @@ def test_an_index_that_hides_rows_is_found(filled):
         db.execute("DROP INDEX breaches_by_batch")
         db.execute("CREATE INDEX breaches_by_batch ON spans (batch) WHERE 0")
         db.execute("PRAGMA writable_schema = ON")
-        real = schema.OBJECTS["breaches_by_batch"]
+        real = schema.newest().objects["breaches_by_batch"]
         db.execute("UPDATE sqlite_master SET sql = ? WHERE name = 'breaches_by_batch'", (real,))
     with pytest.raises(Broken, match="breaches_by_batch"):
         verified(filled)
@@ -159,7 +161,7 @@ def rechain(path):
         for (last,) in db.execute("SELECT seq FROM links ORDER BY seq").fetchall():
             db.execute("UPDATE checkpoints SET hash = ? WHERE through = ?", (digest.hex(), after))
             parts = {}
-            for table in schema.TABLES:
+            for table in COLUMNS:
                 found = db.execute(
                     f"SELECT * FROM {table} WHERE seq > ? AND seq <= ?", (after, last)
                 )
@@ -189,7 +191,7 @@ def test_recomputing_the_chain_without_the_key_is_found(filled):
 
 def test_cutting_off_the_end_without_the_key_is_found(filled):
     (first,), _ = sql(filled.store, "SELECT seq FROM checkpoints")
-    for table in (*schema.TABLES, "links"):
+    for table in (*COLUMNS, "links"):
         sql(filled.store, f"DELETE FROM {table} WHERE seq > ?", first)
     with pytest.raises(Broken, match=f"record {first + 1} is missing"):
         verified(filled)

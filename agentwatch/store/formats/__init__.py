@@ -1,0 +1,1 @@
+"""One frozen description for each format of the store. `schema` lists them."""
