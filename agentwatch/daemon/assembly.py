@@ -1,4 +1,4 @@
-"""Puts the daemon's parts together, keeps house while it runs, and takes them apart."""
+"""Puts the daemon's parts together, tidies up while it runs, and takes them apart."""
 
 import contextlib
 import functools
@@ -14,13 +14,14 @@ from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.layout import Layout
 from agentwatch.daemon import memory
 from agentwatch.daemon.api.operator_socket import Operator
+from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import Listener, RunSocket
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording import recorder
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.runs import adoption
+from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE, Lifetime
 from agentwatch.daemon.runs.registry import Runs
-from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import loader
 from agentwatch.kernel.engine import Engine
 from agentwatch.store.write.writer import Writer
@@ -28,21 +29,18 @@ from agentwatch.store.write.writer import Writer
 _log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_DETACH_AFTER = 0.5  # without runs; attaching again costs a few milliseconds
-_ORPHAN_GRACE = 5.0  # for a supervisor to come and report the exit code
-_UNUSED_GRACE = 10.0  # for whoever started a transient daemon to reach it
+_DETACH_AFTER = 0.5  # seconds with no run; attaching again costs a few milliseconds
+_UNUSED_GRACE = 10.0  # seconds for whoever started a transient daemon to reach it
 _LAST_FLUSH = 10.0
+_RECORDER_EXIT = 1.0
 
 
 class Daemon:
     def __init__(
         self, layout: Layout, engine: Engine, passed_over: dict[str, str], transient: bool
     ) -> None:
-        self.layout, self.transient = layout, transient
-        self.engine, self.passed_over = engine, passed_over
-        self._holds = 0
-        self._used = self._untidy = False
-        self._leaving = threading.Event()
+        self.layout, self.engine = layout, engine
+        self._has_memory_to_free = False
         self._listeners: list[Listener] = []
         self._writer = writer = Writer(layout)
         ring = self.engine.ring
@@ -57,11 +55,24 @@ class Daemon:
             self.engine, writer, self.journal, self.runs.live, self.calls.close_all, self._on_stored
         )
         self.calls.catch_up = self.recorder.catch_up
+        self.lifetime = Lifetime(self.runs, transient)
+        self._parts = DaemonParts(
+            layout=layout,
+            engine=engine,
+            passed_over=passed_over,
+            journal=self.journal,
+            recorder=self.recorder,
+            calls=self.calls,
+            runs=self.runs,
+            lifetime=self.lifetime,
+        )
         adoption.adopt(layout, self.engine, writer, self.journal, self.runs, self.calls)
+        # Not before: if adoption fails, the previous release must still be able to use the store.
+        writer.migrate()
         self.recorder.start()
 
     def serve(self, stops: set[signal.Signals]) -> None:
-        """Until `leave` is called, or one of these blocked signals comes."""
+        """Serves until the daemon is to leave. The caller has blocked the signals in `stops`."""
         threading.Thread(target=self._leave_on, args=(stops,), daemon=True).start()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -69,61 +80,24 @@ class Daemon:
         layout = self.layout
         self._listeners = [
             Listener(layout.run_socket, 0o666, RunSocket(self.runs, self.calls).admit),
-            Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self)),
+            Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),
         ]
         _log.info("ready: engine %s, state in %s", self.engine.variant, layout.root)
         _notify_service_manager()
         memory.settle()
         started = time.monotonic()
-        while not self._leaving.wait(_TICK):
-            self._keep_house()
-            if self._used or time.monotonic() - started > _UNUSED_GRACE:
-                self.leave_if_unneeded()
-
-    def hold(self) -> bool:
-        with self.runs.lock:
-            if self._leaving.is_set():
-                return False
-            self._holds += 1
-            self._used = True
-            return True
-
-    def let_go(self) -> None:
-        with self.runs.lock:
-            self._holds -= 1
-
-    def leave(self) -> None:
-        self._leaving.set()
-
-    def leave_if_unneeded(self) -> bool:
-        with self.runs.lock:
-            if self.transient and not self._holds and not self.runs.live:
-                self.leave()
-                return True
-        return False
-
-    def abandon(self, run: LiveRun) -> None:
-        """Its supervisor has hung up without a word, and init dies with the supervisor."""
-        if not self._leaving.is_set():
-            self.runs.finish(run, 137 if run.init else None)
-            self.recorder.wake()
-
-    def stop_runs(self) -> None:
-        running = list(self.runs.live.values())
-        for run in running:
-            run.cgroup.kill()
-        deadline = time.monotonic() + (_ORPHAN_GRACE if self._listeners else 0)
-        for run in running:
-            if not run.gone.wait(max(0, deadline - time.monotonic())):
-                self.runs.finish(run, 137)
+        while not self.lifetime.leaving.wait(_TICK):
+            self._tidy_up()
+            if self.lifetime.was_held or time.monotonic() - started > _UNUSED_GRACE:
+                self.lifetime.leave_if_unneeded()
 
     def close(self) -> None:
-        """Live runs stay enforced, for the next daemon to adopt. With none, nothing is left."""
-        self.leave()
+        """Leaves live runs enforced for the next daemon. If there are none, unloads the engine."""
+        self.lifetime.leave()
         for listener in self._listeners:
             listener.close()
         stored = self.recorder.flush(_LAST_FLUSH)
-        if self.recorder.stop(1):
+        if self.recorder.stop(_RECORDER_EXIT):
             with contextlib.suppress(Exception):  # the store is full or locked
                 self._writer.close()
         with self.runs.lock:
@@ -136,21 +110,21 @@ class Daemon:
 
     def _leave_on(self, stops: set[signal.Signals]) -> None:
         signal.sigwait(stops)
-        self.leave()
+        self.lifetime.leave()
 
-    def _keep_house(self) -> None:
+    def _tidy_up(self) -> None:
         now = time.monotonic()
         self.calls.approvals.expire()
         self.calls.sweep()
-        if self._untidy:
-            self._untidy = False
+        if self._has_memory_to_free:
+            self._has_memory_to_free = False
             memory.give_back()
         for run in list(self.runs.live.values()):
-            if run.ending or adoption.is_init(run) or (not run.init and self._holds):
+            if run.ending or adoption.is_init(run) or (not run.init and self.lifetime.holds):
                 run.orphaned = None
             elif run.orphaned is None:
                 run.orphaned = now
-            elif now - run.orphaned > _ORPHAN_GRACE:
+            elif now - run.orphaned > SUPERVISOR_GRACE:
                 self.runs.finish(run, None)
         with self.runs.lock:
             idle = not self.runs.live and now - self.runs.idle_since > _DETACH_AFTER
@@ -162,7 +136,7 @@ class Daemon:
             self.calls.end_is_stored(entry.fields["no"])
         elif run := self.runs.live.get(entry.fields["no"]):
             self.runs.forget(run)
-            self._untidy = True
+            self._has_memory_to_free = True
 
 
 def _notify_service_manager() -> None:

@@ -1,5 +1,8 @@
-"""Takes an installation and its engine. Imports little, so that the kernel can verify the programs
-while Python is still loading the rest of the daemon."""
+"""Locks an installation, opens its engine and makes the daemon.
+
+This module imports little, so that the kernel can verify the programs while Python is still
+loading the rest of the daemon.
+"""
 
 import contextlib
 import fcntl
@@ -17,13 +20,19 @@ from agentwatch.kernel.engine import Engine
 if TYPE_CHECKING:
     from agentwatch.daemon.assembly import Daemon
 
+# Seconds that a thread may keep the GIL, so that a call does not wait long behind the recorder.
+_SWITCH_INTERVAL = 0.0005
+# A daemon that was just killed takes a moment to release the lock.
+_LOCK_ATTEMPTS = 20
+_LOCK_RETRY = 0.05
+
 
 class AlreadyRunning(AgentwatchError):
-    pass
+    """Another daemon serves this installation."""
 
 
 def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
-    sys.setswitchinterval(0.0005)  # a call should not wait out the recorder's turn
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     _claim(layout)
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(_open_engine, layout, choice)
@@ -53,7 +62,7 @@ def unload_without_daemon(layout: Layout) -> None:
         print(f"agentwatch: the runs' last events cannot be stored: {error}", file=sys.stderr)
         saved.kill(layout, None)
     else:
-        daemon.stop_runs()
+        daemon.lifetime.stop_runs(grace=0)  # no socket is open for a supervisor to report on
         daemon.close()
     loader.unmount(layout.pins)
 
@@ -75,11 +84,11 @@ def _claim(layout: Layout) -> None:
             f"cannot use the state folder {layout.root}: {error.strerror}. "
             "Choose another with --state-dir"
         ) from None
-    for _ in range(20):  # one that was just killed takes a moment to let go
+    for _ in range(_LOCK_ATTEMPTS):
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return
-        time.sleep(0.05)
+        time.sleep(_LOCK_RETRY)
     raise AlreadyRunning(f"a daemon already serves {layout.root}; see `agentwatch status`")
 
 

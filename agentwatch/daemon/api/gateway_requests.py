@@ -1,19 +1,15 @@
 """What a gateway may ask on the operator's socket."""
 
-from typing import TYPE_CHECKING
-
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.state.live import LiveRun
-
-if TYPE_CHECKING:
-    from agentwatch.daemon.assembly import Daemon
 
 _RESULT = ("result_sha256", "signals", "labels")
 
 
 class GatewayConnection:
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: DaemonParts) -> None:
         self._daemon = daemon
         self._intents = daemon.calls.intents
         self._opened = False

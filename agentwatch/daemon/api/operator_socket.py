@@ -3,28 +3,27 @@
 import os
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.daemon.api.gateway_requests import GatewayConnection
+from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import answer
 from agentwatch.daemon.calls import notices
+from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE
+from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
-
-if TYPE_CHECKING:
-    from agentwatch.daemon.assembly import Daemon
 
 _STORE_WAIT = 60.0
 _STOP_WAIT = 15.0
 
 
 class Operator:
-    """One connection. A transient daemon stays while any has a run under way, or asked to hold."""
+    """One connection. It keeps a transient daemon up from `prepare` or `hold` until it is done."""
 
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: DaemonParts) -> None:
         self._daemon = daemon
         self._prepared: list[LiveRun] = []
         self._holds = False
@@ -46,7 +45,9 @@ class Operator:
         }
 
     @classmethod
-    def admit(cls, daemon: "Daemon", pid: int, uid: int) -> Callable[[socket.socket], None] | None:
+    def admit(
+        cls, daemon: DaemonParts, pid: int, uid: int
+    ) -> Callable[[socket.socket], None] | None:
         return cls(daemon).converse if uid == 0 and not killing.run_id_of(pid) else None
 
     def converse(self, peer: socket.socket) -> None:
@@ -60,7 +61,7 @@ class Operator:
         finally:
             self._gateway.close()
             for run in self._prepared:
-                self._daemon.abandon(run)
+                self._abandon(run)
             self._drop_hold()
 
     def _handle(self, op: str, message: Message) -> Message:
@@ -70,14 +71,20 @@ class Operator:
             return {"error": f"this daemon knows no request {op!r}; restart it after an upgrade"}
         return answer(lambda: self._handlers[op](message))
 
+    def _abandon(self, run: LiveRun) -> None:
+        """Ends a run whose supervisor has hung up. The run's init dies with the supervisor."""
+        if not self._daemon.lifetime.leaving.is_set():
+            self._daemon.runs.finish(run, KILLED_EXIT_CODE if run.init else None)
+            self._daemon.recorder.wake()
+
     def _take_hold(self) -> bool:
-        self._holds = self._holds or self._daemon.hold()
+        self._holds = self._holds or self._daemon.lifetime.hold()
         return self._holds
 
     def _drop_hold(self) -> None:
         if self._holds:
             self._holds = False
-            self._daemon.let_go()
+            self._daemon.lifetime.let_go()
 
     def _run(self, message: Message) -> LiveRun:
         run = self._daemon.runs.find(message.get("run"))
@@ -98,7 +105,7 @@ class Operator:
             "events": daemon.recorder.events,
             "ring_bytes": daemon.engine.ring.produced - daemon.engine.ring.consumed,
             "store_error": daemon.recorder.stalled,
-            "transient": daemon.transient,
+            "transient": daemon.lifetime.transient,
             "state_dir": daemon.layout.root,
         }
 
@@ -111,7 +118,7 @@ class Operator:
             self._flush(message)
         finally:
             self._drop_hold()
-        return {"leaving": os.getpid() if self._daemon.leave_if_unneeded() else None}
+        return {"leaving": os.getpid() if self._daemon.lifetime.leave_if_unneeded() else None}
 
     def _prepare(self, message: Message) -> Message:
         reply = self._daemon.runs.prepare(message)
@@ -132,13 +139,13 @@ class Operator:
             reply = notices.of_run(daemon.layout, message["run"])
         finally:
             self._drop_hold()
-        return reply | {"leaving": os.getpid() if daemon.leave_if_unneeded() else None}
+        return reply | {"leaving": os.getpid() if daemon.lifetime.leave_if_unneeded() else None}
 
     def _stop(self, message: Message) -> Message:
         run = self._run(message)
         run.cgroup.kill()
-        if not run.gone.wait(_STOP_WAIT / 3):  # its supervisor may be stopped
-            self._daemon.runs.finish(run, 137)
+        if not run.gone.wait(SUPERVISOR_GRACE):  # its supervisor may be stopped
+            self._daemon.runs.finish(run, KILLED_EXIT_CODE)
             run.gone.wait(_STOP_WAIT)
         return {}
 
@@ -164,6 +171,6 @@ class Operator:
 
     def _shutdown(self, message: Message) -> Message:
         if message.get("stop_runs"):
-            self._daemon.stop_runs()
-        self._daemon.leave()
+            self._daemon.lifetime.stop_runs()
+        self._daemon.lifetime.leave()
         return {"pid": os.getpid()}

@@ -24,10 +24,12 @@ MESSAGES_A_SECOND = 20_000
 BYTES_A_MESSAGE = 1024  # a longer message counts as several
 _LARGE = 64 << 10  # only one message of this size is read at a time
 _IDLE_SECONDS = 86_400  # then a connection is closed, and its client makes another
+_ACCEPT_RETRY = 0.05
+_UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
 class Listener:
-    """`admit` gives the function that will serve a connection from a pid and uid, or None."""
+    """`admit(pid, uid)` returns the function that serves the connection, or None to refuse it."""
 
     def __init__(
         self,
@@ -56,11 +58,11 @@ class Listener:
             try:
                 peer, _ = self._socket.accept()
             except OSError:  # closed, or out of descriptors for now
-                time.sleep(0.05)
+                time.sleep(_ACCEPT_RETRY)
                 continue
             try:
-                credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                pid, uid, _ = struct.unpack("iII", credentials)
+                credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+                pid, uid, _ = _UCRED.unpack(credentials)
                 serve = self._admit(pid, uid)
                 if serve is None:
                     raise PermissionError
@@ -96,7 +98,7 @@ class _Allowance:
         self._paid_until = 0.0
 
     def spend(self, size: int) -> None:
-        """A second's worth may come at once. Beyond that the sender waits."""
+        """Limits the rate of messages: after a burst of one second's worth, the sender waits."""
         now = time.monotonic()
         cost = (1 + size // BYTES_A_MESSAGE) / MESSAGES_A_SECOND
         self._paid_until = due = max(self._paid_until, now - 1) + cost
@@ -130,7 +132,9 @@ class RunSocket:
     def _converse(self, peer: socket.socket, run: LiveRun, pid: int, allowance: _Allowance) -> None:
         try:
             inbox = wire.Inbox(peer)
-            peer.settimeout(_IDLE_SECONDS)  # for the sake of poll, as in core/client.py
+            peer.settimeout(
+                _IDLE_SECONDS
+            )  # with a timeout Python waits in poll; see core/client.py
             while True:
                 size = inbox.size()
                 allowance.spend(size)

@@ -19,20 +19,19 @@ from agentwatch.kernel.engine import Engine
 from agentwatch.policy.judge import literals
 from agentwatch.store.write.writer import Writer
 
-Record = dict[str, Any]
-
 
 class _Unfinished:
-    """The runs and calls that the store has no end for, or has not heard of yet."""
+    """The runs and calls with no end in the store, and which of them end in the journal."""
 
     def __init__(self, writer: Writer, journal: Journal) -> None:
         self.runs = {run["no"] for run in writer.open_runs()}
-        self.calls: dict[int, Record] = {
+        self.calls: dict[int, dict[str, Any]] = {
             call["no"]: call for no in (*self.runs, None) for call in writer.open_calls(no)
         }
         self.ended_runs: set[int] = set()
         self.ended_calls: set[int] = set()
-        for _, _, kind, fields, _ in journal.waiting:
+        for entry in journal.waiting:
+            kind, fields = entry.kind, entry.fields
             if kind == "run_start":
                 self.runs.add(fields["no"])
             elif kind == "call_begin":
@@ -44,6 +43,7 @@ class _Unfinished:
 
 
 def last_numbers(writer: Writer, journal: Journal) -> tuple[int, int]:
+    """The highest run and call numbers in the store or the journal."""
     last = dict(zip(("run_start", "call_begin"), writer.last_numbers(), strict=True))
     for entry in journal.waiting:
         if entry.kind in last:
@@ -150,7 +150,7 @@ def _resume(engine: Engine, writer: Writer, journal: Journal, runs: Runs, run: L
 
 
 def is_init(run: LiveRun) -> bool:
-    """Is the run's init still there? A process that has got its pid has not its namespace."""
+    """Whether the run's init lives. A process that reuses its pid is not pid 1 of a namespace."""
     try:
         with open(f"/proc/{run.init}/status", encoding="utf-8", errors="replace") as status:
             fields = dict(line.split(":", 1) for line in status)

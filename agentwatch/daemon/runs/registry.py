@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -25,6 +26,8 @@ from agentwatch.sandbox.agent_view import AgentView
 
 _log = logging.getLogger(__name__)
 
+KILLED_EXIT_CODE = 128 + signal.SIGKILL  # as a shell reports it
+
 _NO_PREVENTION = (
     "--require-prevention: the {} engine can only kill for some actions, after their effect. "
     "`agentwatch doctor` says which, and how to get the lsm engine"
@@ -37,9 +40,9 @@ class Runs:
     ) -> None:
         self._layout, self._engine, self._journal, self._calls = layout, engine, journal, calls
         self._numbers = itertools.count(last_no + 1)
-        self.lock = threading.RLock()  # taken before any run's own
+        self.lock = threading.RLock()  # take it before any run's own lock
         self.live: dict[int, LiveRun] = {}
-        self.lost = 0  # by runs that have ended
+        self.lost = 0  # events lost by runs that have ended
         self.idle_since = time.monotonic()
         self.on_forget: list[Callable[[str], None]] = []
 
@@ -64,6 +67,9 @@ class Runs:
                 (path, "hide")
                 for path in generations.ungranted_sockets(compiled, self._layout.root)
             ]
+        warnings = list(compiled.bound.warnings)
+        if found.exhausted:
+            warnings.append(scan.EXHAUSTED)
         return {
             "run": run.id,
             "cgroup": run.cgroup.path,
@@ -74,7 +80,7 @@ class Runs:
             "masks": masks,
             "guarded": compiled.bound.guarded,
             "folders": compiled.folders,
-            "warnings": [*compiled.bound.warnings, *[scan.EXHAUSTED] * found.exhausted],
+            "warnings": warnings,
         }
 
     def _add(
@@ -128,7 +134,8 @@ class Runs:
         return run
 
     def start(self, run: LiveRun, init: int) -> None:
-        """Also for an adopted run: all of this goes when a daemon does."""
+        """Opens the run's mounts and starts its resolver. Both end with the daemon, so the next
+        one calls this again when it adopts the run."""
         with run.lock:
             if run.view or not run.names:
                 return
@@ -152,7 +159,7 @@ class Runs:
             policy = generations.generation(run.policy.no + 1, compiled, found.known)
             offset = generations.install(self._engine, run, policy)
             before = run.generations
-            # The last one stays too: events that it judged may still be in the ring.
+            # The previous policy stays too: events that it judged may still be in the ring.
             used = {run.policy.no, *(call.generation.no for call in run.calls.values())}
             run.generations = {no: before[no] for no in before if no in used} | {policy.no: policy}
             try:
@@ -169,7 +176,7 @@ class Runs:
         return {"ok": True, "reason": None, "warnings": compiled.bound.warnings}
 
     def finish(self, run: LiveRun, exit_code: int | None) -> None:
-        """Ends what is left of it. It is forgotten once its last record is stored."""
+        """Kills what is left of the run and records its end. Once that is stored, see `forget`."""
         with run.lock:
             if run.ending:
                 return

@@ -1,0 +1,23 @@
+"""The parts of the daemon that the operator's requests act on."""
+
+from dataclasses import dataclass
+
+from agentwatch.core.layout import Layout
+from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.recording.recorder import Recorder
+from agentwatch.daemon.runs.lifetime import Lifetime
+from agentwatch.daemon.runs.registry import Runs
+from agentwatch.kernel.engine import Engine
+
+
+@dataclass(frozen=True)
+class DaemonParts:
+    layout: Layout
+    engine: Engine
+    passed_over: dict[str, str]  # the better engines that could not be used, and why
+    journal: Journal
+    recorder: Recorder
+    calls: Calls
+    runs: Runs
+    lifetime: Lifetime

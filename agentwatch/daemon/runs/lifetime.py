@@ -1,0 +1,52 @@
+"""When the daemon leaves, and what becomes of its runs then."""
+
+import threading
+import time
+
+from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE, Runs
+
+SUPERVISOR_GRACE = 5.0  # seconds for a supervisor to come and report its run's exit code
+
+
+class Lifetime:
+    """A transient daemon leaves once it has no run, and no connection holds it."""
+
+    def __init__(self, runs: Runs, transient: bool) -> None:
+        self._runs = runs
+        self.transient = transient
+        self.holds = 0
+        self.was_held = False
+        self.leaving = threading.Event()
+
+    def hold(self) -> bool:
+        """Keeps the daemon up until `let_go`. False if it is leaving already."""
+        with self._runs.lock:
+            if self.leaving.is_set():
+                return False
+            self.holds += 1
+            self.was_held = True
+            return True
+
+    def let_go(self) -> None:
+        with self._runs.lock:
+            self.holds -= 1
+
+    def leave(self) -> None:
+        self.leaving.set()
+
+    def leave_if_unneeded(self) -> bool:
+        with self._runs.lock:
+            if self.transient and not self.holds and not self._runs.live:
+                self.leave()
+                return True
+        return False
+
+    def stop_runs(self, grace: float = SUPERVISOR_GRACE) -> None:
+        """Kills every run. If a supervisor does not report the end in time, records it here."""
+        running = list(self._runs.live.values())
+        for run in running:
+            run.cgroup.kill()
+        deadline = time.monotonic() + grace
+        for run in running:
+            if not run.gone.wait(max(0, deadline - time.monotonic())):
+                self._runs.finish(run, KILLED_EXIT_CODE)
