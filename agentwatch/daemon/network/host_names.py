@@ -157,7 +157,11 @@ class HostNames:
             call.note_breach("resolve", name, verdict.rule, outcome)
         fields = {
             "time": time.time_ns(),
-            "who": [run.no, 0 if call_no == abi.NO_SUCH_CALL else call_no, pid, tid, ppid],
+            "run": run.no,
+            "call": 0 if call_no == abi.NO_SUCH_CALL else call_no,
+            "pid": pid,
+            "tid": tid,
+            "ppid": ppid,
             "program": program,
             "allowed": verdict.allowed,
             "rule": verdict.rule,

@@ -94,8 +94,7 @@ class Decoder:
 
     def lookup_row(self, fields: dict[str, Any]) -> EventRow:
         """For a journal entry of the resolver's, which the ring never sees."""
-        no, call, pid, tid, ppid = fields["who"]
-        run, allowed, outcome = self._runs.get(no), fields["allowed"], fields["outcome"]
+        run, allowed, outcome = self._runs.get(fields["run"]), fields["allowed"], fields["outcome"]
         program = run.programs.get(fields["program"], "") if run else ""
         kind = Kind(
             "resolve",
@@ -106,7 +105,9 @@ class Decoder:
             path_resolved=None,
             errno=0,
         )
-        actor = Actor(no, call, pid, tid, ppid, program)
+        actor = Actor(
+            fields["run"], fields["call"], fields["pid"], fields["tid"], fields["ppid"], program
+        )
         return EventRow(fields["time"], actor, kind, extra={"host": fields["host"]})
 
     def _row(self, run: LiveRun, action: RawAction, seen: details.Seen) -> EventRow | None:

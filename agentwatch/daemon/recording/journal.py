@@ -24,7 +24,11 @@ _MAX_WAITING_BYTES = 64 << 20
 
 def _name_the_fields(entry: JsonObject) -> JsonObject:
     """Format 1 to 2."""
-    return dict(zip(("seq", "stamp", "kind", "fields"), entry["row"], strict=True))
+    named = dict(zip(("seq", "stamp", "kind", "fields"), entry["row"], strict=True))
+    if named["kind"] == "resolve":
+        who = named["fields"].pop("who")
+        named["fields"].update(zip(("run", "call", "pid", "tid", "ppid"), who, strict=True))
+    return named
 
 
 _VERSIONS = Versions([_name_the_fields])

@@ -14,7 +14,6 @@ from agentwatch.store import chain, database, keys, rows, schema
 from agentwatch.store.write.event_row import EventRow
 from agentwatch.store.write.packing import BATCH, Packer
 
-
 Records = Sequence[tuple[str, Mapping[str, Any]]]
 
 _CHECKPOINT_SECONDS = 60
