@@ -15,6 +15,7 @@ _DEFAULTS: dict[type, dict[str, Any]] = {}
 class Record:
     """Its text is fit to store and to print as JSON. `exact` gives it back as the agent had it."""
 
+    kind: ClassVar[str]  # "run", "call", "event" or "incident"
     # Fields that the JSON form has only when they differ from their default.
     sparse: ClassVar[frozenset[str]] = frozenset()
 

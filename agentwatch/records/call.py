@@ -43,6 +43,7 @@ class Intent(TypedDict, total=False):
 
 @dataclass(slots=True, kw_only=True)
 class Call(Record):
+    kind = "call"
     sparse = frozenset({"decided", "constrained_args", "background", "pruned"})
 
     uid: str
@@ -76,3 +77,8 @@ class Call(Record):
     constrained_args: dict[str, Any] | None = None
     background: bool = False
     pruned: bool = False
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the gate or a person said no. In audit mode the call ran all the same."""
+        return self.decision == "block"

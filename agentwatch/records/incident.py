@@ -7,6 +7,8 @@ from agentwatch.records.base import Record
 
 @dataclass(slots=True, kw_only=True)
 class Incident(Record):
+    kind = "incident"
+
     id: str
     time: str
     run: str | None

@@ -15,6 +15,7 @@ class Reload(TypedDict):
 
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
+    kind = "run"
     sparse = frozenset({"pruned"})
 
     id: str
@@ -34,3 +35,8 @@ class Run(Record):
     begin_seq: int
     end_seq: int | None = None
     pruned: bool = False  # some of its events may be gone
+
+    @property
+    def audit(self) -> bool:
+        """Whether it only records: nothing is refused, and a blocked call still runs."""
+        return self.mode == "audit"

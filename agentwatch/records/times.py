@@ -24,6 +24,21 @@ def show_optional(nanoseconds: int | None) -> str | None:
     return None if nanoseconds is None else show(nanoseconds)
 
 
+def to_the_second(shown: str) -> str:
+    """A time from `show`, without its fraction."""
+    return shown.partition(".")[0] + "Z"
+
+
+def date(shown: str) -> str:
+    """The day of a time from `show`."""
+    return shown.partition("T")[0]
+
+
+def clock(shown: str, *, precise: bool = False) -> str:
+    """The time of day of a time from `show`, to the second or else to the millisecond."""
+    return shown.partition("T")[2][: len("00:00:00.000" if precise else "00:00:00")]
+
+
 @lru_cache(maxsize=64)
 def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

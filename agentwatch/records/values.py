@@ -13,6 +13,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=
 
 # Deeper values are cut in the shown form, so that every JSON parser accepts it.
 _MAX_DEPTH = 64
+_MAX_INT_BITS = 2000  # longer numbers are shown in hex, as Python limits decimal digits
 _INT64 = range(-(1 << 63), 1 << 63)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -38,7 +39,7 @@ def shown(value: Any, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
-        return value if value.bit_length() < 2000 else hex(value)  # Python limits decimal digits
+        return value if value.bit_length() < _MAX_INT_BITS else hex(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else repr(value)
     if depth >= _MAX_DEPTH:

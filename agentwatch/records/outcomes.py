@@ -1,0 +1,188 @@
+"""What became of an action or a call, and the words that say so.
+
+Screens, reports, listings, incident summaries and the message to the model all take their words
+from here, so that they cannot disagree.
+"""
+
+import errno
+import os
+import shlex
+import signal
+from enum import Enum
+from typing import Literal
+
+from agentwatch.records import quoting
+from agentwatch.records.call import Call, Decision
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
+
+CallState = Literal["BREACH", "WAITING", "FLAGGED", "BLOCKED", "clamped", "logged", "running", "ok"]
+
+_LONGEST_ALIAS = 40
+
+
+class Fate(Enum):
+    """What became of an action, in three forms.
+
+    `short` is for listings and incident summaries, and `long` for screens and reports. `told`
+    completes a sentence to the model, such as "read of /etc/shadow was refused".
+    """
+
+    # Actions that the policy allows.
+    DONE = "ok", "", "went through"
+    FAILED = "failed", "failed", "failed"
+    # Breaches that were prevented.
+    REFUSED = "denied", "refused", "was refused"
+    KILLED_BEFORE = "killed", "killed before it took effect", "got its process killed"
+    # Breaches that took effect.
+    KILLED_AFTER = (
+        "killed after the effect",
+        "NOT PREVENTED: killed afterwards",
+        "got its process killed",
+    )
+    NOT_STOPPED = "not stopped", "NOT PREVENTED", "went through"
+    # Breaches that came to nothing, though the kernel does not say that it prevented them.
+    FAILED_ITSELF = "failed by itself", "failed by itself", "failed by itself"
+    DENIED = "denied", "denied", "was refused"
+
+    def __init__(self, short: str, long: str, told: str) -> None:
+        self.short, self.long, self.told = short, long, told
+
+
+def breach_fate(outcome: str, prevented: bool | None) -> Fate:
+    """Only `prevented` lets a breach read as stopped. `told` does not depend on it."""
+    if outcome == "ok":
+        return Fate.NOT_STOPPED
+    if outcome == "failed":
+        return Fate.FAILED_ITSELF
+    if outcome == "killed":
+        return Fate.KILLED_BEFORE if prevented else Fate.KILLED_AFTER
+    return Fate.REFUSED if prevented else Fate.DENIED
+
+
+def fate(event: Event) -> Fate:
+    if event.is_breach:
+        return breach_fate(event.outcome, event.prevented)
+    return Fate.DONE if event.outcome == "ok" else Fate.FAILED
+
+
+def short_result(event: Event) -> str:
+    """One word for a column: BREACH, the name of the error, or else the outcome."""
+    if event.is_breach:
+        return "BREACH"
+    return errno.errorcode.get(event.errno or 0, fate(event).short)
+
+
+def long_result(event: Event) -> str:
+    """The fate, with the error if that is the only explanation. Empty for an ordinary success."""
+    found = fate(event)
+    if event.errno and found in (Fate.FAILED, Fate.FAILED_ITSELF, Fate.DENIED):
+        return f"{found.long} {errno.errorcode.get(event.errno, event.errno)}"
+    return found.long
+
+
+def host_port(host: str, port: int | None) -> str:
+    """`example.com:443` or `[::1]:443`. Without a port it is the host alone."""
+    if port is None:
+        return host
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def short_target(event: Event) -> str:
+    """What the event acted on. Pass it through `inert` before it reaches a terminal."""
+    if event.op == "exit":
+        if event.signal:
+            return f"signal {event.signal}"
+        return "" if event.exit_code is None else f"status {event.exit_code}"
+    if event.op == "exec" and event.argv:
+        return shlex.join([event.path or event.argv[0], *event.argv[1:]])
+    if event.new_path is not None:
+        return f"{event.path} -> {event.new_path}"
+    if event.path is not None:
+        return event.path
+    if host := event.host or event.address:
+        return host_port(host, event.port)
+    return event.syscall or event.attempted or ""
+
+
+def long_target(event: Event, cwd: str | None = None) -> str:
+    """What the event acted on, with all that is known of it. It is inert."""
+    if event.op == "exit":
+        return f"{quoting.clipped(os.path.basename(event.program or '?'))} {ending(event)}"
+    parts = [quoting.clipped(tried) for tried in (event.syscall, event.attempted) if tried]
+    if event.path is not None:
+        parts.append(quoting.path(event.path, cwd))
+    elif host := event.host or event.address:
+        address = f" ({event.address})" if event.host and event.address else ""
+        parts.append(quoting.clipped(host_port(host, event.port) + address))
+    if event.new_path:
+        parts.append("→ " + quoting.path(event.new_path, cwd))
+    if event.target:
+        parts.append(f"(symlink to {quoting.clipped(event.target)})")
+    if event.argv:
+        alias = os.path.basename(event.argv[0])  # what it was started as: `sh` for dash
+        if not os.path.basename(event.path or "").startswith(alias):
+            parts.append(f"({quoting.clipped(alias, _LONGEST_ALIAS)})")
+        if event.argv[1:]:
+            parts.append(quoting.command(event.argv[1:]))
+    if event.cut:
+        parts.append("(cut)")
+    return " ".join(parts)
+
+
+def ending(event: Event) -> str:
+    """How the process of an `exit` event ended."""
+    if not event.signal:
+        return f"exit {'?' if event.exit_code is None else event.exit_code}"
+    try:
+        return signal.Signals(event.signal).name
+    except ValueError:
+        return f"signal {event.signal}"
+
+
+# For each decision but a plain `allow`: the call's state, and the longer form.
+_DECISIONS: dict[Decision, tuple[CallState, str]] = {
+    "block": ("BLOCKED", "BLOCKED"),
+    "constrain": ("clamped", "clamped"),
+    "log": ("logged", "allowed and logged"),
+}
+_BLOCKED_IN_AUDIT: tuple[CallState, str] = ("FLAGGED", "would be blocked, but ran (audit mode)")
+
+
+def _decided(call: Call, run: Run | None) -> tuple[CallState, str]:
+    if call.blocked and run and run.audit:
+        return _BLOCKED_IN_AUDIT
+    return _DECISIONS.get(call.decision, ("ok" if call.ended else "running", "allowed"))
+
+
+def call_state(call: Call, run: Run | None, breaches: int) -> CallState:
+    """The gravest thing to say of a call, in one word."""
+    if breaches:
+        return "BREACH"
+    if call.pending and not call.ended:
+        return "WAITING"
+    return _decided(call, run)[0]
+
+
+def decision(call: Call, run: Run | None) -> str:
+    """What the gate, or the person that it asked, said to a call. It is inert."""
+    if call.pending:
+        return "WAITING for approval"
+    _, text = _decided(call, run)
+    if call.approver:
+        verb = "rejected" if call.blocked else "approved"
+        if call.reason != f"{verb} by {call.approver}":
+            text += f", {verb} by {quoting.name(call.approver)}"
+    return f"{text}: {quoting.clipped(call.reason)}" if call.reason else text
+
+
+def run_state(run: Run) -> str:
+    if not run.ended:
+        return "running"
+    return "ended" if run.exit_code is None else f"exit {run.exit_code}"
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 breach`, `2,000 breaches`."""
+    suffix = "" if number == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{suffix}"
