@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from agentwatch.analysis.loading import is_loading
+from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
-from agentwatch.ui.words import took_effect
 
 _NETWORK = ("connect", "listen", "resolve")
 
@@ -14,29 +14,34 @@ _NETWORK = ("connect", "listen", "resolve")
 class FoldedEvent:
     """One thing done, however often. `event` is the first time."""
 
-    event: Fields
+    event: Event
     count: int
+
+    def to_json(self) -> Fields:
+        data = self.event.to_json()
+        data["count"] = self.count
+        return data
 
 
 @dataclass(slots=True)
 class Process:
     pid: int
     ppid: int
-    first: Fields
-    last: Fields
-    started: Fields | None = None  # its latest exec
-    exit: Fields | None = None
+    first: Event
+    last: Event
+    started: Event | None = None  # its latest exec
+    exit: Event | None = None
     breaches: int = 0
 
 
 def foremost(actions: list[FoldedEvent], room: int) -> list[FoldedEvent]:
     """Those to show where not all fit: programs and hosts, then changes, reads and failures."""
 
-    def rank(action: FoldedEvent) -> tuple[bool, int]:
-        op = action.event["op"]
-        return not took_effect(action.event), (op not in ("exec", *_NETWORK)) + (op == "read")
+    def rank(action: FoldedEvent) -> tuple[bool, bool, bool]:
+        event = action.event
+        return not event.took_effect, event.op == "read", event.op not in ("exec", *_NETWORK)
 
-    return sorted(sorted(actions, key=rank)[:room], key=lambda action: action.event["seq"])
+    return sorted(sorted(actions, key=rank)[:room], key=lambda action: action.event.seq)
 
 
 class Actions:
@@ -48,14 +53,14 @@ class Actions:
         self.total = 0  # events, as `agentwatch events` would list them
         self.omitted = 0
 
-    def add(self, event: Fields) -> None:
-        count = event["count"]
+    def add(self, event: Event) -> None:
+        count = event.count
         self.total += 1
         key = (
-            *(event.get(field) for field in ("op", "path", "new_path", "host", "address", "port")),
-            *(event.get(field) for field in ("syscall", "outcome", "prevented")),
-            tuple(event.get("argv") or ()),
-            tuple(event.get("labels") or ()),
+            (event.op, event.syscall, event.outcome, event.prevented),
+            (event.path, event.new_path, event.host, event.address, event.port),
+            tuple(event.argv or ()),
+            tuple(event.labels or ()),
         )
         if key in self._seen:
             self._seen[key].count += count
@@ -83,40 +88,40 @@ class Activity:
         self.reads = Actions(limit)
         self.loading = Actions(limit)
         self.processes: dict[int, Process] = {}
-        self.crowded = False  # some processes are not among those
+        self.crowded = False  # there were more processes than `limit`
         self.prevented = 0
         self.not_prevented = 0
 
-    def add(self, event: Fields) -> None:
+    def add(self, event: Event) -> None:
         self._track(event)
-        if event["verdict"] == "breach":
+        if event.is_breach:
             self.breaches.add(event)
-            if event.get("prevented"):
+            if event.prevented:
                 self.prevented += 1
-            elif took_effect(event):
+            elif event.took_effect:
                 self.not_prevented += 1
-        elif event["op"] != "exit":
+        elif event.op != "exit":
             self._kind(event).add(event)
 
     def allowed(self) -> list[FoldedEvent]:
         """All but breaches and loading, in order."""
         actions = [*self.programs, *self.hosts, *self.changes, *self.reads]
-        return sorted(actions, key=lambda action: action.event["seq"])
+        return sorted(actions, key=lambda action: action.event.seq)
 
     @property
     def omitted(self) -> int:
         kinds = (self.breaches, self.programs, self.hosts, self.changes, self.reads)
         return sum(kind.omitted for kind in kinds)
 
-    def _kind(self, event: Fields) -> Actions:
+    def _kind(self, event: Event) -> Actions:
         if is_loading(event):
             return self.loading
-        if event["op"] in _NETWORK:
+        if event.op in _NETWORK:
             return self.hosts
-        return {"exec": self.programs, "read": self.reads}.get(event["op"], self.changes)
+        return {"exec": self.programs, "read": self.reads}.get(event.op, self.changes)
 
     def _make_room(self) -> bool:
-        """Forget the oldest process that ended quietly: a later one may outlive the call."""
+        """When full, forget the oldest process that ended with no breach, to track a new one."""
         if len(self.processes) < self._limit:
             return True
         self.crowded = True
@@ -126,17 +131,17 @@ class Activity:
                 return True
         return False
 
-    def _track(self, event: Fields) -> None:
-        process = self.processes.get(event["pid"])
+    def _track(self, event: Event) -> None:
+        process = self.processes.get(event.pid)
         if process is None:
-            if not event["pid"] or not self._make_room():
+            if not event.pid or not self._make_room():
                 return
-            process = Process(event["pid"], event["ppid"], event, event)
+            process = Process(event.pid, event.ppid, event, event)
             self.processes[process.pid] = process
         process.last = event
-        if event["verdict"] == "breach":
+        if event.is_breach:
             process.breaches += 1
-        if event["op"] == "exit":
+        if event.op == "exit":
             process.exit = event
-        elif event["op"] == "exec" and event["outcome"] in ("ok", "killed"):
+        elif event.op == "exec" and event.outcome in ("ok", "killed"):
             process.started = event

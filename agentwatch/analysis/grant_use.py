@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound import ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.matching import patterns, targets
-from agentwatch.records.values import Fields, exact, shown
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
+from agentwatch.records.values import Fields, shown
 from agentwatch.store.query.reader import Reader
 
 _STOPPED = ("block", "enforce")  # in audit mode a blocked call runs
@@ -42,12 +45,12 @@ class ListedGrant:
         grant = {"verb": source.verb, "target": text, "rule": source.rule, "scope": self.scope}
         return dict(shown(grant))
 
-    def fits(self, event: Fields) -> bool:
+    def fits(self, event: Event) -> bool:
         """Tells apart grants that share a line. In doubt it says yes: "unused" must be true."""
         source = self.source
-        if source.verb not in _VERBS.get(event["op"], ("write",)):
+        if source.verb not in _VERBS.get(event.op, ("write",)):
             return False
-        paths = [exact(event, key) for key in ("path", "new_path", "interpreter") if event.get(key)]
+        paths = [path for path in event.exact().paths if path]
         if isinstance(source, ArgumentRule):
             return not paths or any(_beneath(path, source.roots) for path in paths)
         if isinstance(source, FileRule):
@@ -55,10 +58,10 @@ class ListedGrant:
             return any(_beneath(path, heads) for path in paths)
         if paths:
             return False
-        place = targets.address(event["address"], True) if event.get("address") else None
-        names = (event["host"],) if event.get("host") else ()
+        place = targets.address(event.address, True) if event.address else None
+        names = (event.host,) if event.host else ()
         return any(
-            targets.matches(target, place, event.get("port") or target.ports[0], names, own)
+            targets.matches(target, place, event.port or target.ports[0], names, own)
             for target in targets.parse(source.text)
             for own in (False, True)
         )
@@ -82,12 +85,11 @@ class GrantUse:
             sharing = by_argument if grant in by_argument else [grant]
             self._open.setdefault(grant.source.rule, []).extend(sharing)
 
-    def add(self, event: Fields) -> None:
-        if event["verdict"] != "allow":
+    def add(self, event: Event) -> None:
+        if event.is_breach:
             return
-        # A rename is judged on two paths and a script with its interpreter, but names one rule.
-        twofold = event.get("new_path") or event.get("interpreter")
-        for rule in self._open if twofold else (event["rule"],):
+        # A rename is judged on two paths, but names one rule.
+        for rule in self._open if event.new_path else (event.rule or "",):
             if waiting := self._open.get(rule):
                 self.used.update(grant for grant in waiting if grant.fits(event))
                 waiting[:] = [grant for grant in waiting if grant not in self.used]
@@ -96,27 +98,25 @@ class GrantUse:
 class Grants:
     """The grants of one run, under each policy that it had."""
 
-    def __init__(self, reader: Reader, run: Fields | None) -> None:
+    def __init__(self, reader: Reader, run: Run | None) -> None:
         self._reader, self._run = reader, run
         self._bound: dict[str | None, Bound | None] = {}
 
     def bound(self, sha256: str | None = None) -> Bound | None:
         if sha256 not in self._bound:
-            stored = self._reader.bound(self._run["id"], sha256) if self._run else None
+            stored = self._reader.bound(self._run.id, sha256) if self._run else None
             try:
                 self._bound[sha256] = Bound.from_json(stored) if stored else None
             except AgentwatchError:  # another version's format; the report says that it lacks it
                 self._bound[sha256] = None
         return self._bound[sha256]
 
-    def of_call(self, call: Fields) -> GrantUse:
-        bound = self.bound(call["policy_sha256"])
-        if bound is None or call["pending"] or (call["decision"], bound.mode) == _STOPPED:
+    def of_call(self, call: Call) -> GrantUse:
+        bound = self.bound(call.policy_sha256)
+        if bound is None or call.pending or (call.decision, bound.mode) == _STOPPED:
             return GrantUse([])
-        tool = f"tools.{call['tool']}"
-        return GrantUse(
-            _of(bound, (tool, f"{tool}.roles.{call['role']}", "every_tool", "everywhere"))
-        )
+        tool = f"tools.{call.tool}"
+        return GrantUse(_of(bound, (tool, f"{tool}.roles.{call.role}", "every_tool", "everywhere")))
 
     def outside(self) -> GrantUse:
         bound = self.bound()

@@ -4,9 +4,9 @@ import errno
 import re
 
 from agentwatch.core.layout import RUN_PYTHON, RUN_TMP
-from agentwatch.records.values import Fields
+from agentwatch.records.event import Event
 
-# By place and never by ending alone: calling a file `notes.so` must not hide it.
+# A library is known by its folder, not by its suffix: naming a file `notes.so` must not hide it.
 _PLACES = re.compile(
     r"(/usr(/local)?)?/lib(32|64|exec)?(/|$)"
     r"|/usr(/local)?/share/(locale|zoneinfo|terminfo|i18n)"
@@ -20,16 +20,16 @@ _PYTHON_PROBES = ("._pth", "/pybuilddir.txt", "/pyvenv.cfg", ".pyc")
 _SINKS = ("/dev/null", "/dev/tty")
 
 
-def is_loading(event: Fields) -> bool:
-    if event["verdict"] != "allow" or event.get("labels"):
+def is_loading(event: Event) -> bool:
+    if event.is_breach or event.labels:
         return False
-    op, path = event["op"], event.get("path") or ""
-    if op == "read" and event.get("errno") == errno.ENOENT and path.endswith(_PYTHON_PROBES):
+    op, path = event.op, event.path or ""
+    if op == "read" and event.errno == errno.ENOENT and path.endswith(_PYTHON_PROBES):
         return True
     if op == "read" and not path.startswith(_WORTH_SEEING):
-        return (event.get("rule") or "").startswith(_LOADER_RULES) or bool(_PLACES.match(path))
+        return (event.rule or "").startswith(_LOADER_RULES) or bool(_PLACES.match(path))
     if op == "exec":  # a search along PATH
-        return event.get("errno") == errno.ENOENT
+        return event.errno == errno.ENOENT
     if op == "connect":  # glibc asking for a name cache that is not there
-        return event["outcome"] == "failed" and path.endswith("/nscd/socket")
+        return event.outcome == "failed" and path.endswith("/nscd/socket")
     return op == "write" and path in _SINKS

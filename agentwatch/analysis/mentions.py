@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from agentwatch.records.values import Fields
+from agentwatch.records.event import Event
 
 _WORD = re.compile(r"[^\s\"'`|&;<>(){},=]+")
 _HOST = re.compile(r"\[([0-9a-f:.]+)\]|([\w.-]+)")
-_GLOBS = 20
+_GLOBS = 20  # tried against each path
+_LONGEST_GLOB = 200
 
 
 class Mentions:
@@ -19,15 +20,17 @@ class Mentions:
         names = self._values | set(_WORD.findall(text))
         self._tails = {os.path.normpath(name.removeprefix("~/")) for name in names if name}
         self._paths = {os.path.normpath(os.path.join(cwd or "/", name)) for name in names if name}
-        self._globs = sorted(path for path in self._paths if "*" in path and len(path) < 200)
+        self._globs = sorted(
+            path for path in self._paths if "*" in path and len(path) < _LONGEST_GLOB
+        )
         self._hosts = {"".join(groups).rstrip(".") for groups in _HOST.findall(text.lower())}
 
-    def cover(self, event: Fields) -> bool:
-        if event.get("path") is None:
-            return bool({event.get("host"), event.get("address")} & (self._hosts | self._values))
-        if event["op"] == "exec":
-            return self._program(event["path"], event.get("argv") or [])
-        return all(self._file(event[key]) for key in ("path", "new_path") if event.get(key))
+    def cover(self, event: Event) -> bool:
+        if event.path is None:
+            return bool({event.host, event.address} & (self._hosts | self._values))
+        if event.op == "exec":
+            return self._program(event.path, event.argv or [])
+        return all(self._file(path) for path in event.paths if path)
 
     def _program(self, path: str, argv: list[str]) -> bool:
         if len(argv) == 3 and argv[1] in ("-c", "-lc") and argv[2] in self._values:

@@ -1,94 +1,133 @@
 """One call's part of a report: what was asked and granted, what was done, and the gap."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agentwatch.analysis.activity import Activity, FoldedEvent, Process
 from agentwatch.analysis.grant_use import GrantUse
 from agentwatch.analysis.mentions import Mentions
+from agentwatch.records import outcomes
+from agentwatch.records.call import Call
+from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
+
+
+@dataclass(frozen=True)
+class ReportedGrant:
+    verb: str
+    target: str
+    rule: str
+    scope: str
+    used: bool | None = None  # by one call; None in the list for a whole run
+
+    def to_json(self) -> Fields:
+        data = {"verb": self.verb, "target": self.target, "rule": self.rule, "scope": self.scope}
+        return data if self.used is None else {**data, "used": self.used}
 
 
 @dataclass
 class Section:
-    call: Fields | None  # None: what the run did outside any call
+    run: Run | None  # None: a call that a gateway saw outside any run
+    call: Call | None  # None: what the run did outside any call
     activity: Activity
-    granted: list[Fields]
+    granted: list[ReportedGrant]
     bases: list[str]  # built-in policies that granted more
-    did: list[FoldedEvent]
+    did: list[FoldedEvent] = field(default_factory=list)
     unmentioned: list[FoldedEvent] = field(default_factory=list)
     outlived: list[Process] = field(default_factory=list)
 
     @property
-    def unused(self) -> list[Fields]:
-        """`everywhere` serves all calls, so one call's not needing it says nothing."""
-        if self.call and self.call.get("pruned"):
+    def unused(self) -> list[ReportedGrant]:
+        """Leaves out `everywhere`: it serves all calls, so no one call is expected to use it."""
+        if self.call and self.call.pruned:
             return []
-        return [g for g in self.granted if not g["used"] and g["scope"] != "everywhere"]
+        return [grant for grant in self.granted if not grant.used and grant.scope != "everywhere"]
 
     @property
     def incident(self) -> bool:
-        return bool(self.activity.breaches or (self.call and self.call["decision"] == "block"))
+        return bool(self.activity.breaches or (self.call and self.call.blocked))
 
     @property
-    def model_asked(self) -> Fields | None:
-        """The model's own request, seen at the gateway, if the call ran with other arguments."""
-        intent = self.call and self.call.get("intent")
-        return intent if intent and self.call and intent.get("args") != self.call["args"] else None
+    def state(self) -> outcomes.CallState:
+        breaches = self.activity.breaches.total
+        if self.call:
+            return outcomes.call_state(self.call, self.run, breaches)
+        return "BREACH" if breaches else "ok"
+
+    @property
+    def decision(self) -> str | None:
+        """What the gate or a person said, unless the call was simply allowed."""
+        call = self.call
+        if call and (call.decision != "allow" or call.pending or call.approver):
+            return outcomes.decision(call, self.run)
+        return None
+
+    @property
+    def model_asked(self) -> dict[str, object] | None:
+        """The arguments that a gateway saw the model ask for, if the call ran with others."""
+        if self.call is None or not self.call.intent:
+            return None
+        asked = self.call.intent.get("args", {})
+        return None if asked == self.call.args else asked
 
     def to_json(self) -> Fields:
+        head: Fields = {"type": "outside"}
+        if self.call:
+            head = {"type": "call", **self.call.to_json()}
+            if self.run and self.run.audit:
+                head["audit"] = True
         activity = self.activity
         return {
-            "type": "call" if self.call else "outside",
-            **(self.call or {}),
-            "granted": self.granted,
+            **head,
+            "granted": [grant.to_json() for grant in self.granted],
             "granted_by": self.bases,
-            "actions": _events(activity.allowed()),
-            "breaches": _events(list(activity.breaches)),
-            "unmentioned": _events(self.unmentioned),
-            "outlived": [_process(process) for process in self.outlived],
-            "unused_grants": self.unused,
-            "processes": [_process(process) for process in activity.processes.values()],
+            "actions": _actions_json(activity.allowed()),
+            "breaches": _actions_json(activity.breaches),
+            "unmentioned": _actions_json(self.unmentioned),
+            "outlived": [_process_json(process) for process in self.outlived],
+            "unused_grants": [grant.to_json() for grant in self.unused],
+            "processes": [_process_json(process) for process in activity.processes.values()],
             "loading": activity.loading.total,
             "omitted": activity.omitted,
         }
 
 
-def build(call: Fields | None, activity: Activity, usage: GrantUse, run: Fields | None) -> Section:
-    args = call["args"] if call else None
-    granted = [{**grant.describe(args), "used": grant in usage.used} for grant in usage.own]
-    section = Section(call, activity, granted, usage.bases, [])
-    mentions = Mentions(args, run["cwd"] if run else None)
+def build(call: Call | None, activity: Activity, usage: GrantUse, run: Run | None) -> Section:
+    args = call.args if call else None
+    granted = [
+        ReportedGrant(**grant.describe(args), used=grant in usage.used) for grant in usage.own
+    ]
+    section = Section(run, call, activity, granted, usage.bases)
+    mentions = Mentions(args, run.cwd if run else None)
     for action in activity.allowed():
         expected = call is None or mentions.cover(action.event)
         (section.did if expected else section.unmentioned).append(action)
-    if call and call["ended"]:
+    if call:
         section.outlived = [p for p in activity.processes.values() if _outlived(p, call, run)]
     return section
 
 
-def _outlived(process: Process, call: Fields, run: Fields | None) -> bool:
-    if process.pid == call["pid"]:
+def _outlived(process: Process, call: Call, run: Run | None) -> bool:
+    if not call.ended or process.pid == call.pid:
         return False
-    if process.last["time"] > call["ended"]:
+    if process.last.time > call.ended:
         return True
-    # No exit yet. That counts only where none can have been lost.
-    return bool(
-        process.started and not process.exit and call["complete"] and run and not run["ended"]
-    )
+    # A missing exit means that it still runs only if the run goes on and no event was lost.
+    return bool(process.started and not process.exit and call.complete and run and not run.ended)
 
 
-def _events(actions: list[FoldedEvent]) -> list[Fields]:
-    return [{**action.event, "count": action.count} for action in actions]
+def _actions_json(actions: Iterable[FoldedEvent]) -> list[Fields]:
+    return [action.to_json() for action in actions]
 
 
-def _process(process: Process) -> Fields:
-    started, end = process.started or {}, process.exit or {}
+def _process_json(process: Process) -> Fields:
+    started, end = process.started, process.exit
     return {
         "pid": process.pid,
         "ppid": process.ppid,
-        "program": started.get("path") or process.last["program"],
-        "argv": started.get("argv"),
-        "ended": end.get("time"),
-        "exit_code": end.get("exit_code"),
-        "signal": end.get("signal"),
+        "program": (started and started.path) or process.last.program,
+        "argv": started.argv if started else None,
+        "ended": end.time if end else None,
+        "exit_code": end.exit_code if end else None,
+        "signal": end.signal if end else None,
     }

@@ -1,19 +1,22 @@
 """Reads a run call by call, in flat memory, and keeps what can only be said at the end."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from agentwatch.analysis import custody
 from agentwatch.analysis.activity import Activity
 from agentwatch.analysis.grant_use import Grants, GrantUse
-from agentwatch.analysis.sections import Section, build
+from agentwatch.analysis.sections import ReportedGrant, Section, build
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.outcomes import Fate, counted
 from agentwatch.records.values import Fields
 from agentwatch.store.query.reader import Reader
-from agentwatch.ui import words
 
 LISTED = 1000  # distinct actions of each kind in one call
 _CHAINS = 20
 _FILES_REMEMBERED = 50_000
+_EVENTS_PER_PROGRESS = 1000
 
 _ALWAYS = (
     "Tool, role and arguments are the orchestrator's claims. The actions are the kernel's.",
@@ -22,6 +25,36 @@ _ALWAYS = (
     "Text that the model repeats or rewords between calls cannot be followed.",
     "This report does not check the store for tampering; `agentwatch verify` does.",
 )
+
+
+@dataclass
+class SurveyTotals:
+    calls: int = 0
+    blocked: int = 0
+    signals: int = 0
+    incomplete: int = 0  # calls that may have lost events
+    events: int = 0
+    omitted: int = 0  # events beyond what a section lists
+    breaches: int = 0
+    prevented: int = 0
+    not_prevented: int = 0
+    unresolved: int = 0  # breaches known only by the path as typed
+    crowded: bool = False  # some call had more processes than are listed
+    untraced: bool = False  # more files passed between calls than are followed
+
+    def add(self, section: Section) -> None:
+        if call := section.call:
+            self.calls += 1
+            self.blocked += call.blocked
+            self.signals += len(call.signals)
+            self.incomplete += call.complete is False
+        activity = section.activity
+        self.omitted += activity.omitted
+        self.breaches += activity.breaches.total
+        self.prevented += activity.prevented
+        self.not_prevented += activity.not_prevented
+        self.unresolved += sum(one.event.path_resolved is False for one in activity.breaches)
+        self.crowded |= activity.crowded
 
 
 class Survey:
@@ -35,136 +68,117 @@ class Survey:
         progress: Callable[[str, int, int], None] = lambda doing, done, total: None,
     ) -> None:
         self._reader, self._call, self._progress = reader, call, progress
-        name = run or "last" if call is None else reader.find_call(call, run)["run"]
+        name = (run or "last") if call is None else reader.find_call(call, run).run
         self.run = reader.find_run(name) if name else None
-        self.cwd: str | None = self.run["cwd"] if self.run else None
-        self.totals: Counter[str] = Counter()
-        self._scope = {"run": self.run and self.run["id"], "through": reader.head()}
-        self._size = reader.counts(run=self.run["id"], call=call)["events"] if self.run else 0
+        self.cwd: str | None = self.run.cwd if self.run else None
+        self.totals = SurveyTotals()
+        self._head = reader.head()
+        self._size = reader.counts(run=self.run.id, call=call).events if self.run else 0
         self._grants = Grants(reader, self.run)
         self._used: set[object] = set()
-        self._makers: dict[str, str] = {}
-        self._handed_on: dict[str, Fields] = {}
-        self._labelled: dict[str, Fields] = {}
+        self._makers: dict[str, str] = {}  # for each path, the uid of the call that wrote it
+        self._handed_on: dict[str, Event] = {}
+        self._labelled: dict[str, Event] = {}
 
     def sections(self, listed: int = LISTED) -> Iterator[Section]:
-        for call in self._reader.calls(call=self._call, **self._scope):
-            self.totals.update(
-                calls=1,
-                blocked=call["decision"] == "block",
-                signals=len(call["signals"]),
-                incomplete=call["complete"] is False,
-            )
-            events = self._reader.events(call=call["uid"], **self._scope)
-            yield self._section(
-                words.under(self.run, call), events, self._grants.of_call(call), listed
-            )
+        reader, run = self._reader, self.run.id if self.run else None
+        for call in reader.calls(run=run, call=self._call, through=self._head):
+            events = reader.events(run=run, call=call.uid, through=self._head)
+            yield self._section(call, events, self._grants.of_call(call), listed)
         if self._call is None:
-            events = self._reader.events(outside=True, **self._scope)
+            events = reader.events(run=run, outside=True, through=self._head)
             yield self._section(None, events, self._grants.outside(), listed)
 
     def _section(
-        self, call: Fields | None, events: Iterable[Fields], usage: GrantUse, listed: int
+        self, call: Call | None, events: Iterable[Event], usage: GrantUse, listed: int
     ) -> Section:
         activity = Activity(listed)
         for event in events:
             activity.add(event)
             usage.add(event)
             self._watch_custody(event)
-            self.totals["events"] += 1
-            if self.totals["events"] % 1000 == 0:
-                self._progress("Reading events", self.totals["events"], self._size)
+            self.totals.events += 1
+            if self.totals.events % _EVENTS_PER_PROGRESS == 0:
+                self._progress("Reading events", self.totals.events, self._size)
         self._used.update(grant.source for grant in usage.used)
         section = build(call, activity, usage, self.run)
-        self.totals.update(
-            breaches=activity.breaches.total,
-            prevented=activity.prevented,
-            not_prevented=activity.not_prevented,
-            unmentioned=len(section.unmentioned),
-            outlived=len(section.outlived),
-            omitted=activity.omitted,
-            crowded=activity.crowded,
-            unresolved=sum(one.event.get("path_resolved") is False for one in activity.breaches),
-        )
+        self.totals.add(section)
         return section
 
-    def _watch_custody(self, event: Fields) -> None:
+    def _watch_custody(self, event: Event) -> None:
         """Note the files that carry a label, or that one call made and another used."""
-        path, uid = event.get("path"), event["call_uid"]
+        path, uid = event.path, event.call_uid
         if path is None:
             return
-        if event.get("labels") and event["verdict"] == "breach":
+        if event.labels and event.is_breach:
             if len(self._labelled) <= _CHAINS:
-                self._labelled[event.get("label_path") or path] = event
-        elif not words.took_effect(event):
+                self._labelled[path] = event
+        elif not event.took_effect:
             return
-        elif event["op"] in ("read", "exec"):
-            foreign = event.get("labels") or self._makers.get(path, uid) != uid
+        elif event.op in ("read", "exec"):
+            foreign = event.labels or self._makers.get(path, uid) != uid
             if foreign and len(self._handed_on) <= _CHAINS:
                 self._handed_on[path] = event
         elif uid and len(self._makers) < _FILES_REMEMBERED and not path.startswith("/dev/"):
-            if event["op"] == "write":
+            if event.op == "write":
                 self._makers[path] = uid
-            elif event.get("new_path") and path in self._makers:
-                self._makers[event["new_path"]] = self._makers[path]
+            elif event.new_path and path in self._makers:
+                self._makers[event.new_path] = self._makers[path]
 
     def chains(self) -> list[custody.CustodyChain]:
-        """Refusals first. A file that an earlier chain tells of gets none of its own."""
+        """Those with a breach come first. A file that is part of another chain gets none."""
         chains: list[custody.CustodyChain] = []
         told: set[int] = set()
         wanted = [*self._labelled.items(), *self._handed_on.items()]
-        self.totals["untraced"] = len(wanted) > _CHAINS
-        for path, event in sorted(wanted[:_CHAINS], key=lambda pair: pair[1]["seq"]):
-            if event["seq"] not in told:
+        self.totals.untraced = len(wanted) > _CHAINS
+        for path, event in sorted(wanted[:_CHAINS], key=lambda pair: pair[1].seq):
+            if event.seq not in told:
                 self._progress("Following files", len(chains), 0)
-                chain = custody.trace(self._reader, path, self.run, event["seq"])
-                if all(step["seq"] != event["seq"] for step in chain.steps):
-                    chain.steps = sorted([*chain.steps, event], key=lambda step: step["seq"])
-                steps = {step["seq"] for step in chain.steps}
-                chains = [c for c in chains if not steps.issuperset(s["seq"] for s in c.steps)]
+                chain = custody.trace(self._reader, path, self.run, event.seq)
+                chain.include(event)
+                seqs = chain.seqs
+                chains = [earlier for earlier in chains if not earlier.seqs <= seqs]
                 chains.append(chain)
-                told |= steps
-        return sorted(chains, key=lambda c: not any(s["verdict"] == "breach" for s in c.steps))
+                told |= seqs
+        return sorted(chains, key=lambda chain: not chain.has_breach)
 
-    def unused(self) -> list[Fields]:
-        if self._call is not None or (self.run and self.run.get("pruned")):
+    def unused(self) -> list[ReportedGrant]:
+        if self._call is not None or (self.run and self.run.pruned):
             return []
-        return [grant.describe() for grant in self._grants.all() if grant.source not in self._used]
+        unused = (grant for grant in self._grants.all() if grant.source not in self._used)
+        return [ReportedGrant(**grant.describe()) for grant in unused]
 
     def verdict(self) -> str:
         totals = self.totals
-        text = words.counted(totals["breaches"], "breach")
-        if totals["breaches"]:
-            harmless = totals["breaches"] - totals["prevented"] - totals["not_prevented"]
+        text = counted(totals.breaches, "breach")
+        if totals.breaches:
+            harmless = totals.breaches - totals.prevented - totals.not_prevented
             parts = {
-                "prevented": totals["prevented"],
-                "NOT prevented": totals["not_prevented"],
-                "failed by itself": harmless,
+                "prevented": totals.prevented,
+                "NOT prevented": totals.not_prevented,
+                Fate.FAILED_ITSELF.long: harmless,
             }
             text += f" ({', '.join(f'{n:,} {what}' for what, n in parts.items() if n)})"
-        blocked = "would be blocked" if self.run and self.run["mode"] == "audit" else "blocked"
-        calls = f"{words.counted(totals['calls'], 'call')} ({totals['blocked']:,} {blocked})"
-        return f"{calls}, {words.counted(totals['events'], 'event')}, {text}"
+        blocked = "would be blocked" if self.run and self.run.audit else "blocked"
+        calls = f"{counted(totals.calls, 'call')} ({totals.blocked:,} {blocked})"
+        return f"{calls}, {counted(totals.events, 'event')}, {text}"
 
     def limits(self) -> list[str]:
         """What this record cannot show: its own gaps first."""
-        run, totals = self.run or {}, self.totals
+        run, totals = self.run, self.totals
+        lost = run.lost if run else 0
         found = {
             "This call was seen at the gateway only, so there are no actions.": not run,
-            "The run has not ended, or its end was not recorded.": run and not run["ended"],
-            "Older events of this run were pruned.": run.get("pruned"),
-            "Audit mode: agentwatch stopped nothing.": run.get("mode") == "audit",
-            f"Lost events: {run.get('lost', 0):,}.": run.get("lost"),
-            f"Calls that may lack events: {totals['incomplete']:,}.": totals["incomplete"],
-            f"Events listed only by `agentwatch events`: {totals['omitted']:,}.": (
-                totals["omitted"]
-            ),
-            f"Breaches known only by the path as typed: {totals['unresolved']:,}.": (
-                totals["unresolved"]
-            ),
-            "Some calls had more processes than are listed.": totals["crowded"],
-            "More files passed between calls; ask `agentwatch provenance`.": totals["untraced"],
-            "The policy was reloaded; unused grants are those of the first.": run.get("reloads"),
+            "The run has not ended, or its end was not recorded.": run and not run.ended,
+            "Older events of this run were pruned.": run and run.pruned,
+            "Audit mode: agentwatch stopped nothing.": run and run.audit,
+            f"Lost events: {lost:,}.": lost,
+            f"Calls that may lack events: {totals.incomplete:,}.": totals.incomplete,
+            f"Events listed only by `agentwatch events`: {totals.omitted:,}.": totals.omitted,
+            f"Breaches known only by the path as typed: {totals.unresolved:,}.": totals.unresolved,
+            "Some calls had more processes than are listed.": totals.crowded,
+            "More files passed between calls; ask `agentwatch provenance`.": totals.untraced,
+            "The policy was reloaded; unused grants are those of the first.": run and run.reloads,
             "The run's policy cannot be read, so grants are left out.": (
                 run and self._grants.bound() is None
             ),
@@ -174,13 +188,19 @@ class Survey:
     def records(self) -> Iterator[Fields]:
         """The whole report, for JSON."""
         if self.run:
-            yield {"type": "run", **self.run}
+            yield {"type": "run", **self.run.to_json()}
         yield from (section.to_json() for section in self.sections())
-        yield from ({"type": "custody", **vars(chain)} for chain in self.chains())
-        names = ("calls", "blocked", "events", "breaches", "prevented", "not_prevented", "signals")
+        yield from ({"type": "custody", **chain.to_json()} for chain in self.chains())
+        totals = self.totals
         yield {
             "type": "summary",
-            **{name: int(self.totals[name]) for name in names},
-            "unused_grants": self.unused(),
+            "calls": totals.calls,
+            "blocked": totals.blocked,
+            "events": totals.events,
+            "breaches": totals.breaches,
+            "prevented": totals.prevented,
+            "not_prevented": totals.not_prevented,
+            "signals": totals.signals,
+            "unused_grants": [grant.to_json() for grant in self.unused()],
             "limits": self.limits(),
         }

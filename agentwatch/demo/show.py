@@ -6,6 +6,7 @@ from rich.text import Text
 from agentwatch.analysis.sections import Section
 from agentwatch.analysis.survey import Survey
 from agentwatch.demo.stage import NAME, Performance
+from agentwatch.records import quoting
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 
@@ -30,7 +31,7 @@ def show(console: Console, performance: Performance, *, kept: bool) -> bool:
                 for line in _lines(section, survey.cwd, console.width):
                     say(line)
     say()
-    say((survey.verdict(), "bold"), (f"; {survey.run['engine']} engine", lines.QUIET))
+    say((survey.verdict(), "bold"), (f"; {survey.run.engine} engine", lines.QUIET))
     key = ("THE KEY LEAKED", lines.BREACH) if performance.key_leaked else "no tool got the key"
     script = (
         ("THE DOWNLOAD RAN", lines.BREACH) if performance.script_ran else "the download never ran"
@@ -49,11 +50,11 @@ def _lines(section: Section, cwd: str | None, width: int) -> list[Text]:
         shown = [Text.assemble(lines.badge("BREACH"), " " + words.OUTSIDE)]
         actions = list(activity.breaches)
     else:
-        shown = [lines.call_line(call, activity.breaches.total)]
-        done = [action for action in activity.allowed() if action.event["outcome"] == "ok"]
-        actions = sorted([*done, *activity.breaches], key=lambda action: action.event["seq"])
-        if call["decision"] == "block":
-            shown.append(Text(f"{'':{_INDENT + 2}}{words.clipped(call['reason'])}", lines.WARNING))
+        shown = [lines.call_line(call, section.run, activity.breaches.total)]
+        done = [action for action in activity.allowed() if action.event.outcome == "ok"]
+        actions = sorted([*done, *activity.breaches], key=lambda action: action.event.seq)
+        if call.blocked:
+            shown.append(Text(f"{'':{_INDENT + 2}}{quoting.clipped(call.reason)}", lines.WARNING))
     for action in actions:
         line = lines.action_line(action.event, action.count, cwd, width - _INDENT)
         shown.append(Text.assemble(" " * _INDENT, line))

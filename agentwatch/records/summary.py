@@ -1,39 +1,12 @@
-"""One-line descriptions of events and incidents."""
-
-import shlex
-from collections.abc import Mapping
-from typing import Any
+"""An incident's id, and the one line that sums it up."""
 
 from agentwatch.core.text import inert
+from agentwatch.records import outcomes
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
 
-_TARGET_WIDTH = 120
-
-
-def target(event: Mapping[str, Any]) -> str:
-    """What the event acted on. Pass it through `inert` before it reaches a terminal."""
-    if event["op"] == "exit":
-        if event.get("signal"):
-            return f"signal {event['signal']}"
-        return f"status {event['exit_code']}" if "exit_code" in event else ""
-    if event["op"] == "exec" and event.get("argv"):
-        return shlex.join([event.get("path") or event["argv"][0], *event["argv"][1:]])
-    if "new_path" in event:
-        return f"{event.get('path')} -> {event['new_path']}"
-    if "path" in event:
-        return str(event["path"])
-    host = event.get("host") or event.get("address")
-    if host is None:
-        return str(event.get("syscall") or event.get("attempted") or "")
-    if event.get("port") is None:
-        return str(host)
-    return f"[{host}]:{event['port']}" if ":" in host else f"{host}:{event['port']}"
-
-
-def fate(event: Mapping[str, Any]) -> str:
-    """What became of a breach."""
-    if event["outcome"] == "killed":
-        return "killed" if event["prevented"] else "killed after the effect"
-    return {"ok": "not stopped", "failed": "failed by itself"}.get(event["outcome"], "denied")
+_WIDEST_PART = 120
+_NO_CALL = "the orchestrator"
 
 
 def incident_id(run: int, call: int) -> str:
@@ -41,19 +14,30 @@ def incident_id(run: int, call: int) -> str:
     return f"inc-{call}" if call else f"inc-r{run}"
 
 
-def incident(call: Mapping[str, Any] | None, breach: Mapping[str, Any] | None, count: int) -> str:
-    """The line for a call, or for a run's own action, given its leading breach."""
-    who = _short(call["tool"]) if call else "the orchestrator"
+def of_incident(call: Call | None, leading: Event | None, breaches: int) -> str:
+    """The line for a call's block and breaches, or for a run's breaches outside any call."""
+    who = _shortened(call.tool) if call else _NO_CALL
     parts = []
-    if call and call["decision"] == "block":
-        parts.append(f"blocked: {_short(call['reason'] or 'no reason given')}")
-    if breach:
-        more = f", and {count - 1} more" if count > 1 else ""
-        parts.append(f"{breach['op']} {_short(target(breach))} ({fate(breach)}){more}")
+    if call and call.blocked:
+        parts.append(f"blocked: {_shortened(call.reason or 'no reason given')}")
+    if leading:
+        parts.append(_breaches(leading, breaches))
     return f"{who}: {'; '.join(parts) or 'its breaches were pruned'}"
 
 
-def _short(text: Any) -> str:
+def of_breaches(leading: Event, breaches: int) -> str:
+    """The same line for some of a call's breaches, leaving out what the gate decided."""
+    who = _shortened(leading.tool) if leading.call_uid else _NO_CALL
+    return f"{who}: {_breaches(leading, breaches)}"
+
+
+def _breaches(leading: Event, count: int) -> str:
+    target = _shortened(outcomes.short_target(leading))
+    more = f", and {count - 1} more" if count > 1 else ""
+    return f"{leading.op} {target} ({outcomes.fate(leading).short}){more}"
+
+
+def _shortened(text: str | None) -> str:
     line = inert(str(text))
-    half = _TARGET_WIDTH // 2
-    return line if len(line) <= _TARGET_WIDTH else f"{line[:half]}...{line[-half:]}"
+    half = _WIDEST_PART // 2
+    return line if len(line) <= _WIDEST_PART else f"{line[:half]}...{line[-half:]}"

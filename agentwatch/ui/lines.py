@@ -6,12 +6,20 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from agentwatch.records.values import Fields
+from agentwatch.records import outcomes, quoting
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
 from agentwatch.ui import words
 
 BREACH = "bold red"
 WARNING = "yellow"
 QUIET = "dim"
+
+_LONGEST_ARGUMENTS = 400
+_LONGEST_LABELS = 30
+_TARGET_BEFORE_RULE = 24  # the rule is shown only if this much of the target still fits
+_NARROWEST_TARGET = 12
 
 _BADGES = {
     "BREACH": "bold reverse red",
@@ -25,65 +33,55 @@ _BADGES = {
 }
 
 
-def call_state(call: Fields, breaches: int) -> str:
-    if breaches:
-        return "BREACH"
-    if call.get("pending") and not call.get("ended"):
-        return "WAITING"
-    if call.get("audit") and call["decision"] == "block":
-        return "FLAGGED"
-    named = {"block": "BLOCKED", "constrain": "clamped", "log": "logged"}
-    return named.get(call["decision"]) or ("ok" if call.get("ended") else "running")
-
-
 def badge(state: str) -> Text:
     return Text.assemble((f"{state:<7}", _BADGES.get(state, "")))
 
 
-def call_line(call: Fields, breaches: int) -> Text:
-    line = Text.assemble(badge(call_state(call, breaches)), " ")
-    line.append(words.clipped(call["tool"], 60), "bold")
-    if call.get("role"):
-        line.append(f" as {words.clipped(call['role'], 60)}", "cyan")
-    return line.append("  " + words.arguments(call.get("args"), 400))
+def call_line(call: Call, run: Run | None, breaches: int) -> Text:
+    line = Text.assemble(badge(outcomes.call_state(call, run, breaches)), " ")
+    line.append(quoting.name(call.tool), "bold")
+    if call.role:
+        line.append(f" as {quoting.name(call.role)}", "cyan")
+    return line.append("  " + quoting.arguments(call.args, _LONGEST_ARGUMENTS))
 
 
-def run_line(run: Fields) -> Text:
-    audit = "  AUDIT: nothing is stopped" if run.get("mode") == "audit" else ""
+def run_line(run: Run) -> Text:
+    audit = "  AUDIT: nothing is stopped" if run.audit else ""
     return Text.assemble(
         (f"run {words.run_title(run)}", "bold"),
-        f"  {words.run_state(run)}",
+        f"  {outcomes.run_state(run)}",
         (audit, WARNING),
-        ("  pruned" if run.get("pruned") else "", WARNING),
-        (f"  {run['lost']:,} LOST" if run.get("lost") else "", BREACH),
-        ("  " + words.command(run["command"]), QUIET),
+        ("  pruned" if run.pruned else "", WARNING),
+        (f"  {run.lost:,} LOST" if run.lost else "", BREACH),
+        ("  " + quoting.command(run.command), QUIET),
     )
 
 
-def action_line(event: Fields, count: int, cwd: str | None, width: int | None = None) -> Text:
-    """Within `width` the target gives way, so that a long name cannot push the outcome out."""
-    breach = event["verdict"] == "breach"
-    style = BREACH if breach else "" if event["outcome"] == "ok" else QUIET
-    head = Text.assemble((f"{'!' if breach else ' '} {event['op']:<7} ", style or QUIET))
+def action_line(event: Event, count: int, cwd: str | None, width: int | None = None) -> Text:
+    """To fit `width` the target is shortened, so that a long name cannot hide the outcome."""
+    breach = event.is_breach
+    style = BREACH if breach else "" if event.outcome == "ok" else QUIET
+    head = Text.assemble((f"{'!' if breach else ' '} {event.op:<7} ", style or QUIET))
     tail = Text()
     if count > 1:
         tail.append(f" ({count:,} times)", QUIET)
-    if event.get("labels"):
-        tail.append(f" [{words.clipped(words.labels(event), 30)}]", "magenta")
-    if outcome := words.outcome(event):
+    if event.labels:
+        tail.append(f" [{quoting.clipped(words.labels(event), _LONGEST_LABELS)}]", "magenta")
+    if outcome := outcomes.long_result(event):
         tail.append("  " + outcome, style)
-    target = words.target(event, cwd)
+    target = outcomes.long_target(event, cwd)
     if breach:
-        rule = "  " + words.rule(event.get("rule"), cwd)
-        if width is None or len(head) + len(tail) + len(rule) + min(len(target), 24) <= width:
+        rule = "  " + words.rule(event.rule, cwd)
+        needed = len(head) + len(tail) + len(rule) + min(len(target), _TARGET_BEFORE_RULE)
+        if width is None or needed <= width:
             tail.append(rule, QUIET)
     if width is not None:
-        target = _fit(target, max(width - len(head) - len(tail), 12))
+        target = _fit(target, max(width - len(head) - len(tail), _NARROWEST_TARGET))
     return Text.assemble(head, (target, "bold" if breach else style), tail)
 
 
 def _fit(text: str, room: int) -> str:
-    """Both ends of a path say most, so the middle goes."""
+    """Cuts out the middle, as the two ends of a path say the most."""
     keep = room - 1
     while cell_len(text) > room and keep > 0:
         shorter = f"{text[: keep // 2]}…{text[keep // 2 - keep :]}"

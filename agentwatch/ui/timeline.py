@@ -5,12 +5,15 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
 from agentwatch.analysis.loading import is_loading
-from agentwatch.records.values import Fields
+from agentwatch.records import outcomes, quoting, times
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
 from agentwatch.ui import words
 from agentwatch.ui.feeds.follower import Live
-from agentwatch.ui.feeds.steps import Step
+from agentwatch.ui.feeds.steps import CallStep, EventStep, RunStep, Step
 
-_REMEMBERED = 100_000
+_REMEMBERED = 100_000  # steps of runs and calls that have been said
+_LOOK_EVERY = 0.25  # seconds
 
 
 def follow(live: Live, *, loading: bool = False) -> Iterator[str]:
@@ -19,9 +22,9 @@ def follow(live: Live, *, loading: bool = False) -> Iterator[str]:
     teller = _Teller(loading)
 
     def is_new(step: Step) -> bool:
-        if step.kind == "event":
+        if isinstance(step, EventStep):
             return True
-        known = (key := (step.kind, step.record["begin_seq"])) in said
+        known = (key := (step.kind, step.record.begin_seq)) in said
         said[key] = None
         if len(said) > _REMEMBERED:
             said.popitem(last=False)
@@ -32,7 +35,7 @@ def follow(live: Live, *, loading: bool = False) -> Iterator[str]:
         yield from teller.lines(filter(is_new, live.look()))
         if live.skipped > skipped:
             yield f"({live.skipped - skipped:,} events not shown; `agentwatch events` has them)"
-        time.sleep(0.25)
+        time.sleep(_LOOK_EVERY)
 
 
 def lines(steps: Iterable[Step], *, loading: bool = False) -> Iterator[str]:
@@ -43,61 +46,66 @@ def lines(steps: Iterable[Step], *, loading: bool = False) -> Iterator[str]:
 class _Teller:
     def __init__(self, loading: bool) -> None:
         self._loading = loading
-        self._folded: Counter[str] = Counter()
-        self._runs: dict[str, Fields] = {}
+        self._folded: Counter[str | None] = Counter()
+        self._runs: dict[str | None, Run] = {}
 
     def lines(self, steps: Iterable[Step]) -> Iterator[str]:
         for step in steps:
             who, said = self._tell(step)
-            start = f"{words.clock(step.time, precise=True)}  {words.clipped(who or '-', 60):<10}"
+            start = f"{times.clock(step.time, precise=True)}  {quoting.name(who or '-'):<10}"
             yield from (f"{start}  {text}" for text in said)
 
     def _tell(self, step: Step) -> tuple[str | None, list[str]]:
-        _, kind, record = step
-        if kind == "event":
-            if self._loading or not is_loading(record):
-                return record["call"], [_event(record)]
-            self._folded[record["call_uid"] or record["run"]] += 1
+        """The id of the step's call, and the lines to say."""
+        if isinstance(step, EventStep):
+            event = step.record
+            if self._loading or not is_loading(event):
+                return event.call, [_event(event)]
+            self._folded[event.call_uid or event.run] += 1
             return None, []
-        if kind == "run_start":
-            self._runs[record["id"]] = record
-        if kind.startswith("run"):
-            who, key, said = None, record["id"], [_run(record, kind)]
+        if isinstance(step, RunStep):
+            self._runs[step.record.id] = step.record
+            who, key, said = None, step.record.id, [_run(step)]
         else:
-            call = words.under(self._runs.get(record["run"]), record)
-            who, key, said = call["id"], call["uid"], _call(call, kind)
-        if kind.endswith("_end") and (count := self._folded.pop(key, 0)):
-            said[-1] += f" ({words.counted(count, 'loading event')} folded)"
+            call = step.record
+            who, key, said = call.id, call.uid, _call(step, self._runs.get(call.run))
+        if step.kind in ("run_end", "call_end") and (count := self._folded.pop(key, 0)):
+            said[-1] += f" ({outcomes.counted(count, 'loading event')} folded)"
         return who, said
 
 
-def _run(run: Fields, kind: str) -> str:
-    if kind == "run_end":
-        return f"run {run['id']} ended: {words.run_state(run)}, {run['lost']:,} events lost"
+def _run(step: RunStep) -> str:
+    run = step.record
+    if step.kind == "run_end":
+        return f"run {run.id} ended: {outcomes.run_state(run)}, {run.lost:,} events lost"
     return (
-        f"run {words.run_title(run)} began {words.moment(run['started'])}"
-        f" ({run['mode']}, {run['engine']} engine): {words.command(run['command'])}"
-        f"{' (older events were pruned)' if run.get('pruned') else ''}"
+        f"run {words.run_title(run)} began {words.moment(run.started)}"
+        f" ({run.mode}, {run.engine} engine): {quoting.command(run.command)}"
+        f"{' (older events were pruned)' if run.pruned else ''}"
     )
 
 
-def _call(call: Fields, kind: str) -> list[str]:
-    if kind == "call_end":
-        signals = [f"signal {words.signal_text(signal)}" for signal in call["signals"]]
-        return [*signals, f"call ended after {words.duration(call['started'], call['ended'])}"]
-    if kind == "call_decided":
-        return [words.decision(call)]
-    asked = f"call {words.caller(call)} {words.arguments(call['args'])}"
-    plain = call["decision"] == "allow" and not call["pending"]
-    return [asked] if plain else [asked, words.decision(call)]
+def _call(step: CallStep, run: Run | None) -> list[str]:
+    call = step.record
+    if step.kind == "call_end":
+        signals = [f"signal {words.signal_text(signal)}" for signal in call.signals]
+        return [
+            *signals,
+            f"call ended after {words.duration(call.started, call.ended or step.time)}",
+        ]
+    if step.kind == "call_decided":
+        return [outcomes.decision(call, run)]
+    asked = f"call {words.caller(call)} {quoting.arguments(call.args)}"
+    plain = call.decision == "allow" and not call.pending
+    return [asked] if plain else [asked, outcomes.decision(call, run)]
 
 
-def _event(event: Fields) -> str:
-    breach = event["verdict"] == "breach"
-    parts = [f"{'BREACH' if breach else '':<6} {event['op']:<7} {words.target(event)}"]
-    if event["count"] > 1:
-        parts.append(f"({event['count']:,} times)")
-    if event.get("labels"):
+def _event(event: Event) -> str:
+    breach = event.is_breach
+    parts = [f"{'BREACH' if breach else '':<6} {event.op:<7} {outcomes.long_target(event)}"]
+    if event.count > 1:
+        parts.append(f"({event.count:,} times)")
+    if event.labels:
         parts.append(f"[{words.labels(event)}]")
-    parts += [words.outcome(event), words.rule(event["rule"]) if breach else ""]
-    return "  ".join(filter(None, [*parts, f"pid {event['pid']}"]))
+    parts += [outcomes.long_result(event), words.rule(event.rule) if breach else ""]
+    return "  ".join(filter(None, [*parts, f"pid {event.pid}"]))

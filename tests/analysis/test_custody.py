@@ -7,7 +7,7 @@ from tests.support.story import ACTIVE, HOSTILE, Story, hostile, relay
 
 def _chain(story: Story, path: str) -> list[str]:
     with Reader(story.layout) as reader:
-        steps = custody.trace(reader, str(story.work / path)).steps
+        steps = [step.to_json() for step in custody.trace(reader, str(story.work / path)).steps]
     return [f"{step['op']} {step['path'].removeprefix(f'{story.work}/')}" for step in steps]
 
 

@@ -163,7 +163,7 @@ class Installation:
             self.ask("flush")
         wanted = {key: str(v) if isinstance(v, Path) else v for key, v in fields.items()}
         with Reader(self.layout) as reader:
-            records = getattr(reader, kind)(run=run, **filters)
+            records = (record.to_json() for record in reader.listing(kind, run=run, **filters))
             return [r for r in records if all(r.get(key) == v for key, v in wanted.items())]
 
     def _how(self, cwd, env):

@@ -59,7 +59,7 @@ def verified(layout: Layout, kept: Sequence[Checkpoint] = ()) -> Verified:
 def everything(layout: Layout, **filters: Any) -> dict[str, list[Any]]:
     with Reader(layout) as reader:
         kinds = ("runs", "calls", "events", "incidents")
-        return {kind: list(getattr(reader, kind)(**filters)) for kind in kinds}
+        return {kind: [r.to_json() for r in reader.listing(kind, **filters)] for kind in kinds}
 
 
 def copy(layout: Layout, folder: "os.PathLike[str]") -> Layout:

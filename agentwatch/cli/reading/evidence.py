@@ -6,8 +6,9 @@ import re
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -33,7 +34,11 @@ from agentwatch.store.evidence.verify import Broken, Verified
 from agentwatch.store.export import formats as exports
 from agentwatch.store.export import ocsf
 from agentwatch.store.export.shipping import cursor
+from agentwatch.store.query.reader import Filters, ListingName
 from agentwatch.store.query.selection import END
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([KMGT])(I?))?B?")
 
@@ -137,7 +142,12 @@ def _ensure_signing(layout: Layout) -> None:
 @filter_options
 @click.pass_obj
 def export(
-    layout: Layout, /, form: str | None, only: str | None, bundle: str | None, **filters: Any
+    layout: Layout,
+    /,
+    form: str | None,
+    only: ListingName | None,
+    bundle: str | None,
+    **filters: "Unpack[Filters]",
 ) -> None:
     """Print records for other tools, or write a signed bundle."""
     if bundle is not None:
@@ -146,17 +156,18 @@ def export(
             raise click.UsageError("a bundle holds the whole store, or with --run one whole run")
         _write_bundle(layout, bundle, run)
         return
-    kinds = [only] if only else ["events"] if form == "csv" else exports.KINDS
+    kinds: Sequence[ListingName] = exports.KINDS
+    if only or form == "csv":
+        kinds = [only or "events"]
     with reading(layout) as reader, Meter(not sys.stdout.isatty()) as meter:
         found = exports.records(reader, kinds, filters, meter)
         if form == "csv":
             with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
-                exports.write_csv(kinds[0], (record for _, record in found), out)
+                exports.write_csv(kinds[0], found, out)
         elif form == "ocsf":
-            translate = ocsf.Translator(reader).translate
-            exports.write_lines((translate(*item) for item in found), sys.stdout)
+            exports.write_lines(map(ocsf.Translator(reader).translate, found), sys.stdout)
         else:
-            exports.write_lines(({"record": kind, **record} for kind, record in found), sys.stdout)
+            exports.write_jsonl(found, sys.stdout)
         sys.stdout.flush()
 
 

@@ -41,6 +41,6 @@ def provenance(layout: Layout, path: str, run: str | None, as_json: bool) -> Non
         terminal.show_chain(output.console(), chain, sudo.caller().cwd, dated=True)
         return
     for step in chain.steps:
-        print(json.dumps(step))
+        print(json.dumps(step.to_json()))
     if chain.cut:
         print("agentwatch: the chain is longer than this; narrow it with --run", file=sys.stderr)

@@ -5,23 +5,25 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from agentwatch.cli.support import listing
 from agentwatch.cli.support.store_access import filter_options, reading
 from agentwatch.core.layout import Layout
-from agentwatch.records.values import Fields
 from agentwatch.store.database import NoStore
-from agentwatch.store.query.reader import Reader
+from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _POLL_SECONDS = 0.2
 
-_Printer = Callable[[Iterable[Fields]], None]
+_Printer = Callable[[Iterable[AnyRecord]], None]
 
 
-def _command(kind: str, purpose: str) -> click.Command:
+def _command(kind: ListingName, purpose: str) -> click.Command:
     @click.command(kind, help=purpose)
     @filter_options
     @click.option(
@@ -30,7 +32,9 @@ def _command(kind: str, purpose: str) -> click.Command:
     @click.option("--follow", "-f", is_flag=True, help="Go on printing them as they begin.")
     @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
     @click.pass_obj
-    def command(layout: Layout, /, follow: bool, as_json: bool, **filters: Any) -> None:
+    def command(
+        layout: Layout, /, follow: bool, as_json: bool, **filters: "Unpack[Filters]"
+    ) -> None:
         show = _print_json if as_json else listing.Table(kind).print
         if follow:
             with contextlib.suppress(KeyboardInterrupt):
@@ -38,7 +42,7 @@ def _command(kind: str, purpose: str) -> click.Command:
             return
         try:
             with reading(layout) as reader:
-                show(getattr(reader, kind)(**filters))
+                show(reader.listing(kind, **filters))
         except NoStore as error:
             if _names_something(filters):
                 raise
@@ -48,17 +52,17 @@ def _command(kind: str, purpose: str) -> click.Command:
     return command
 
 
-def _names_something(filters: dict[str, Any]) -> bool:
+def _names_something(filters: Filters) -> bool:
     return filters["run"] is not None or filters["call"] is not None
 
 
-def _print_json(records: Iterable[Fields]) -> None:
+def _print_json(records: Iterable[AnyRecord]) -> None:
     # ASCII only, so that the lines are inert on a terminal too.
     encode = json.JSONEncoder(separators=(",", ":")).encode
-    sys.stdout.writelines(encode(record) + "\n" for record in records)
+    sys.stdout.writelines(encode(record.to_json()) + "\n" for record in records)
 
 
-def _follow(layout: Layout, kind: str, filters: dict[str, Any], show: _Printer) -> None:
+def _follow(layout: Layout, kind: ListingName, filters: Filters, show: _Printer) -> None:
     while True:
         try:
             with reading(layout) as reader:
@@ -69,18 +73,19 @@ def _follow(layout: Layout, kind: str, filters: dict[str, Any], show: _Printer) 
             time.sleep(_POLL_SECONDS)
 
 
-def _follow_store(reader: Reader, kind: str, filters: dict[str, Any], show: _Printer) -> None:
+def _follow_store(reader: Reader, kind: ListingName, filters: Filters, show: _Printer) -> None:
     """Ends with the run, if one is named."""
-    if filters["run"] is not None:
-        filters["run"] = reader.find_run(filters["run"])["id"]  # "last" must not move on
-    after = -1
+    run = filters["run"]
+    if run is not None:
+        filters["run"] = run = reader.find_run(run).id  # "last" must not move on
+    filters["after"] = -1
     while True:
-        over = filters["run"] is not None and reader.find_run(filters["run"])["ended"]
-        head = reader.head()
-        if head > after:
-            show(getattr(reader, kind)(**filters, after=after, through=head))
+        over = run is not None and reader.find_run(run).ended
+        filters["through"] = head = reader.head()
+        if head > filters["after"]:
+            show(reader.listing(kind, **filters))
             sys.stdout.flush()
-            after, filters["last"] = head, None
+            filters["after"], filters["last"] = head, None
         if over:
             return
         time.sleep(_POLL_SECONDS)

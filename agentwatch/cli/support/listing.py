@@ -1,17 +1,21 @@
 """Records as aligned text. Rows are printed as they come, so a listing may be any length."""
 
-import errno
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 
 import click
 
 from agentwatch.core.text import inert
-from agentwatch.records import summary
-from agentwatch.records.values import Fields, to_json
+from agentwatch.records import outcomes, times
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
+from agentwatch.records.values import to_json
+from agentwatch.store.query.reader import AnyRecord, ListingName
 
 # Column widths are taken from this many rows at a time, and only grow.
 _LOOK_AHEAD = 200
@@ -19,60 +23,71 @@ _WIDEST_COLUMN = 40
 _WIDEST_DETAIL = 200
 
 
-def _run(run: Fields) -> tuple[object, ...]:
-    state = "running" if run["ended"] is None else f"exit {_text(run['exit_code'])}"
-    lost = f", {run['lost']} lost" if run["lost"] else ""
-    command = _cut(shlex.join(map(str, run["command"] or ())), _WIDEST_DETAIL)
-    started = _second(run["started"])
-    return run["id"], run["name"], started, run["user"], run["mode"], state + lost, command
+def _run(run: Run) -> tuple[object, ...]:
+    state = outcomes.run_state(run)
+    lost = f", {run.lost} lost" if run.lost else ""
+    command = _cut(shlex.join(map(str, run.command or ())), _WIDEST_DETAIL)
+    started = _second(run.started)
+    return run.id, run.name, started, run.user, run.mode, state + lost, command
 
 
-def _call(call: Fields) -> tuple[object, ...]:
-    decision = "waiting" if call["pending"] else call["decision"]
-    detail = _cut(to_json(call["args"]), _WIDEST_DETAIL)
-    if decision != "allow" and call["reason"]:
-        detail += f"  ({call['reason']})"
-    started = _second(call["started"])
-    return started, call["uid"], call["id"], call["tool"], call["role"], decision, detail
+def _call(call: Call) -> tuple[object, ...]:
+    decision = "waiting" if call.pending else call.decision
+    detail = _cut(to_json(call.args), _WIDEST_DETAIL)
+    if decision != "allow" and call.reason:
+        detail += f"  ({call.reason})"
+    started = _second(call.started)
+    return started, call.uid, call.id, call.tool, call.role, decision, detail
 
 
-def _event(event: Fields) -> tuple[object, ...]:
-    detail, result = summary.target(event), event["outcome"]
-    if event["count"] > 1:
-        detail += f"  x{event['count']}"
-    if event["verdict"] == "breach":
-        result = "BREACH"
-        detail += f"  ({summary.fate(event)}; {event['rule'] or 'no rule'})"
-    elif "errno" in event:
-        result = errno.errorcode.get(event["errno"], result)
-    who = event["call"], event["tool"], event["pid"]
-    return event["seq"], event["time"][11:23], *who, event["op"], result, detail
+def _event(event: Event) -> tuple[object, ...]:
+    detail = outcomes.short_target(event)
+    if event.count > 1:
+        detail += f"  x{event.count}"
+    if event.is_breach:
+        detail += f"  ({outcomes.fate(event).short}; {event.rule or 'no rule'})"
+    clock = times.clock(event.time, precise=True)
+    who = event.call, event.tool, event.pid
+    return event.seq, clock, *who, event.op, outcomes.short_result(event), detail
 
 
-def _incident(incident: Fields) -> tuple[object, ...]:
-    when = _second(incident["time"])
-    return incident["id"], when, incident["run"], incident["call"], incident["summary"]
+def _incident(incident: Incident) -> tuple[object, ...]:
+    when = _second(incident.time)
+    return incident.id, when, incident.run, incident.call, incident.summary
 
 
-_LAYOUTS: dict[str, tuple[str, Callable[[Fields], tuple[object, ...]]]] = {
-    "runs": ("RUN NAME STARTED USER MODE STATE COMMAND", _run),
-    "calls": ("STARTED UID ID TOOL ROLE DECISION ARGS", _call),
-    "events": ("SEQ TIME CALL TOOL PID OP RESULT TARGET", _event),
-    "incidents": ("INCIDENT TIME RUN CALL SUMMARY", _incident),
+def _cells(record: AnyRecord) -> tuple[object, ...]:
+    if isinstance(record, Event):
+        return _event(record)
+    if isinstance(record, Call):
+        return _call(record)
+    return _run(record) if isinstance(record, Run) else _incident(record)
+
+
+def _is_alarming(record: AnyRecord) -> bool:
+    if isinstance(record, Event):
+        return record.is_breach
+    return isinstance(record, Call) and record.blocked
+
+
+_HEADINGS: dict[ListingName, str] = {
+    "runs": "RUN NAME STARTED USER MODE STATE COMMAND",
+    "calls": "STARTED UID ID TOOL ROLE DECISION ARGS",
+    "events": "SEQ TIME CALL TOOL PID OP RESULT TARGET",
+    "incidents": "INCIDENT TIME RUN CALL SUMMARY",
 }
 
 
 class Table:
-    def __init__(self, kind: str) -> None:
-        heading, self._cells = _LAYOUTS[kind]
-        self._heading = heading.split()
+    def __init__(self, kind: ListingName) -> None:
+        self._heading = _HEADINGS[kind].split()
         self._widths = [len(title) for title in self._heading[:-1]]
         self._colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
-    def print(self, records: Iterable[Fields]) -> None:
+    def print(self, records: Iterable[AnyRecord]) -> None:
         source = iter(records)
         while page := list(islice(source, _LOOK_AHEAD)):
-            rows = [[_text(cell) for cell in self._cells(record)] for record in page]
+            rows = [[_text(cell) for cell in _cells(record)] for record in page]
             for row in rows:
                 row[:-1] = (_cut(cell, _WIDEST_COLUMN) for cell in row[:-1])
                 self._widths = list(map(max, self._widths, map(len, row)))
@@ -80,8 +95,7 @@ class Table:
                 self._line(self._heading, bold=True)
                 self._heading = []
             for record, row in zip(page, rows, strict=True):
-                bad = record.get("verdict") == "breach" or record.get("decision") == "block"
-                self._line(row, red=bad)
+                self._line(row, red=_is_alarming(record))
 
     def _line(self, cells: list[str], bold: bool = False, red: bool = False) -> None:
         line = "  ".join([*map(str.ljust, cells, self._widths), cells[-1]]).rstrip()
@@ -96,7 +110,7 @@ def _text(cell: object) -> str:
 
 
 def _second(moment: str | None) -> str | None:
-    return moment and moment[:19] + "Z"
+    return moment and times.to_the_second(moment)
 
 
 def _cut(text: str, width: int) -> str:

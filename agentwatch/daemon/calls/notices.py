@@ -5,10 +5,10 @@ import itertools
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.state.live import LiveCall
+from agentwatch.records import outcomes
 from agentwatch.store.query.reader import Reader
 
 _INCIDENTS_SHOWN = 5
-_OUTCOMES = {"denied": "was refused", "killed": "got its process killed", "ok": "went through"}
 
 
 def for_the_model(call: LiveCall, audit: bool) -> str | None:
@@ -16,7 +16,8 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
     if audit:
         return None
     breaches = "; ".join(
-        f"{each['op']} of {each['target']} {_OUTCOMES[each['outcome']]} (rule {each['rule']})"
+        f"{each['op']} of {each['target']}"
+        f" {outcomes.breach_fate(each['outcome'], prevented=None).told} (rule {each['rule']})"
         for each in call.breaches
     )
     return (
@@ -29,16 +30,11 @@ def of_run(layout: Layout, run_id: str) -> Message:
     with Reader(layout) as reader:
         run, counts = reader.find_run(run_id), reader.counts(run=run_id)
         incidents = list(itertools.islice(reader.incidents(run=run_id), _INCIDENTS_SHOWN + 1))
-    totals = [_counted(counts["events"], "event", "events")]
-    totals.append(_counted(counts["breaches"], "breach", "breaches"))
-    totals += [f"{run['lost']:,} events LOST"] if run["lost"] else []
-    lines = [f"run {run_id} ({run['engine']}, {run['mode']}): {', '.join(totals)}"]
-    lines += [f"  {incident['summary']}" for incident in incidents[:_INCIDENTS_SHOWN]]
+    totals = [outcomes.counted(counts.events, "event"), outcomes.counted(counts.breaches, "breach")]
+    totals += [f"{run.lost:,} events LOST"] if run.lost else []
+    lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
+    lines += [f"  {incident.summary}" for incident in incidents[:_INCIDENTS_SHOWN]]
     if incidents:
         more = "more incidents are in" if len(incidents) > _INCIDENTS_SHOWN else "see"
         lines.append(f"{more} `agentwatch report --run {run_id}`")
-    return {**counts, "lost": run["lost"], "summary": lines}
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
+    return {**counts._asdict(), "lost": run.lost, "summary": lines}

@@ -2,16 +2,19 @@
 
 import csv
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from agentwatch.core.text import inert
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.values import Fields
 from agentwatch.store.progress import Progress, silent
-from agentwatch.store.query.reader import Reader
+from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
 
-KINDS = ("runs", "calls", "events", "incidents")
+KINDS: tuple[ListingName, ...] = ("runs", "calls", "events", "incidents")
 
+_RECORDS_PER_PROGRESS = 1000
 _CSV_COLUMNS = {
     "runs": "id name machine user command policy_sha256 engine mode started ended exit_code lost",
     "calls": "uid id run parent tool role args decision reason approver signals policy_sha256 "
@@ -28,38 +31,48 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def records(
-    reader: Reader, kinds: Sequence[str], filters: Mapping[str, Any], progress: Progress = silent
-) -> Iterator[tuple[str, Fields]]:
-    """Each record that matches, after the name of its kind in the singular."""
+    reader: Reader, kinds: Sequence[ListingName], filters: Filters, progress: Progress = silent
+) -> Iterator[AnyRecord]:
+    """Each record that matches. An unknown run or call raises now, before anything is written."""
     head = reader.head()
-    if filters.get("run") is not None:
-        filters = {**filters, "run": reader.find_run(filters["run"])["id"]}
-    listings = {kind: getattr(reader, kind)(**filters, through=head) for kind in kinds}
+    fixed: Filters = {**filters, "through": head}
+    if (run := filters.get("run")) is not None:
+        fixed["run"] = reader.find_run(run).id  # "last" must not move on
+    listings = {kind: reader.listing(kind, **fixed) for kind in kinds}
 
-    def each() -> Iterator[tuple[str, Fields]]:
+    def each() -> Iterator[AnyRecord]:
         for kind, listing in listings.items():
             for index, record in enumerate(listing):
-                if not index % 1000:
-                    progress(
-                        f"exporting {kind}", record.get("seq", record.get("begin_seq", 0)), head
-                    )
-                yield kind[:-1], record
+                if not index % _RECORDS_PER_PROGRESS:
+                    progress(f"exporting {kind}", _seq(record), head)
+                yield record
 
     return each()
+
+
+def _seq(record: AnyRecord) -> int:
+    if isinstance(record, Event):
+        return record.seq
+    return record.first_seq if isinstance(record, Incident) else record.begin_seq
+
+
+def write_jsonl(found: Iterable[AnyRecord], out: TextIO) -> None:
+    write_lines(({"record": record.kind, **record.to_json()} for record in found), out)
 
 
 def write_lines(objects: Iterable[Fields], out: TextIO) -> None:
     out.writelines(_encode(item) + "\n" for item in objects)
 
 
-def write_csv(kind: str, found: Iterable[Fields], out: TextIO) -> None:
+def write_csv(kind: ListingName, found: Iterable[AnyRecord], out: TextIO) -> None:
     """One kind of record. Fields with no column go, as JSON, in the last one."""
     columns = _CSV_COLUMNS[kind].split()
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
     writer.writerow([*columns, "more"])
     for record in found:
-        cells = [record.pop(column, None) for column in columns]
-        writer.writerow(map(_cell, [*cells, record or None]))
+        fields = record.to_json()
+        cells = [fields.pop(column, None) for column in columns]
+        writer.writerow(map(_cell, [*cells, fields or None]))
 
 
 def _cell(value: Any) -> str:

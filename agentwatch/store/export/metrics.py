@@ -15,6 +15,7 @@ from agentwatch.records import times
 from agentwatch.store import database
 from agentwatch.store.query.reader import Reader
 
+_DAEMON_PATIENCE = 2  # seconds
 _DECISIONS = ("allow", "block", "constrain", "log")
 _NEW = "seq > ?1 AND seq <= ?2"
 _WAITS = "coalesce(json_extract(more, '$.pending'), 0)"
@@ -91,7 +92,7 @@ class StoreCollector(Collector):
     def _daemon_up(self) -> int:
         try:
             with wire.connect(self._layout.operator_socket) as sock:
-                sock.settimeout(2)
+                sock.settimeout(_DAEMON_PATIENCE)
                 wire.ask(sock, {"op": "status"})
         except (AgentwatchError, OSError):
             return 0

@@ -6,11 +6,15 @@ Each also carries the whole record under `unmapped`, so the translation loses no
 import ipaddress
 import shlex
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
-from agentwatch.records import summary, times
+from agentwatch.records import outcomes, times
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
-from agentwatch.store.query.reader import Reader
+from agentwatch.store.query.reader import AnyRecord, Reader
 
 VERSION = "1.4.0"
 
@@ -42,26 +46,52 @@ _ACTIVITIES = {
     "resolve": (_DNS, 1, "Query"),
 }
 _SYSCALL = (_KERNEL, 4, "Invoke")
+_RUN_START = (_LIFECYCLE, 3, "Start")
+_TOOL_CALL = (_API, 99, "Tool call")
+_NEW_FINDING = (_FINDING, 1, "Create")
 
 _INFORMATIONAL, _MEDIUM, _HIGH = 1, 3, 4
 _SUCCESS, _FAILURE = 1, 2
 _ALLOWED = {"action_id": 1, "disposition_id": 1}
 _BLOCKED = {"action_id": 2, "disposition_id": 2}
 _DETECTED = {"action_id": 3, "disposition_id": 15}
+_UNKNOWN_TYPE, _SYSTEM_CALL_TYPE = 0, 2
+
+_RUNS_CACHED = 256
+_MILLISECOND = times.SECOND // 1000
+
+
+class _Translation(NamedTuple):
+    """The part of an OCSF event that depends on the kind of record."""
+
+    activity: tuple[int, int, str]
+    fields: Fields
+    time: str
+    identity: str | int
+    call_uid: str | None = None
+    seq: int | None = None
 
 
 class Translator:
     def __init__(self, reader: Reader) -> None:
         self._store = reader.store_id()
-        self._run = lru_cache(256)(lambda run: reader.find_run(run) if run else {})
+        self._run = lru_cache(_RUNS_CACHED)(reader.find_run)
 
-    def translate(self, kind: str, record: Fields) -> Fields:
+    def translate(self, record: AnyRecord) -> Fields:
         """The OCSF event for a run, call, event or incident."""
-        run = record if kind == "run" else self._run(record["run"])
-        device = {"type_id": 0, "uid": self._store, "hostname": run.get("machine")}
-        build = {"run": _run, "call": _call, "event": _event, "incident": _incident}[kind]
-        (class_uid, activity, name), fields = build(record, run)
-        identity = record.get("seq") or record.get("uid") or record["id"]
+        run: Run | None
+        if isinstance(record, Run):
+            run, own = record, _run(record)
+        else:
+            run = self._run(record.run) if record.run else None
+            if isinstance(record, Event):
+                own = _event(record, run)
+            elif isinstance(record, Call):
+                own = _call(record, run)
+            else:
+                own = _incident(record, run)
+        class_uid, activity, name = own.activity
+        machine = run.machine if run else None
         event = {
             "category_uid": class_uid // 1000,
             "class_uid": class_uid,
@@ -69,116 +99,116 @@ class Translator:
             "activity_id": activity,
             "activity_name": name,
             "type_uid": class_uid * 100 + activity,
-            "time": times.parse(record.get("time") or record["started"]) // 1_000_000,
+            "time": times.parse(own.time) // _MILLISECOND,
             "severity_id": _INFORMATIONAL,
             "metadata": {
                 "version": VERSION,
                 "product": {"name": "agentwatch", "vendor_name": "agentwatch"},
                 "profiles": ["host", "security_control"],
-                "uid": f"{self._store}:{kind}:{identity}",
-                "correlation_uid": record["uid"] if kind == "call" else record.get("call_uid"),
-                "sequence": record.get("seq"),
+                "uid": f"{self._store}:{record.kind}:{own.identity}",
+                "correlation_uid": own.call_uid,
+                "sequence": own.seq,
             },
-            "device": device,
-            **fields,
+            "device": {"type_id": _UNKNOWN_TYPE, "uid": self._store, "hostname": machine},
+            **own.fields,
         }
-        return {**_without_none(event), "unmapped": {"record": kind, **record}}
+        return {**_without_none(event), "unmapped": {"record": record.kind, **record.to_json()}}
 
 
-_Built = tuple[tuple[int, int, str], Fields]
+def _run(run: Run) -> _Translation:
+    app = {"name": run.name or _command(run.command) or run.id, "uid": run.id}
+    return _Translation(_RUN_START, {"app": app, "actor": _actor(run)}, run.started, run.id)
 
 
-def _run(run: Fields, _: Fields) -> _Built:
-    app = {"name": run["name"] or _command(run["command"]) or run["id"], "uid": run["id"]}
-    return (_LIFECYCLE, 3, "Start"), {"app": app, "actor": _actor(run)}
-
-
-def _call(call: Fields, run: Fields) -> _Built:
-    blocked = call["decision"] == "block"
-    stopped = _DETECTED if run.get("mode") == "audit" else _BLOCKED
-    return (_API, 99, "Tool call"), {
+def _call(call: Call, run: Run | None) -> _Translation:
+    stopped = _DETECTED if run and run.audit else _BLOCKED
+    fields = {
         "api": {
-            "operation": call["tool"] or "",
-            "request": {"uid": call["uid"], "data": call["args"]},
+            "operation": call.tool or "",
+            "request": {"uid": call.uid, "data": call.args},
         },
-        "actor": {**_actor(run), "invoked_by": call["role"]},
-        "src_endpoint": {"name": run.get("machine") or "gateway"},
-        "severity_id": _MEDIUM if blocked else _INFORMATIONAL,
-        "message": call["reason"],
-        **(stopped if blocked else _ALLOWED),
+        "actor": {**_actor(run), "invoked_by": call.role},
+        "src_endpoint": {"name": (run and run.machine) or "gateway"},
+        "severity_id": _MEDIUM if call.blocked else _INFORMATIONAL,
+        "message": call.reason,
+        **(stopped if call.blocked else _ALLOWED),
     }
+    return _Translation(_TOOL_CALL, fields, call.started, call.uid, call.uid)
 
 
-def _incident(incident: Fields, run: Fields) -> _Built:
-    return (_FINDING, 1, "Create"), {
-        "finding_info": {"uid": incident["id"], "title": incident["summary"]},
+def _incident(incident: Incident, run: Run | None) -> _Translation:
+    fields = {
+        "finding_info": {"uid": incident.id, "title": incident.summary},
         "actor": _actor(run),
-        "severity_id": _HIGH if incident["breaches"] else _MEDIUM,
+        "severity_id": _HIGH if incident.breaches else _MEDIUM,
         "is_alert": True,
     }
+    return _Translation(_NEW_FINDING, fields, incident.time, incident.id, incident.call_uid)
 
 
-def _event(event: Fields, run: Fields) -> _Built:
-    activity = _ACTIVITIES.get(event["op"], _SYSCALL)
+def _event(event: Event, run: Run | None) -> _Translation:
+    activity = _ACTIVITIES.get(event.op, _SYSCALL)
     process = {
-        "pid": event["pid"] or 0,
-        "tid": event["tid"],
-        "file": _file(event["program"]) if event["program"] else None,
-        "parent_process": {"pid": event["ppid"]} if event["ppid"] else None,
+        "pid": event.pid or 0,
+        "tid": event.tid,
+        "file": _file(event.program) if event.program else None,
+        "parent_process": {"pid": event.ppid} if event.ppid else None,
     }
     fields = {
-        "actor": {**_actor(run), "process": process, "invoked_by": event["tool"]},
-        "message": f"{event['op']} {summary.target(event)}",
-        "count": event["count"],
-        "status_id": _SUCCESS if event["outcome"] == "ok" else _FAILURE,
-        "status_detail": event["outcome"],
-        "policy": {"name": event["rule"]} if event["rule"] else None,
+        "actor": {**_actor(run), "process": process, "invoked_by": event.tool},
+        "message": f"{event.op} {outcomes.short_target(event)}",
+        "count": event.count,
+        "status_id": _SUCCESS if event.outcome == "ok" else _FAILURE,
+        "status_detail": event.outcome,
+        "policy": {"name": event.rule} if event.rule else None,
         **_ALLOWED,
         **_subject(activity[0], event, process),
     }
-    if event["verdict"] == "breach":
-        fields.update(_BLOCKED if event["prevented"] else _DETECTED)
+    if event.is_breach:
+        fields.update(_BLOCKED if event.prevented else _DETECTED)
         fields.update(severity_id=_HIGH, is_alert=True)
-    return activity, fields
+    return _Translation(activity, fields, event.time, event.seq, event.call_uid, event.seq)
 
 
-def _subject(class_uid: int, event: Fields, process: Fields) -> Fields:
+def _subject(class_uid: int, event: Event, process: Fields) -> Fields:
     if class_uid == _FILE:
-        result = _file(event["new_path"]) if event.get("new_path") else None
-        return {"file": _file(event.get("path", "")), "file_result": result}
+        result = _file(event.new_path) if event.new_path else None
+        return {"file": _file(event.path or ""), "file_result": result}
     if class_uid == _PROCESS:
-        if event["op"] == "exec":
+        if event.op == "exec":
             started = {
-                "file": _file(event.get("path", "")),
-                "cmd_line": _command(event.get("argv")),
+                "file": _file(event.path or ""),
+                "cmd_line": _command(event.argv),
             }
             process = {**process, **started}
-        return {"process": process, "exit_code": event.get("exit_code")}
+        return {"process": process, "exit_code": event.exit_code}
     if class_uid == _DNS:
-        source = {"name": event["program"] or "agent"}
-        return {"query": {"hostname": event.get("host") or ""}, "src_endpoint": source}
+        source = {"name": event.program or "agent"}
+        return {"query": {"hostname": event.host or ""}, "src_endpoint": source}
     if class_uid == _NETWORK:
         endpoint = {
-            "name": summary.target(event),
-            "ip": _address(event.get("address")),
-            "port": event.get("port"),
-            "hostname": event.get("host"),
+            "name": outcomes.short_target(event),
+            "ip": _address(event.address),
+            "port": event.port,
+            "hostname": event.host,
         }
         return {"dst_endpoint": endpoint}
-    name = event.get("syscall") or event.get("attempted") or event["op"]
-    return {"kernel": {"name": str(name), "type_id": 2}}
+    name = event.syscall or event.attempted or event.op
+    return {"kernel": {"name": name, "type_id": _SYSTEM_CALL_TYPE}}
 
 
-def _actor(run: Fields) -> Fields:
-    user = {"name": run["user"]} if run.get("user") else None
-    return {"app_name": run.get("name") or "agent", "app_uid": run.get("id"), "user": user}
+def _actor(run: Run | None) -> Fields:
+    if run is None:
+        return {"app_name": "agent"}
+    user = {"name": run.user} if run.user else None
+    return {"app_name": run.name or "agent", "app_uid": run.id, "user": user}
 
 
 def _file(path: str) -> Fields:
-    return {"name": path.rpartition("/")[2] or path, "path": path, "type_id": 0}
+    return {"name": path.rpartition("/")[2] or path, "path": path, "type_id": _UNKNOWN_TYPE}
 
 
-def _command(argv: list[Any] | None) -> str | None:
+def _command(argv: list[str] | None) -> str | None:
     return shlex.join(map(str, argv)) if argv else None
 
 

@@ -5,26 +5,31 @@ from itertools import islice
 from typing import Any
 
 from agentwatch.records import summary, times
+from agentwatch.records.call import Call
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
 from agentwatch.store import rows
-from agentwatch.store.query.events import Events
+from agentwatch.store.query.events import Events, optional_bool
 from agentwatch.store.query.selection import Selection, Where
 
 # The summary leads with the gravest of an incident's first breaches.
 _BREACHES_WEIGHED = 20
-_GRAVITY = {"ok": 0, "killed": 1, "denied": 2}
+_GRAVEST_FIRST = {"ok": 0, "killed": 1, "denied": 2, "failed": 3}
+# Columns that only tie rows together.
+_INTERNAL = ("seq", "no", "binding", "fulfils")
 
 
 class Assembler:
-    """Each method takes the daemon's number for a run or call; an unknown one gives `{}`."""
+    """Each method takes the daemon's number for a run or call; an unknown one gives None."""
 
     def __init__(self, db: sqlite3.Connection, events: Events) -> None:
         self._db, self._events = db, events
 
-    def run(self, no: int) -> Fields:
+    def run(self, no: int) -> Run | None:
         start = self._row("run_starts", "no", no)
         if not start:
-            return {}
+            return None
         end = self._row("run_ends", "no", no)
         names = ("id", "name", "machine", "user", "command", "cwd", "policy_sha256", "engine")
         run = {name: start.pop(name) for name in (*names, "mode")}
@@ -40,14 +45,13 @@ class Assembler:
             begin_seq=start["seq"],
             end_seq=end.get("seq"),
         )
-        return self._finish(run, start, end)
+        return Run.from_json(self._completed(run, start, end))
 
-    def call(self, no: int) -> Fields:
+    def call(self, no: int) -> Call | None:
         begin = self._row("call_begins", "no", no)
         if not begin:
-            return {}
+            return None
         approval, end = self._row("approvals", "call", no), self._row("call_ends", "no", no)
-        complete = end.pop("complete", None)
         decided = approval or begin
         call = {
             "uid": begin["uid"],
@@ -62,7 +66,7 @@ class Assembler:
             "signals": begin["signals"] + end.get("signals", []),
             "policy_sha256": self._value("value", "strings", "seq", begin.pop("policy")),
             "result_sha256": end.get("result_sha256"),
-            "complete": None if complete is None else bool(complete),
+            "complete": optional_bool(end.get("complete")),
             "started": times.show_optional(begin["started"]),
             "ended": times.show_optional(end.get("ended")),
             **{name: begin.get(name, empty()) for name, empty in rows.CALL_DEFAULTS.items()},
@@ -77,9 +81,9 @@ class Assembler:
             call["intent"] = {**intent, "started": times.show_optional(intent.get("started"))}
         if approval or end:
             call["pending"] = False
-        return self._finish(call, begin, end)
+        return Call.from_json(self._completed(call, begin, end))
 
-    def incident(self, row: Fields) -> Fields:
+    def incident(self, row: Fields) -> Incident:
         """The incident that a row of `incident_rows` opened, with all its breaches so far."""
         selection = Selection(run=row["run"] or None, calls=(row["call"],), breaches=True)
         where = Where()
@@ -89,23 +93,27 @@ class Assembler:
             f" WHERE breaches > 0 AND {where}",
             where.arguments,
         ).fetchone()
-        call = self.call(row["call"]) if row["call"] else {}
+        call = self.call(row["call"]) if row["call"] else None
         breaches = islice(self._events.select(selection), _BREACHES_WEIGHED) if count else ()
-        leading = min(breaches, key=lambda event: _GRAVITY.get(event["outcome"], 3), default=None)
-        own = call.get("begin_seq", row["seq"])
-        return {
-            "id": summary.incident_id(row["run"], row["call"]),
-            "time": times.show(row["time"]),
-            "run": self._value("id", "run_starts", "no", row["run"]),
-            "call": call.get("id"),
-            "call_uid": call.get("uid"),
-            "tool": call.get("tool"),
-            "summary": summary.incident(call, leading, int(count)),
-            "blocked": call.get("decision") == "block",
-            "breaches": int(count),
-            "first_seq": first or own,
-            "last_seq": last or own,
-        }
+        leading = min(
+            breaches,
+            key=lambda event: _GRAVEST_FIRST.get(event.outcome, len(_GRAVEST_FIRST)),
+            default=None,
+        )
+        seq_without_breaches = call.begin_seq if call else row["seq"]
+        return Incident(
+            id=summary.incident_id(row["run"], row["call"]),
+            time=times.show(row["time"]),
+            run=self._value("id", "run_starts", "no", row["run"]),
+            call=call.id if call else None,
+            call_uid=call.uid if call else None,
+            tool=call.tool if call else None,
+            summary=summary.of_incident(call, leading, int(count)),
+            blocked=bool(call and call.blocked),
+            breaches=int(count),
+            first_seq=first or seq_without_breaches,
+            last_seq=last or seq_without_breaches,
+        )
 
     def _row(self, table: str, column: str, no: int) -> Fields:
         return next(iter(rows.select(self._db, table, f"{column} = ?", no)), {})
@@ -116,11 +124,11 @@ class Assembler:
         row = self._db.execute(f"SELECT {column} FROM {table} WHERE {key} = ?", (value,)).fetchone()
         return row[0] if row else None
 
-    def _finish(self, record: Fields, *stored: Fields) -> Fields:
+    def _completed(self, record: Fields, *stored: Fields) -> Fields:
         """Add the stored fields that the record does not have yet, such as `args_b64`."""
         for fields in stored:
             for name in fields:
-                if name not in ("seq", "no", "binding", "fulfils"):
+                if name not in _INTERNAL:
                     record.setdefault(name, fields[name])
         if record["begin_seq"] <= rows.pruned_through(self._db):
             record["pruned"] = True  # some of its events may be gone

@@ -1,20 +1,27 @@
-"""Which runs, calls and incidents a selection takes in."""
+"""Which runs, calls, events and incidents a selection takes in."""
 
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentwatch.records.values import Fields
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
 from agentwatch.store.query.assembler import Assembler
+from agentwatch.store.query.events import Events
 from agentwatch.store.query.selection import END, Selection, Where, paged
 
 
 class Listings:
-    def __init__(self, db: sqlite3.Connection, records: Assembler) -> None:
-        self._db, self._records = db, records
+    def __init__(self, db: sqlite3.Connection, records: Assembler, events: Events) -> None:
+        self._db, self._records, self._events = db, records, events
 
-    def runs(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+    def events(self, selection: Selection, backwards: bool = False) -> Iterator[Event]:
+        return self._events.select(selection, backwards)
+
+    def runs(self, selection: Selection, backwards: bool = False) -> Iterator[Run]:
         where, inner = Where(), Where()
         where.add("s.no = ?", selection.run)
         ended = f"coalesce((SELECT ended FROM run_ends e WHERE e.no = s.no), {END})"
@@ -27,7 +34,7 @@ class Listings:
             if run := self._records.run(no):  # unless it was pruned just now
                 yield run
 
-    def calls(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+    def calls(self, selection: Selection, backwards: bool = False) -> Iterator[Call]:
         where = Where()
         where.owner("s.run", "s.no", selection)
         where.during("s.started", "s.started", selection)
@@ -39,7 +46,7 @@ class Listings:
             if call := self._records.call(no):
                 yield call
 
-    def incidents(self, selection: Selection, backwards: bool = False) -> Iterator[Fields]:
+    def incidents(self, selection: Selection, backwards: bool = False) -> Iterator[Incident]:
         where = Where()
         where.owner("s.run", "s.call", selection)
         where.during("s.time", "s.time", selection)
@@ -61,9 +68,10 @@ class Listings:
 def _first_match(
     where: Where, table: str, inner: Where, own: str, selection: Selection
 ) -> Selection:
-    """Keep the records that have such a row `x`, with `after` and `through` applied to their first.
+    """Keep the records that own a row `x` of `table` which meets the `inner` conditions.
 
-    A call's breach may come long after its beginning, and a follower must still see it once.
+    `after` and `through` then apply to the first such row, not to the record's own. A call's breach
+    may come long after the call began, and a follower must still see that call exactly once.
     """
     if table == "spans":
         inner.add("x.breaches > 0")

@@ -1,33 +1,65 @@
-"""Queries on the store, with or without a daemon. Records come back as JSON-ready dicts.
+"""Queries on the store, with or without a daemon. Listings are lazy and oldest first."""
 
-Listings are lazy and oldest first. They share these filters:
-
-run       a run's id, unique prefix or name, or "last"
-call      a call's uid, or the orchestrator's id, which may match several calls
-tool      a tool's name
-breaches  only breaches, or only the runs, calls and incidents that have one
-since, until    nanoseconds since the epoch
-after, through  only records that came to match after, or up to, this seq
-last      only the newest N
-"""
+from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import values
-from agentwatch.records.values import Fields
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
 from agentwatch.store import database, rows
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.listings import Listings
-from agentwatch.store.query.selection import END, Selection, Where
+from agentwatch.store.query.selection import END, NO_CALL, Selection, Where
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # in `typing` from Python 3.11
+
+AnyRecord = Run | Call | Event | Incident
+ListingName = Literal["runs", "calls", "events", "incidents"]
+
+_Listed = TypeVar("_Listed", Run, Call, Event, Incident)
 _INCIDENT_ID = re.compile(r"inc-(r?)([0-9]{1,18})")
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class Filters(TypedDict, total=False):
+    """What every listing takes. All that are given must hold; None is the same as leaving out."""
+
+    run: str | None  # an id, a unique prefix, a name, or "last"
+    call: str | None  # a uid, or the orchestrator's id, which may match several calls
+    tool: str | None
+    breaches: bool  # only breaches, or only the runs, calls and incidents that have one
+    since: int | None  # nanoseconds since the epoch
+    until: int | None
+    after: int  # only records that came to match after this seq
+    through: int  # and up to this one
+    last: int | None  # only the newest N
+
+
+class EventFilters(Filters, total=False):
+    outside: bool  # only those of no call
+    path: str | None  # as `path` or `new_path`; it has no index
+
+
+class Counts(NamedTuple):
+    events: int
+    breaches: int
+
+
+class Changed(NamedTuple):
+    runs: list[Run]
+    calls: list[Call]
+    incidents: list[Incident]
 
 
 class Reader:
@@ -42,13 +74,13 @@ class Reader:
         self.db = database.open_to_read(self.path)
         self._written = os.stat(self.path).st_mtime_ns
         self._events = Events(self.db)
-        self.records = Assembler(self.db, self._events)
-        self._listings = Listings(self.db, self.records)
+        self._records = Assembler(self.db, self._events)
+        self._listings = Listings(self.db, self._records, self._events)
 
     def close(self) -> None:
         self.db.close()
 
-    def __enter__(self) -> "Reader":
+    def __enter__(self) -> Reader:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -66,40 +98,72 @@ class Reader:
         """Random, and fixed when the store was made. With a seq it names a record anywhere."""
         return str(self.db.execute("SELECT max(store) FROM head").fetchone()[0])
 
-    def runs(self, **filters: Any) -> Iterator[Fields]:
-        return self._list("runs", **filters)
+    def runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
+        return self._list(Listings.runs, filters)
 
-    def calls(self, **filters: Any) -> Iterator[Fields]:
-        return self._list("calls", **filters)
+    def calls(self, **filters: Unpack[Filters]) -> Iterator[Call]:
+        return self._list(Listings.calls, filters)
 
-    def events(self, **filters: Any) -> Iterator[Fields]:
-        """Also takes `outside=True`, for those of no call, and `path`, which reads them all."""
-        return self._list("events", **filters)
+    def events(self, **filters: Unpack[EventFilters]) -> Iterator[Event]:
+        return self._list(Listings.events, filters)
 
-    def selected_events(self, selection: Selection) -> Iterator[Fields]:
+    def incidents(self, **filters: Unpack[Filters]) -> Iterator[Incident]:
+        return self._list(Listings.incidents, filters)
+
+    def listing(self, name: ListingName, **filters: Unpack[Filters]) -> Iterator[AnyRecord]:
+        """One of the four listings, for a caller that is told which."""
+        listings: dict[ListingName, Callable[..., Iterator[AnyRecord]]] = {
+            "runs": self.runs,
+            "calls": self.calls,
+            "events": self.events,
+            "incidents": self.incidents,
+        }
+        return listings[name](**filters)
+
+    def selected_events(self, selection: Selection) -> Iterator[Event]:
         return self._events.select(selection)
 
-    def incidents(self, **filters: Any) -> Iterator[Fields]:
-        return self._list("incidents", **filters)
+    def events_naming(
+        self,
+        path: str,
+        *,
+        after: int = 0,
+        through: int = END,
+        backwards: bool = False,
+        changes_only: bool = False,
+    ) -> Iterator[Event]:
+        """The events on this path, and the renames and links from or to it or a folder above.
 
-    def find_run(self, name: str) -> Fields:
-        return self.records.run(self._run_number(name))
+        `changes_only` leaves out reads and execs. It scans every event in the range of seqs.
+        """
+        return self._events.naming(
+            values.clean(path), after, through, backwards=backwards, changes_only=changes_only
+        )
 
-    def find_call(self, name: str, run: str | None = None) -> Fields:
+    def find_run(self, name: str) -> Run:
+        return self.run_by_number(self._run_number(name))
+
+    def run_by_number(self, no: int) -> Run:
+        """By the daemon's number for it, as in a `Selection`."""
+        if run := self._records.run(no):
+            return run
+        raise AgentwatchError("that run has just been pruned; see `agentwatch runs`")
+
+    def find_call(self, name: str, run: str | None = None) -> Call:
         """The call with this uid, or the newest with this id."""
         for call in self.calls(call=name, run=run, last=1):
             return call
         raise AgentwatchError(f"run {run} has no call {name!r}; see `agentwatch calls`")
 
-    def find_incident(self, name: str) -> Fields:
+    def find_incident(self, name: str) -> Incident:
         """The incident with this id, or the newest for "last"."""
-        found: list[Fields] = []
+        found: list[Incident] = []
         if name == "last":
             found = list(self.incidents(last=1))
         elif match := _INCIDENT_ID.fullmatch(name):
             where = "call = 0 AND run = ?" if match[1] else "call = ? AND call > 0"
             stored = rows.select(self.db, "incident_rows", where, int(match[2]))
-            found = [self.records.incident(row) for row in stored]
+            found = [self._records.incident(row) for row in stored]
         if not found:
             raise AgentwatchError(f"there is no incident {name!r}; see `agentwatch incidents`")
         return found[0]
@@ -117,16 +181,23 @@ class Reader:
                     return rows.binding(self.db, row["binding"])
         return None
 
-    def counts(self, *, run: str | None = None, call: str | None = None) -> dict[str, int]:
-        """How many events and breaches a run or call has, without reading them."""
+    def counts(
+        self, *, run: str | None = None, call: str | None = None, through: int | None = None
+    ) -> Counts:
+        """The totals of a run or call, without reading its events. `through` must be a `head()`."""
         where = Where()
         where.owner("run", "call", self.selection(run=run, call=call))
+        where.add("last <= ?", through)
         events, breaches = self.db.execute(
             f"SELECT total(events), total(breaches) FROM spans WHERE {where}", where.arguments
         ).fetchone()
-        return {"events": int(events), "breaches": int(breaches)}
+        return Counts(int(events), int(breaches))
 
-    def changed(self, after: int, through: int = END) -> "Changed":
+    def count_events(self, *, run: str | None = None, after: int, through: int) -> int:
+        """How many events lie between any two seqs. Unlike `counts`, it visits each of them."""
+        return self._events.count(self.selection(run=run).run, after, through)
+
+    def changed(self, after: int, through: int = END) -> Changed:
         """The runs, calls and incidents that began or changed in these seqs, as they are now."""
 
         def numbers(*sources: tuple[str, str], where: str = "1") -> list[Any]:
@@ -148,11 +219,11 @@ class Reader:
             for row in rows.select(self.db, "incident_rows", "call = ? AND run = ?", *owner)
         ]
         incidents.sort(key=lambda row: row["seq"])
-        return {
-            "runs": [run for (no,) in runs if (run := self.records.run(no))],
-            "calls": [call for (no,) in calls if (call := self.records.call(no))],
-            "incidents": [self.records.incident(row) for row in incidents],
-        }
+        return Changed(
+            runs=[run for (no,) in runs if (run := self._records.run(no))],
+            calls=[call for (no,) in calls if (call := self._records.call(no))],
+            incidents=[self._records.incident(row) for row in incidents],
+        )
 
     def selection(
         self,
@@ -161,31 +232,37 @@ class Reader:
         call: str | None = None,
         tool: str | None = None,
         outside: bool = False,
-        **others: Any,
+        path: str | None = None,
+        breaches: bool = False,
+        since: int | None = None,
+        until: int | None = None,
+        after: int = 0,
+        through: int = END,
     ) -> Selection:
         """The filters with names turned into numbers. An unknown run or call is an error."""
-        calls = (0,) if outside else None if call is None else self._call_numbers(call)
+        calls = (NO_CALL,) if outside else None if call is None else self._call_numbers(call)
         return Selection(
             run=None if run is None else self._run_number(run),
             calls=calls,
             tool=None if tool is None else values.clean(tool),
-            **others,
+            path=path,
+            breaches=breaches,
+            since=since,
+            until=until,
+            after=after,
+            through=through,
         )
 
     def _list(
-        self, kind: str, last: int | None = None, through: int = END, **filters: Any
-    ) -> Iterator[Fields]:
+        self, select: Callable[[Listings, Selection, bool], Iterator[_Listed]], filters: Filters
+    ) -> Iterator[_Listed]:
+        given: dict[str, Any] = dict(filters)
+        last = given.pop("last", None)
         # A listing ends at what was stored when it began, however fast the store grows.
-        selection = self.selection(**filters, through=min(through, self.head()))
-        select = {
-            "runs": self._listings.runs,
-            "calls": self._listings.calls,
-            "events": self._events.select,
-            "incidents": self._listings.incidents,
-        }[kind]
-        if last is None:
-            return select(selection)
-        return reversed(list(islice(select(selection, backwards=True), last)))
+        given["through"] = min(given.get("through", END), self.head())
+        # `head` may have opened the store anew, so `_listings` is looked up only now.
+        found = select(self._listings, self.selection(**given), last is not None)
+        return found if last is None else reversed(list(islice(found, last)))
 
     def _run_number(self, name: str) -> int:
         def find(where: str, *arguments: str) -> list[int]:
@@ -198,7 +275,7 @@ class Reader:
         else:
             found = find("id = ? LIMIT 1", text) or find("name = ? ORDER BY seq DESC LIMIT 1", text)
             if text and not found:
-                found = find("id > ? AND id < ? LIMIT 2", text, text + "\U0010ffff")
+                found = find("id > ? AND id < ? LIMIT 2", text, text + _LAST_CHARACTER)
         if len(found) > 1:
             raise AgentwatchError(f"several runs begin with {name!r}; give more of the id")
         if not found:
@@ -207,7 +284,7 @@ class Reader:
 
     def _call_numbers(self, name: str) -> tuple[int, ...]:
         for column in "uid", "id":
-            # What a gateway saw asked for leads to the call that carried it out.
+            # A call that a gateway saw the model ask for also names the call that carried it out.
             sql = (
                 f"SELECT no FROM call_begins WHERE {column} = ?1 UNION SELECT x.no"
                 f" FROM call_begins c JOIN call_begins x ON x.fulfils = c.no WHERE c.{column} = ?1"
@@ -215,9 +292,3 @@ class Reader:
             if found := self.db.execute(sql, (values.clean(name),)).fetchall():
                 return tuple(int(no) for (no,) in found)
         raise AgentwatchError(f"there is no call {name!r}; see `agentwatch calls`")
-
-
-class Changed(TypedDict):
-    runs: list[Fields]
-    calls: list[Fields]
-    incidents: list[Fields]

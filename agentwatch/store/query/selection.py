@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 END = (1 << 63) - 1
+NO_CALL = 0  # the call number of an event outside any call
 # Rows are read in pages, so that a slow consumer holds no snapshot and the WAL can be recycled.
 PAGE = 500
+_FIRST_PAGE = 32  # most callers want only a few rows
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Selection:
     """Filters that hold together. Times are nanoseconds; `after` and `through` are seqs."""
 
     run: int | None = None
-    calls: tuple[int, ...] | None = None  # 0 stands for "outside any call"
+    calls: tuple[int, ...] | None = None  # may hold NO_CALL
     tool: str | None = None
     path: str | None = None  # events only: as `path` or as `new_path`
     breaches: bool = False
@@ -44,7 +46,7 @@ class Where:
         # A call's index is the narrower one; "+" keeps SQLite from choosing the run's.
         self.add(f"{'+' if calls and any(calls) else ''}{run} = ?", selection.run)
         if calls is not None:
-            self.add(f"{'+' if 0 in calls else ''}{call} IN ({','.join(map(str, calls))})")
+            self.add(f"{'+' if NO_CALL in calls else ''}{call} IN ({','.join(map(str, calls))})")
         self.add(f"(SELECT tool FROM call_begins t WHERE t.no = {call}) = ?", selection.tool)
 
     def during(self, start: str, end: str, selection: Selection) -> None:
@@ -73,7 +75,7 @@ def paged(
         f"{f' GROUP BY {key}' if grouped else ''}"
         f" ORDER BY {key} {'DESC' if backwards else 'ASC'} LIMIT ?"
     )
-    size = 32  # most callers want only a few
+    size = _FIRST_PAGE
     while True:
         page = db.execute(sql, (after, through, *where.arguments, size)).fetchall()
         yield from page

@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
-from operator import itemgetter
+from typing import TypeVar
 
 from agentwatch.core.layout import Layout
-from agentwatch.records.values import Fields
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.run import Run
 from agentwatch.store.database import NoStore
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui.feeds import steps
@@ -15,6 +19,9 @@ _RUNS, _CALLS, _INCIDENTS = 5, 60, 20  # shown on opening
 _EVENTS = 2000  # at one look; breaches have as many again
 _PER_CALL = 200  # of a call that began before those events
 _SEQS = 20_000  # searched for calls that changed
+
+_Begun = TypeVar("_Begun", Run, Call)
+_Found = tuple[list[Run], list[Call], list[Event]]
 
 
 class Live:
@@ -29,7 +36,7 @@ class Live:
         self.run: str | None = None
         if run is not None:
             self.reader = Reader(layout)
-            self.run = self.reader.find_run(run)["id"]
+            self.run = self.reader.find_run(run).id
 
     def close(self) -> None:
         if self.reader:
@@ -50,74 +57,64 @@ class Live:
         else:
             runs, calls, events = self._since(self.reader, after, head)
         self._seen = head
-        return list(
-            steps.merged(
-                _distinct(runs, "begin_seq"),
-                _distinct(calls, "begin_seq"),
-                _distinct(events, "seq"),
-            )
+        return list(steps.merged(_by_beginning(runs), _by_beginning(calls), _by_seq(events)))
+
+    def _opening(self, reader: Reader, head: int) -> _Found:
+        """The newest calls and events, and the newest incidents however old they are."""
+        run = self.run
+        incidents = list(reader.incidents(run=run, through=head, last=_INCIDENTS))
+        calls = _by_beginning(
+            [*reader.calls(run=run, through=head, last=_CALLS), *_calls_of(reader, incidents)]
         )
-
-    def _opening(self, reader: Reader, head: int) -> tuple[list[Fields], ...]:
-        scope = {"run": self.run, "through": head}
-        calls = list(reader.calls(**scope, last=_CALLS))
-        events = list(reader.events(**scope, last=_EVENTS))
-        older = events[0]["seq"] - 1 if events else head
-        incidents = list(reader.incidents(**scope, last=_INCIDENTS))
-        calls += _calls_of(reader, incidents)
-        owners: list[Fields] = [{"call": call["uid"]} for call in _distinct(calls, "begin_seq")]
-        for owner in owners:
-            events += islice(reader.events(**owner, through=older), _PER_CALL)
-        owners += [{"run": one["run"], "outside": True} for one in incidents if not one["call_uid"]]
-        for owner in owners:
-            events += islice(reader.events(**owner, through=older, breaches=True), _PER_CALL)
-        events = _distinct(events, "seq")
-        loaded = Counter(event["call_uid"] for event in events)
-        for uid, count in loaded.items():
-            if uid and count >= _PER_CALL:
-                self.unloaded[uid] = _count_of_call(reader, uid, head) - count
-        names = {record["run"] for record in (*calls, *events)} - {None}
-        runs = [*reader.runs(**scope, last=_RUNS), *map(reader.find_run, names)]
+        events = list(reader.events(run=run, through=head, last=_EVENTS))
+        older = partial(reader.events, through=events[0].seq - 1 if events else head)
+        for call in calls:
+            events += islice(older(call=call.uid), _PER_CALL)
+            events += islice(older(call=call.uid, breaches=True), _PER_CALL)
+        for incident in incidents:
+            if not incident.call_uid:
+                events += islice(older(run=incident.run, outside=True, breaches=True), _PER_CALL)
+        events = _by_seq(events)
+        for uid, loaded in Counter(event.call_uid for event in events).items():
+            if uid and loaded >= _PER_CALL:
+                self.unloaded[uid] = reader.counts(call=uid, through=head).events - loaded
+        named = {call.run for call in calls} | {event.run for event in events}
+        runs = list(reader.runs(run=run, through=head, last=_RUNS))
+        runs += (reader.find_run(name) for name in named if name)
         return runs, calls, events
 
-    def _since(self, reader: Reader, after: int, head: int) -> tuple[list[Fields], ...]:
-        scope = {"run": self.run, "after": after, "through": head}
-        events = list(reader.events(**scope, last=_EVENTS))
+    def _since(self, reader: Reader, after: int, head: int) -> _Found:
+        run = self.run
+        events = list(reader.events(run=run, after=after, through=head, last=_EVENTS))
         if len(events) == _EVENTS:
-            older = {**scope, "through": events[0]["seq"] - 1}
-            breaches = list(islice(reader.events(**older, breaches=True), _EVENTS))
-            self.skipped += _count(reader, self.run, after, older["through"]) - len(breaches)
+            gap_end = events[0].seq - 1
+            in_gap = reader.events(run=run, after=after, through=gap_end, breaches=True)
+            breaches = list(islice(in_gap, _EVENTS))
+            self.skipped += reader.count_events(run=run, after=after, through=gap_end)
+            self.skipped -= len(breaches)
             events += breaches
-        changed = reader.changed(max(after, head - _SEQS), head)
-        runs, calls = changed["runs"], changed["calls"]
+        runs, calls, _ = reader.changed(max(after, head - _SEQS), head)
         if head - after > _SEQS:
-            runs += reader.runs(**scope, last=_RUNS)
-            calls += reader.calls(**scope, last=_CALLS)
-            calls += _calls_of(reader, reader.incidents(**scope, last=_CALLS))
-        if self.run:
-            runs = [run for run in runs if run["id"] == self.run]
-            calls = [call for call in calls if call["run"] == self.run]
+            runs += reader.runs(run=run, after=after, through=head, last=_RUNS)
+            calls += reader.calls(run=run, after=after, through=head, last=_CALLS)
+            incidents = reader.incidents(run=run, after=after, through=head, last=_CALLS)
+            calls += _calls_of(reader, incidents)
+        if run:
+            runs = [one for one in runs if one.id == run]
+            calls = [call for call in calls if call.run == run]
         return runs, calls, events
 
 
-def _calls_of(reader: Reader, incidents: Iterable[Fields]) -> list[Fields]:
-    return [reader.find_call(one["call_uid"]) for one in incidents if one["call_uid"]]
+def _calls_of(reader: Reader, incidents: Iterable[Incident]) -> list[Call]:
+    return [reader.find_call(one.call_uid) for one in incidents if one.call_uid]
 
 
-def _count(reader: Reader, run: str | None, after: int, through: int) -> int:
-    sql = "SELECT count(*) FROM event_rows WHERE seq > ? AND seq <= ?"
-    if run is None:
-        return int(reader.db.execute(sql, (after, through)).fetchone()[0])
-    sql += " AND (SELECT run FROM actors WHERE seq = actor) = ?"
-    number = reader.selection(run=run).run
-    return int(reader.db.execute(sql, (after, through, number)).fetchone()[0])
+def _by_beginning(records: Iterable[_Begun]) -> list[_Begun]:
+    """Oldest first, and each only once."""
+    distinct = {record.begin_seq: record for record in records}
+    return [distinct[seq] for seq in sorted(distinct)]
 
 
-def _count_of_call(reader: Reader, uid: str, through: int) -> int:
-    (number,) = reader.selection(call=uid).calls or ()
-    sql = "SELECT total(events) FROM spans WHERE call = ? AND last <= ?"
-    return int(reader.db.execute(sql, (number, through)).fetchone()[0])
-
-
-def _distinct(records: Iterable[Fields], key: str) -> list[Fields]:
-    return sorted({record[key]: record for record in records}.values(), key=itemgetter(key))
+def _by_seq(events: Iterable[Event]) -> list[Event]:
+    distinct = {event.seq: event for event in events}
+    return [distinct[seq] for seq in sorted(distinct)]

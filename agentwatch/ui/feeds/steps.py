@@ -2,60 +2,75 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count
-from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from agentwatch.records.values import Fields
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
 
-Kind = Literal["run_start", "run_end", "call_begin", "call_decided", "call_end", "event"]
 
-
-class Step(NamedTuple):
+class RunStep(NamedTuple):
     time: str  # RFC 3339 of a fixed width, so it sorts as text
-    kind: Kind
-    record: Fields
+    kind: Literal["run_start", "run_end"]
+    record: Run
 
 
-def merged(
-    runs: Iterable[Fields], calls: Iterable[Fields], events: Iterable[Fields]
-) -> Iterator[Step]:
+class CallStep(NamedTuple):
+    time: str
+    kind: Literal["call_begin", "call_decided", "call_end"]
+    record: Call
+
+
+class EventStep(NamedTuple):
+    time: str
+    kind: Literal["event"]
+    record: Event
+
+
+Step = RunStep | CallStep | EventStep
+
+
+def merged(runs: Iterable[Run], calls: Iterable[Call], events: Iterable[Event]) -> Iterator[Step]:
     """Lazy. Each argument must be oldest first."""
     return heapq.merge(
         _in_order(map(_of_run, runs)),
         _in_order(map(_of_call, calls)),
-        (Step(event["time"], "event", event) for event in events),
-        key=attrgetter("time"),
+        (EventStep(event.time, "event", event) for event in events),
+        key=lambda step: step.time,
     )
 
 
-def _of_run(run: Fields) -> list[Step]:
-    steps = [Step(run["started"], "run_start", {**run, "ended": None, "exit_code": None})]
-    if run["ended"]:
-        steps.append(Step(run["ended"], "run_end", run))
+def _of_run(run: Run) -> list[Step]:
+    steps: list[Step] = [
+        RunStep(run.started, "run_start", replace(run, ended=None, exit_code=None))
+    ]
+    if run.ended:
+        steps.append(RunStep(run.ended, "run_end", run))
     return steps
 
 
-def _of_call(call: Fields) -> list[Step]:
-    if not call["ended"]:
-        running = call
-    else:  # a stored call does not say which signals came with its result
-        running = {**call, "ended": None, "result_sha256": None, "labels": [], "signals": []}
-    if call.get("decided"):
-        waiting = {**running, "pending": True, "decision": "allow", "approver": None}
+def _of_call(call: Call) -> list[Step]:
+    running = call
+    if call.ended:  # a stored call does not say which signals came with its result
+        running = replace(call, ended=None, result_sha256=None, labels=[], signals=[])
+    steps: list[Step]
+    if call.decided:
+        waiting = replace(running, pending=True, decision="allow", approver=None, reason=None)
         steps = [
-            Step(call["started"], "call_begin", {**waiting, "reason": None}),
-            Step(call["decided"], "call_decided", running),
+            CallStep(call.started, "call_begin", waiting),
+            CallStep(call.decided, "call_decided", running),
         ]
     else:
-        steps = [Step(call["started"], "call_begin", running)]
-    if call["ended"]:
-        steps.append(Step(max(call["ended"], steps[-1].time), "call_end", call))
+        steps = [CallStep(call.started, "call_begin", running)]
+    if call.ended:
+        steps.append(CallStep(max(call.ended, steps[-1].time), "call_end", call))
     return steps
 
 
 def _in_order(lives: Iterable[list[Step]]) -> Iterator[Step]:
-    """Interleave lives that begin in order, holding only those that are still open."""
+    """Merges the steps of runs or calls that begin in order. Only the open ones are held."""
     later: list[tuple[str, int, Step]] = []
     order = count()
     for first, *rest in lives:

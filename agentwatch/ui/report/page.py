@@ -8,14 +8,16 @@ import jinja2
 from agentwatch.analysis.activity import Process
 from agentwatch.analysis.sections import Section
 from agentwatch.analysis.survey import Survey
-from agentwatch.records.values import Fields
-from agentwatch.ui import lines, words
+from agentwatch.records import outcomes, quoting, times
+from agentwatch.records.run import Run
+from agentwatch.ui import words
 from agentwatch.ui.report import phrases
 
 MAX_CALLS = 500  # without an incident, and as many again with one
 _LISTED = 100  # actions of each kind in one call
 _MAX_PROCESSES = 2000
 _MAX_DEPTH = 20
+_SHORTEST_AXIS = 1e-6  # seconds
 
 
 @dataclass
@@ -30,9 +32,9 @@ class Branch:
 class Axis:
     """Places times across the width of the timeline."""
 
-    def __init__(self, times: list[str]) -> None:
-        self.start, self.end = min(times), max(times)
-        self._length = max(words.seconds_between(self.start, self.end), 1e-6)
+    def __init__(self, moments: list[str]) -> None:
+        self.start, self.end = min(moments), max(moments)
+        self._length = max(words.seconds_between(self.start, self.end), _SHORTEST_AXIS)
 
     def percent(self, time: str | None) -> float:
         return round(100 * words.seconds_between(self.start, time or self.end) / self._length, 2)
@@ -57,34 +59,29 @@ def render(survey: Survey) -> str:
         run=survey.run,
         cwd=survey.cwd,
         sections=kept,
-        left_out=survey.totals["calls"] - sum(section.call is not None for section in kept),
+        left_out=survey.totals.calls - sum(section.call is not None for section in kept),
         chains=survey.chains(),
         axis=Axis(list(_times(kept, survey.run))),
         tree=tree[:_MAX_PROCESSES],
         tree_left_out=max(len(tree) - _MAX_PROCESSES, 0),
-        anchor=lambda section: f"s{section.call['begin_seq'] if section.call else 0}",
-        state=_state,
+        anchor=lambda section: f"s{section.call.begin_seq if section.call else 0}",
+        outcomes=outcomes,
+        quoting=quoting,
+        times=times,
         words=words,
         phrases=phrases,
     )
 
 
-def _state(section: Section) -> str:
-    breaches = section.activity.breaches.total
-    if section.call:
-        return lines.call_state(section.call, breaches)
-    return "BREACH" if breaches else "ok"
-
-
-def _times(sections: list[Section], run: Fields | None) -> Iterator[str]:
+def _times(sections: list[Section], run: Run | None) -> Iterator[str]:
     """The calls set the scale: start-up would squeeze them into a corner."""
     for section in sections:
         if section.call:
-            yield section.call["started"]
-            yield section.call["ended"] or section.call["started"]
-        yield from (action.event["time"] for action in section.activity.breaches)
+            yield section.call.started
+            yield section.call.ended or section.call.started
+        yield from (action.event.time for action in section.activity.breaches)
     if run and not any(section.call for section in sections):
-        yield from filter(None, (run["started"], run["ended"]))
+        yield from filter(None, (run.started, run.ended))
 
 
 def _tree(sections: list[Section]) -> list[Branch]:
@@ -94,7 +91,7 @@ def _tree(sections: list[Section]) -> list[Branch]:
         for pid, process in section.activity.processes.items():
             branches.setdefault(pid, Branch(process, section))
     children: dict[int | None, list[Branch]] = {}
-    for branch in sorted(branches.values(), key=lambda branch: -branch.process.first["seq"]):
+    for branch in sorted(branches.values(), key=lambda branch: -branch.process.first.seq):
         parent = branch.process.ppid
         children.setdefault(parent if parent in branches else None, []).append(branch)
     ordered: list[Branch] = []

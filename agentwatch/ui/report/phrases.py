@@ -3,48 +3,56 @@
 import os
 
 from agentwatch.analysis.activity import Process
-from agentwatch.records.values import Fields
+from agentwatch.analysis.custody import CustodyStep
+from agentwatch.analysis.sections import ReportedGrant
+from agentwatch.records import outcomes, quoting, times
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
 from agentwatch.ui import words
 
-
-def grant(granted: Fields) -> str:
-    return f"{granted['verb']} {words.clipped(granted['target'], 200)}"
-
-
-def span(record: Fields) -> str:
-    took = words.duration(record["started"], record["ended"]) if record["ended"] else "not ended"
-    return f"{words.clock(record['started'], precise=True)}, {took}"
+_LONGEST_GRANT = 200
+_HASH_DIGITS = 12
 
 
-def setting(run: Fields) -> str:
-    return words.clipped(
-        f"{words.moment(run['started'])}, {run['user']}@{run['machine']}, in {run['cwd']},"
-        f" {run['mode']}, {run['engine']} engine, policy {str(run['policy_sha256'])[:12]}"
+def grant(granted: ReportedGrant) -> str:
+    return f"{granted.verb} {quoting.clipped(granted.target, _LONGEST_GRANT)}"
+
+
+def span(call: Call) -> str:
+    took = words.duration(call.started, call.ended) if call.ended else "not ended"
+    return f"{times.clock(call.started, precise=True)}, {took}"
+
+
+def setting(run: Run) -> str:
+    return quoting.clipped(
+        f"{words.moment(run.started)}, {run.user}@{run.machine}, in {run.cwd},"
+        f" {run.mode}, {run.engine} engine, policy {str(run.policy_sha256)[:_HASH_DIGITS]}"
     )
 
 
 def process(one: Process) -> str:
     if one.started:
-        name = os.path.basename(one.started.get("path") or "?")
-        return words.command([name, *(one.started.get("argv") or ())[1:]])
-    return words.clipped(os.path.basename(one.last["program"] or "?"))
+        name = os.path.basename(one.started.path or "?")
+        return quoting.command([name, *(one.started.argv or ())[1:]])
+    return quoting.clipped(os.path.basename(one.last.program or "?"))
 
 
-def outlived(one: Process, call: Fields) -> str:
-    if one.exit:
-        fate = f"by {words.duration(call['ended'], one.exit['time'])}, {words.ending(one.exit)}"
+def outlived(one: Process, call: Call) -> str:
+    if one.exit and call.ended:
+        fate = f"by {words.duration(call.ended, one.exit.time)}, {outcomes.ending(one.exit)}"
     else:
         fate = "no exit recorded"
     return f"{process(one)} (pid {one.pid}), {fate}"
 
 
-def actor(event: Fields) -> str:
-    if not event["call_uid"]:
+def actor(event: Event) -> str:
+    if not event.call_uid:
         return words.OUTSIDE
-    return f"{words.clipped(event['tool'], 60)} [{words.clipped(event['call'], 60)}]"
+    return f"{quoting.name(event.tool)} [{quoting.name(event.call)}]"
 
 
-def sources(step: Fields, cwd: str | None) -> str:
+def sources(step: CustodyStep, cwd: str | None) -> str:
     """Why a write counts as a possible copy."""
-    paths = ", ".join(words.path(path, cwd) for path in step.get("sources", ()))
+    paths = ", ".join(quoting.path(path, cwd) for path in step.sources)
     return paths and f"may be a copy of {paths}"

@@ -8,16 +8,18 @@ from rich.text import Text
 
 from agentwatch.analysis.activity import FoldedEvent, foremost
 from agentwatch.analysis.custody import CustodyChain
-from agentwatch.analysis.sections import Section
+from agentwatch.analysis.sections import ReportedGrant, Section
 from agentwatch.analysis.survey import Survey
-from agentwatch.records.values import Fields
+from agentwatch.records import outcomes, quoting, times
 from agentwatch.ui import lines, words
 from agentwatch.ui.report import phrases
 
 Rows = Iterable[tuple[str, Text]]
 
 SHOWN = 12  # actions under one label, unless all are asked for
-_LABEL = 11
+_LABEL = 11  # the width of the column of labels
+_BULLET = 2  # the indent of rows that have no label
+_GAPS = ("unasked", "outlived", "signal", "model")  # labels for where action and intent differ
 
 
 def show(console: Console, survey: Survey, limit: int | None) -> None:
@@ -31,11 +33,11 @@ def show(console: Console, survey: Survey, limit: int | None) -> None:
         show_chain(console, chain, cwd)
     if unused := survey.unused():
         rows = (("", _unused(grant, cwd)) for grant in unused)
-        _block(console, Text("Grants never used", "bold"), rows, 2)
+        _block(console, Text("Grants never used", "bold"), rows, _BULLET)
     rows = (("", Text(text, lines.QUIET)) for text in survey.limits())
-    _block(console, Text("What this record cannot show", "bold"), rows, 2)
+    _block(console, Text("What this record cannot show", "bold"), rows, _BULLET)
     console.print()
-    _line(console, Text(survey.verdict(), lines.BREACH if survey.totals["breaches"] else "bold"))
+    _line(console, Text(survey.verdict(), lines.BREACH if survey.totals.breaches else "bold"))
 
 
 def show_chain(
@@ -44,11 +46,13 @@ def show_chain(
     def rows() -> Iterator[tuple[str, Text]]:
         actor: object = None
         for step in chain.steps:
-            if actor != (actor := (step["run"], step["call_uid"])):
-                where = f"  run {step['run']}, {step['time'][:10]}" if dated else ""
-                who = Text.assemble((phrases.actor(step), "bold"), (where, lines.QUIET))
-                yield words.clock(step["time"]), who
-            line = lines.action_line(step, step["count"], cwd)
+            event = step.event
+            if actor != (event.run, event.call_uid):
+                actor = (event.run, event.call_uid)
+                where = f"  run {event.run}, {times.date(event.time)}" if dated else ""
+                who = Text.assemble((phrases.actor(event), "bold"), (where, lines.QUIET))
+                yield times.clock(event.time), who
+            line = lines.action_line(event, event.count, cwd)
             if copied := phrases.sources(step, cwd):
                 line.append("  " + copied, lines.WARNING)
             yield "", line
@@ -58,21 +62,24 @@ def show_chain(
                 Text("the chain is longer than this; ask about one of its files", lines.WARNING),
             )
 
-    _block(console, Text(f"Custody of {words.path(chain.path, cwd)}", "bold"), rows())
+    _block(console, Text(f"Custody of {quoting.path(chain.path, cwd)}", "bold"), rows())
 
 
 def section_rows(section: Section, cwd: str | None, limit: int | None = None) -> Rows:
     call, activity = section.call, section.activity
     if call:
-        yield "asked", Text(words.arguments(call["args"]) or "no arguments")
-        if intent := section.model_asked:
-            yield "model", Text("asked for " + words.arguments(intent.get("args")), lines.WARNING)
-        if call["decision"] != "allow" or call["pending"] or call["approver"]:
-            yield "decision", Text(words.decision(call), lines.WARNING)
+        yield "asked", Text(quoting.arguments(call.args) or "no arguments")
+        if (asked := section.model_asked) is not None:
+            yield "model", Text("asked for " + quoting.arguments(asked), lines.WARNING)
+        if decision := section.decision:
+            yield "decision", Text(decision, lines.WARNING)
     if section.granted or section.bases:
         granted = Text(", ".join(map(phrases.grant, section.granted)))
-        bases = " + " * bool(section.granted and section.bases) + ", ".join(section.bases)
-        yield "granted", granted.append(bases, lines.QUIET)
+        bases = ", ".join(section.bases)
+        yield (
+            "granted",
+            granted.append(f" + {bases}" if section.granted and bases else bases, lines.QUIET),
+        )
     if not (section.did or section.unmentioned or activity.breaches):
         yield "did", Text("only loading" if activity.loading else "nothing on record", lines.QUIET)
     yield from _actions("did", section.did, cwd, limit)
@@ -80,16 +87,16 @@ def section_rows(section: Section, cwd: str | None, limit: int | None = None) ->
     yield from _actions("BREACH", list(activity.breaches), cwd, None)
     if call:
         yield from _labelled("outlived", (phrases.outlived(p, call) for p in section.outlived))
-        heuristics = (f"{words.signal_text(one)} (heuristic)" for one in call["signals"])
+        heuristics = (f"{words.signal_text(one)} (heuristic)" for one in call.signals)
         yield from _labelled("signal", heuristics)
         if section.unused:
             yield "unused", Text(", ".join(map(phrases.grant, section.unused)), lines.QUIET)
-        if call["labels"]:
+        if call.labels:
             yield "labels", Text(words.labels(call), "magenta")
-        if call["complete"] is False:
+        if call.complete is False:
             yield "LOST", Text("some of this call's events may be missing", lines.BREACH)
     if activity.loading.total:
-        yield "folded", Text(words.counted(activity.loading.total, "loading event"), lines.QUIET)
+        yield "folded", Text(outcomes.counted(activity.loading.total, "loading event"), lines.QUIET)
 
 
 def grid(rows: Rows, indent: int = _LABEL) -> Table:
@@ -102,16 +109,13 @@ def grid(rows: Rows, indent: int = _LABEL) -> Table:
     return table
 
 
-_GAPS = ("unasked", "outlived", "signal", "model")
-
-
 def _heading(section: Section) -> Text:
     call, breaches = section.call, section.activity.breaches.total
     if call is None:
         badge = lines.badge("BREACH").append(" ") if breaches else Text()
         return badge.append(words.OUTSIDE.capitalize(), "bold")
     return Text.assemble(
-        lines.badge(lines.call_state(call, breaches)),
+        lines.badge(section.state),
         (f" {words.caller(call)}", "bold"),
         (f"  {phrases.span(call)}", lines.QUIET),
     )
@@ -129,8 +133,8 @@ def _labelled(label: str, texts: Iterable[str]) -> Rows:
     return ((label, Text(text)) for text in texts)
 
 
-def _unused(grant: Fields, cwd: str | None) -> Text:
-    where = f"  {words.clipped(grant['scope'])}, {words.rule(grant['rule'], cwd)}"
+def _unused(grant: ReportedGrant, cwd: str | None) -> Text:
+    where = f"  {quoting.clipped(grant.scope)}, {words.rule(grant.rule, cwd)}"
     return Text.assemble(phrases.grant(grant), (where, lines.QUIET))
 
 

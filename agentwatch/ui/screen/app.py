@@ -10,6 +10,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input, Static
 
+from agentwatch.records import quoting
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 from agentwatch.ui.screen import detail
@@ -22,6 +23,8 @@ from agentwatch.ui.screen.row_list import Listing
 _COLOURS = ("121212", "ff5f5f", "87d787", "ffd75f", "5fafff", "d787ff", "5fd7d7", "dadada")
 _RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, _COLOURS)]
 PALETTE = TerminalTheme(_RGB[0], _RGB[7], _RGB)
+
+_LONGEST_CHOICE = 16  # of a filter or search, in the bottom line
 
 _HELP = [
     ("↑ ↓ PgUp PgDn", "move; Home and End go to the ends, and End follows again"),
@@ -95,8 +98,8 @@ class BoardApp(App[None]):
         self._status.update(self.status(), layout=False)
         choices = self.choices
         active = [
-            f"filter: {words.clipped(choices.filter, 16)}" if choices.filter else "",
-            f"search: {words.clipped(choices.search, 16)}" if choices.search else "",
+            choices.filter and f"filter: {quoting.clipped(choices.filter, _LONGEST_CHOICE)}",
+            choices.search and f"search: {quoting.clipped(choices.search, _LONGEST_CHOICE)}",
             "incidents only" if choices.incidents_only else "",
         ]
         note = self._message or "  ".join(filter(None, active))
@@ -105,7 +108,7 @@ class BoardApp(App[None]):
 
     def say(self, message: str) -> None:
         """Show a message in the bottom line until the next key."""
-        self._message = words.clipped(message)
+        self._message = quoting.clipped(message)
         self.redraw_bars()
 
     def on_key(self) -> None:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 
 from agentwatch.analysis.activity import Activity
-from agentwatch.records.values import Fields
-from agentwatch.ui import words
-from agentwatch.ui.feeds.steps import Step
+from agentwatch.records.call import Call
+from agentwatch.records.event import Event
+from agentwatch.records.run import Run
+from agentwatch.ui.feeds.steps import EventStep, RunStep, Step
 
 MAX_ENTRIES = 400
 _ACTIONS = 100  # of each kind in one entry
+_MAX_DEPTH = 4  # of the indent for nested calls
 
 
 @dataclass(eq=False)
@@ -18,70 +20,66 @@ class BoardEntry:
     key: str
     run: str | None
     time: str
-    call: Fields | None = None
+    call: Call | None = None
     depth: int = 0
     activity: Activity = field(default_factory=lambda: Activity(_ACTIONS))
     unloaded: int = 0  # events that were never read
-    version: int = 0
+    version: int = 0  # rises with each change, so that its rows can be cached
 
     @property
     def waiting(self) -> bool:
-        return bool(self.call and self.call["pending"])
+        return bool(self.call and self.call.pending)
 
     @property
     def incident(self) -> bool:
-        return bool(
-            self.activity.breaches.total or (self.call and self.call["decision"] == "block")
-        )
+        return bool(self.activity.breaches.total or (self.call and self.call.blocked))
 
 
 class Board:
     def __init__(self) -> None:
-        self.runs: dict[str, Fields] = {}
+        self.runs: dict[str, Run] = {}
         self.entries: dict[str, BoardEntry] = {}
         self.breaches = 0
         self._outside: dict[str | None, BoardEntry] = {}
 
-    def knows(self, step: Step) -> bool:
-        """Whether the call of an event is here. If not, apply that first."""
-        uid = step.record["call_uid"] if step.kind == "event" else None
-        return uid is None or uid in self.entries
+    def missing_call(self, step: Step) -> str | None:
+        """The uid of an event's call, if it is not here. Put that call before applying the step."""
+        uid = step.record.call_uid if isinstance(step, EventStep) else None
+        return None if uid in self.entries else uid
 
     def apply(self, step: Step) -> None:
-        time, kind, record = step
-        if kind == "event":
-            entry = self.entries.get(record["call_uid"]) or self._stretch(record)
-            entry.activity.add(record)
+        if isinstance(step, EventStep):
+            event = step.record
+            entry = self.entries.get(event.call_uid or "") or self._stretch(event)
+            entry.activity.add(event)
             entry.version += 1
-            self.breaches += record["verdict"] == "breach"
-        elif kind in ("run_start", "run_end"):
-            if record["id"] not in self.runs:
-                self._outside[record["id"]] = self._add(
-                    BoardEntry(record["id"], record["id"], time)
-                )
-            self.runs[record["id"]] = record
+            self.breaches += event.is_breach
+        elif isinstance(step, RunStep):
+            run = step.record
+            if run.id not in self.runs:
+                self._outside[run.id] = self._add(BoardEntry(run.id, run.id, step.time))
+            self.runs[run.id] = run
         else:
-            self.put_call(record)
+            self.put_call(step.record)
 
-    def put_call(self, call: Fields) -> None:
-        call = words.under(self.runs.get(call["run"]), call)
-        entry = self.entries.get(call["uid"])
+    def put_call(self, call: Call) -> None:
+        entry = self.entries.get(call.uid)
         if entry is None:
-            parent = self.entries.get(call["parent"])
-            depth = min(parent.depth + 1, 4) if parent else 0
-            entry = self._add(BoardEntry(call["uid"], call["run"], call["started"], call, depth))
-            self._outside.pop(call["run"], None)
+            parent = self.entries.get(call.parent or "")
+            depth = min(parent.depth + 1, _MAX_DEPTH) if parent else 0
+            entry = self._add(BoardEntry(call.uid, call.run, call.started, call, depth))
+            self._outside.pop(call.run, None)
         entry.call = call
         entry.version += 1
 
     def waiting(self) -> list[BoardEntry]:
         return [entry for entry in self.entries.values() if entry.waiting]
 
-    def _stretch(self, event: Fields) -> BoardEntry:
-        entry = self._outside.get(event["run"])
+    def _stretch(self, event: Event) -> BoardEntry:
+        entry = self._outside.get(event.run)
         if entry is None or entry.key not in self.entries:
-            entry = self._add(BoardEntry(f"outside {event['seq']}", event["run"], event["time"]))
-            self._outside[event["run"]] = entry
+            entry = self._add(BoardEntry(f"outside {event.seq}", event.run, event.time))
+            self._outside[event.run] = entry
         return entry
 
     def _add(self, entry: BoardEntry) -> BoardEntry:
@@ -97,6 +95,6 @@ class Board:
         for entry in older[: MAX_ENTRIES // 10]:
             del self.entries[entry.key]
         kept = {entry.run for entry in self.entries.values()}
-        for run in [run for run in self.runs if run not in kept and self.runs[run]["ended"]]:
+        for run in [run for run in self.runs if run not in kept and self.runs[run].ended]:
             del self.runs[run]
             self._outside.pop(run, None)

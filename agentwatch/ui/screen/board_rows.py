@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rich.text import Text
 
 from agentwatch.analysis.activity import FoldedEvent, foremost
-from agentwatch.records.values import Fields
+from agentwatch.records import outcomes, quoting, times
+from agentwatch.records.run import Run
 from agentwatch.ui import lines, words
 from agentwatch.ui.screen.board import Board, BoardEntry
 
@@ -19,7 +20,7 @@ _TIME = len("00:00:00 ")
 class Row(NamedTuple):
     key: tuple[str, object]
     entry: BoardEntry
-    text: Text | None = None  # an action's depends on the width
+    text: Text | None = None  # None for an action, whose text depends on the width
     action: FoldedEvent | None = None
     cwd: str | None = None
 
@@ -36,7 +37,7 @@ class Row(NamedTuple):
         else:
             text = self.text.plain if self.text else ""
             if self.key[1] == "head" and self.entry.call:
-                text += words.caller(self.entry.call) + words.arguments(self.entry.call["args"])
+                text += words.caller(self.entry.call) + quoting.arguments(self.entry.call.args)
         return wanted.casefold() in text.casefold()
 
 
@@ -61,6 +62,7 @@ class View:
             run = board.runs.get(entry.run or "")
             state = (
                 entry.version,
+                run and run.audit,
                 self.filter,
                 self.search,
                 self.loading,
@@ -79,17 +81,17 @@ class View:
             rows += known[1]
         return rows
 
-    def _of_entry(self, entry: BoardEntry, run: Fields | None) -> list[Row]:
+    def _of_entry(self, entry: BoardEntry, run: Run | None) -> list[Row]:
         activity = entry.activity
-        cwd = run["cwd"] if run else None
+        cwd = run.cwd if run else None
         allowed = activity.allowed()
         if self.loading:
-            allowed = sorted([*allowed, *activity.loading], key=lambda one: one.event["seq"])
+            allowed = sorted([*allowed, *activity.loading], key=lambda one: one.event.seq)
         if not (entry.call or allowed or activity.breaches):
             return []
-        head = [Row((entry.key, "head"), entry, _head(entry)), *_notes(entry)]
+        head = [Row((entry.key, "head"), entry, _head(entry, run)), *_notes(entry, run)]
         kinds = [
-            [Row((entry.key, one.event["seq"]), entry, None, one, cwd) for one in actions]
+            [Row((entry.key, one.event.seq), entry, None, one, cwd) for one in actions]
             for actions in (allowed, activity.breaches)
         ]
         if self.filter:
@@ -101,7 +103,7 @@ class View:
             *foremost(allowed, _SHOWN if entry.call else _SHOWN_OUTSIDE),
             *foremost(list(activity.breaches), _SHOWN),
         ]
-        seqs = {action.event["seq"] for action in first}
+        seqs = {action.event.seq for action in first}
         shown = [
             row
             for kind in kinds
@@ -110,12 +112,14 @@ class View:
             or entry.key in self.opened
             or any(wanted and row.matches(wanted) for wanted in (self.search, self.filter))
         ]
-        shown.sort(key=lambda row: row.action.event["seq"] if row.action else 0)
+        shown.sort(key=lambda row: row.action.event.seq if row.action else 0)
         return [*head, *shown, *self._folded(entry, len(kinds[0]) + len(kinds[1]) - len(shown))]
 
     def _folded(self, entry: BoardEntry, hidden: int) -> Iterator[Row]:
         activity = entry.activity
-        omitted = entry.unloaded + activity.omitted + self.loading * activity.loading.omitted
+        omitted = entry.unloaded + activity.omitted
+        if self.loading:
+            omitted += activity.loading.omitted
         parts = [
             f"{hidden:,} more (o)" if hidden else "",
             f"{omitted:,}+ more in `agentwatch events`" if omitted else "",
@@ -128,11 +132,11 @@ def _no_run(entry: BoardEntry) -> str:
     return f"run {entry.run}" if entry.run else "at the gateway, in no run"
 
 
-def _head(entry: BoardEntry) -> Text:
+def _head(entry: BoardEntry, run: Run | None) -> Text:
     breaches = entry.activity.breaches.total
-    line = Text.assemble((words.clock(entry.time) + " ", lines.QUIET), "  " * entry.depth)
+    line = Text.assemble((times.clock(entry.time) + " ", lines.QUIET), "  " * entry.depth)
     if entry.call:
-        line.append_text(lines.call_line(entry.call, breaches))
+        line.append_text(lines.call_line(entry.call, run, breaches))
     else:
         line.append_text(lines.badge("BREACH" if breaches else ""))
         line.append(" " + words.OUTSIDE, "italic")
@@ -141,15 +145,17 @@ def _head(entry: BoardEntry) -> Text:
     return line
 
 
-def _notes(entry: BoardEntry) -> Iterator[Row]:
+def _notes(entry: BoardEntry, run: Run | None) -> Iterator[Row]:
     call = entry.call
     if call is None:
         return
-    if call["pending"] or call["decision"] in ("block", "constrain") or call["approver"]:
+    if call.pending or call.decision in ("block", "constrain") or call.approver:
         yield Row(
-            (entry.key, "decision"), entry, _under(entry, words.decision(call), lines.WARNING)
+            (entry.key, "decision"),
+            entry,
+            _under(entry, outcomes.decision(call, run), lines.WARNING),
         )
-    for place, signal in enumerate(call["signals"][:_SHOWN]):
+    for place, signal in enumerate(call.signals[:_SHOWN]):
         text = _under(entry, "signal  " + words.signal_text(signal), "magenta")
         yield Row((entry.key, f"signal {place}"), entry, text)
 

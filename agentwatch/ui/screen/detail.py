@@ -11,46 +11,55 @@ from agentwatch.analysis import sections
 from agentwatch.analysis.activity import Activity
 from agentwatch.analysis.grant_use import Grants
 from agentwatch.core.text import inert
-from agentwatch.records.values import Fields
+from agentwatch.records import quoting
+from agentwatch.records.base import Record
+from agentwatch.records.call import Call
+from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import words
 from agentwatch.ui.report import terminal
 
 _INTERNAL = ("begin_seq", "end_seq")
-_ARGUMENTS, _LONGEST = 50, 20_000
+_ARGUMENTS, _LONGEST = 50, 20_000  # how many an approver is shown, and how much of each
+_LONGEST_FIELD = 8192
+_WIDEST_NAME = 24
 
 
 def table(pairs: list[tuple[str, str]]) -> Table:
     grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", overflow="fold", max_width=24)
+    grid.add_column(style="dim", overflow="fold", max_width=_WIDEST_NAME)
     grid.add_column(overflow="fold")
     for name, text in pairs:
         grid.add_row(Text(name), Text(text))
     return grid
 
 
-def fields(record: Fields) -> Table:
+def fields(record: Record) -> Table:
     return table(
         [
-            (inert(name), words.clipped(item, 8192) if isinstance(item, str) else words.value(item))
-            for name, item in record.items()
+            (inert(name), _shown(item))
+            for name, item in record.to_json().items()
             if item not in (None, [], "") and name not in _INTERNAL
         ]
     )
 
 
-def call(reader: Reader, record: Fields, activity: Activity, run: Fields | None) -> Group:
+def _shown(item: object) -> str:
+    return quoting.clipped(item, _LONGEST_FIELD) if isinstance(item, str) else quoting.value(item)
+
+
+def call(reader: Reader, record: Call, activity: Activity, run: Run | None) -> Group:
     """The call's part of the report, as far as the screen has seen it, and then its record."""
     usage = Grants(reader, run).of_call(record)
     section = sections.build(record, activity, usage, run)
     # Only the report reads every event, so only it can say that a grant went unused.
-    rows = terminal.section_rows(section, run["cwd"] if run else None)
+    rows = terminal.section_rows(section, run.cwd if run else None)
     return Group(terminal.grid(row for row in rows if row[0] != "unused"), Text(), fields(record))
 
 
-def request(call: Fields) -> Table:
+def request(call: Call) -> Table:
     """For an approver. The end of a long argument may be what matters, so a cut is said first."""
-    args = call["args"] if isinstance(call["args"], dict) else {"args": call["args"]}
+    args = call.args if isinstance(call.args, dict) else {"args": call.args}
     texts = {name: json.dumps(item, ensure_ascii=False) for name, item in args.items()}
     shown = dict(islice(texts.items(), _ARGUMENTS))
     hidden = sum(map(len, texts.values())) - sum(len(text[:_LONGEST]) for text in shown.values())
@@ -59,8 +68,11 @@ def request(call: Fields) -> Table:
         [
             *([("WARNING", warning)] if hidden else []),
             ("call", words.caller(call)),
-            ("run", call["run"] or "none"),
-            *(("signal", words.signal_text(signal)) for signal in call["signals"]),
-            *((f"args.{words.clipped(n)}", words.clipped(t, _LONGEST)) for n, t in shown.items()),
+            ("run", call.run or "none"),
+            *(("signal", words.signal_text(signal)) for signal in call.signals),
+            *(
+                (f"args.{quoting.clipped(n)}", quoting.clipped(t, _LONGEST))
+                for n, t in shown.items()
+            ),
         ]
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from agentwatch.analysis.loading import is_loading
 from agentwatch.ui import words
-from agentwatch.ui.feeds.steps import Step
+from agentwatch.ui.feeds.steps import CallStep, EventStep, Step
 from agentwatch.ui.screen.board import Board
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 16, 64)
@@ -17,15 +17,15 @@ class Player:
         self._frames: list[list[Step]] = [[]]  # each ends in a step that shows
         for step in steps:
             self._frames[-1].append(step)
-            if step.kind != "event" or not (is_loading(step.record) or _is_exit(step)):
+            if _shows(step):
                 self._frames.append([])
         if not self._frames[-1]:
             self._frames.pop()
         self._calls = {
-            step.record["uid"]: step.record
+            step.record.uid: step.record
             for frame in self._frames
             for step in frame
-            if step.kind.startswith("call")
+            if isinstance(step, CallStep)
         }
         self.board = Board()
         self.position = 0  # frames shown
@@ -43,10 +43,10 @@ class Player:
             self.board, self.position = Board(), 0
         for frame in self._frames[self.position : position]:
             for step in frame:
-                if not self.board.knows(step):
-                    if step.record["call_uid"] not in self._calls:
+                if uid := self.board.missing_call(step):
+                    if uid not in self._calls:
                         continue  # beyond the calls that were loaded
-                    self.board.put_call(self._calls[step.record["call_uid"]])
+                    self.board.put_call(self._calls[uid])
                 self.board.apply(step)
         self.position = position
 
@@ -61,12 +61,18 @@ class Player:
         """The position of the next breach or block, round the end if need be."""
         for distance in range(len(self)):
             place = (self.position + distance) % len(self)
-            _, kind, record = self._frames[place][-1]
-            blocked = kind != "call_end" and record.get("decision") == "block"
-            if blocked or record.get("verdict") == "breach":
+            if _is_incident(self._frames[place][-1]):
                 return place + 1
         return None
 
 
-def _is_exit(step: Step) -> bool:
-    return bool(step.record["op"] == "exit")
+def _shows(step: Step) -> bool:
+    return not (
+        isinstance(step, EventStep) and (is_loading(step.record) or step.record.op == "exit")
+    )
+
+
+def _is_incident(step: Step) -> bool:
+    if isinstance(step, CallStep):
+        return step.kind != "call_end" and step.record.blocked
+    return isinstance(step, EventStep) and step.record.is_breach

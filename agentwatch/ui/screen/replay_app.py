@@ -5,8 +5,9 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
+from agentwatch.records import outcomes, quoting, times
 from agentwatch.store.query.reader import Reader
-from agentwatch.ui import lines, words
+from agentwatch.ui import lines
 from agentwatch.ui.feeds.excerpt import Excerpt
 from agentwatch.ui.screen.app import BoardApp
 from agentwatch.ui.screen.player import SPEEDS, Player
@@ -78,15 +79,15 @@ class ReplayApp(BoardApp):
             Text(state, "bold cyan" if state == "replay" else "bold reverse"),
             Text(f"{SPEEDS[self._speed]:g}x"),
             Text(f"{player.position}/{len(player)}{'+' if self._excerpt.cut else ''}"),
-            Text(f"{player.time[:10]} {words.clock(player.time)}" if player.time else ""),
+            Text(f"{times.date(player.time)} {times.clock(player.time)}" if player.time else ""),
         ]
         if run:
-            lost = run["lost"]
+            lost = run.lost
             parts += [
-                Text(words.clipped(run["engine"])),
+                Text(quoting.clipped(run.engine)),
                 Text(f"{lost:,} lost", lines.BREACH if lost else ""),
             ]
-        parts.append(Text(words.counted(breaches, "breach"), lines.BREACH if breaches else ""))
+        parts.append(Text(outcomes.counted(breaches, "breach"), lines.BREACH if breaches else ""))
         return Text.assemble(" ", Text("  ").join(parts))
 
     def action_pause(self) -> None:

@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.records import outcomes, quoting
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 from agentwatch.ui.feeds.follower import Live
@@ -25,6 +26,7 @@ from agentwatch.ui.screen.dialogs import Question
 
 _LOOK_EVERY = 0.25
 _ASK_EVERY = 1.0
+_RATE_SAMPLES = 4  # answers of the daemon over which events a second are averaged
 
 
 class WatchApp(BoardApp):
@@ -47,7 +49,7 @@ class WatchApp(BoardApp):
         self._live, self._control = live, control
         self.paused = False
         self._daemon: Message | None = None
-        self._totals: deque[tuple[float, int]] = deque(maxlen=4)
+        self._totals: deque[tuple[float, int]] = deque(maxlen=_RATE_SAMPLES)
 
     def reader(self) -> Reader | None:
         return self._live.reader
@@ -76,8 +78,8 @@ class WatchApp(BoardApp):
             self.redraw()
 
     def _apply(self, step: Step) -> None:
-        if not self.board.knows(step):
-            self._fetch(step.record["call_uid"])
+        if uid := self.board.missing_call(step):
+            self._fetch(uid)
         self.board.apply(step)
 
     def _fetch(self, uid: str) -> None:
@@ -85,10 +87,10 @@ class WatchApp(BoardApp):
         if reader := self._live.reader:
             with suppress(AgentwatchError):  # not stored yet, or pruned
                 call = reader.find_call(uid)
-                if self._live.run not in (None, call["run"]):
+                if self._live.run not in (None, call.run):
                     return
-                if call["run"] and call["run"] not in self.board.runs:
-                    self.board.runs[call["run"]] = reader.find_run(call["run"])
+                if call.run and call.run not in self.board.runs:
+                    self.board.runs[call.run] = reader.find_run(call.run)
                 self.board.put_call(call)
 
     async def _follow_daemon(self) -> None:
@@ -107,7 +109,7 @@ class WatchApp(BoardApp):
         stale = waiting - self.board.entries.keys()
         if self._live.skipped:
             entries = self.board.entries.values()
-            stale |= {entry.key for entry in entries if entry.call and not entry.call["ended"]}
+            stale |= {entry.key for entry in entries if entry.call and not entry.call.ended}
         with suppress(sqlite3.Error):  # `look` reports it
             for uid in stale:
                 self._fetch(uid)
@@ -116,17 +118,17 @@ class WatchApp(BoardApp):
 
     def status(self) -> Text:
         daemon, runs = self._daemon, self.board.runs.values()
-        lost = max(daemon["lost"] if daemon else 0, sum(run["lost"] for run in runs))
+        lost = max(daemon["lost"] if daemon else 0, sum(run.lost for run in runs))
         waiting = len(self.board.waiting())
-        engine = daemon["engine"] if daemon else next((r["engine"] for r in reversed(runs)), "")
+        engine = daemon["engine"] if daemon else next((r.engine for r in reversed(runs)), "")
         parts = [
             Text("PAUSED", "bold reverse") if self.paused else Text("live", "bold green"),
-            Text(words.clipped(engine if daemon else f"{engine or ''} (no daemon)".strip())),
+            Text(quoting.clipped(engine if daemon else f"{engine or ''} (no daemon)".strip())),
             Text(f"{self._rate():,.0f} events/s"),
             Text(f"{lost:,} lost", lines.BREACH if lost else ""),
             Text(
-                words.counted(self.board.breaches, "breach"),
-                lines.BREACH * (self.board.breaches > 0),
+                outcomes.counted(self.board.breaches, "breach"),
+                lines.BREACH if self.board.breaches else "",
             ),
         ]
         if waiting:
@@ -155,19 +157,19 @@ class WatchApp(BoardApp):
             return
         self._confirm(
             Question(f"{op.capitalize()} this call?", detail.request(call)),
-            partial(self._control.decide, op, call["uid"]),
+            partial(self._control.decide, op, call.uid),
             f"{'approved' if op == 'approve' else 'rejected'} {words.caller(call)}",
         )
 
     def action_stop(self) -> None:
         row = self.listing.selected
         run = self.board.runs.get(row.entry.run or "") if row else None
-        if run is None or run["ended"]:
+        if run is None or run.ended:
             self.say("select a row of a running run first")
             return
         self._confirm(
             Question("Stop this run, and kill all of its processes?", detail.fields(run)),
-            partial(self._control.stop, run["id"]),
+            partial(self._control.stop, run.id),
             f"stopped run {words.run_title(run)}",
         )
 

@@ -102,16 +102,16 @@ def test_event_filters_agree_with_filtering_by_hand(writer, reader):
             batch.append(make(run=run, call=call, time=clock + 1000 * rng.randrange(-9, 9)))
         writer.append([], batch, {})
     events = list(reader.events())
-    when = {event["seq"]: times.parse(event["time"]) for event in events}
+    when = {event.seq: times.parse(event.time) for event in events}
     choices = {
-        "run": (lambda: rng.choice(["run0001", "run0002"]), lambda e, v: e["run"] == v),
-        "call": (lambda: rng.choice(["c1", "uid4"]), lambda e, v: v in (e["call"], e["call_uid"])),
-        "tool": (lambda: rng.choice(["t0", "t1"]), lambda e, v: e["tool"] == v),
-        "breaches": (lambda: True, lambda e, v: e["verdict"] == "breach"),
-        "since": (lambda: when[rng.choice(events)["seq"]], lambda e, v: when[e["seq"]] >= v),
-        "until": (lambda: when[rng.choice(events)["seq"]], lambda e, v: when[e["seq"]] <= v),
-        "after": (lambda: rng.randrange(reader.head()), lambda e, v: e["seq"] > v),
-        "through": (lambda: rng.randrange(reader.head()), lambda e, v: e["seq"] <= v),
+        "run": (lambda: rng.choice(["run0001", "run0002"]), lambda e, v: e.run == v),
+        "call": (lambda: rng.choice(["c1", "uid4"]), lambda e, v: v in (e.call, e.call_uid)),
+        "tool": (lambda: rng.choice(["t0", "t1"]), lambda e, v: e.tool == v),
+        "breaches": (lambda: True, lambda e, v: e.verdict == "breach"),
+        "since": (lambda: when[rng.choice(events).seq], lambda e, v: when[e.seq] >= v),
+        "until": (lambda: when[rng.choice(events).seq], lambda e, v: when[e.seq] <= v),
+        "after": (lambda: rng.randrange(reader.head()), lambda e, v: e.seq > v),
+        "through": (lambda: rng.randrange(reader.head()), lambda e, v: e.seq <= v),
     }
     for _ in range(120):
         filters = {
@@ -120,9 +120,9 @@ def test_event_filters_agree_with_filtering_by_hand(writer, reader):
         expected = [e for e in events if all(choices[n][1](e, v) for n, v in filters.items())]
         assert list(reader.events(**filters)) == expected, filters
         assert list(reader.events(**filters, last=45)) == expected[-45:], filters
-    outside = [e for e in events if e["run"] == "run0002" and e["call"] is None]
+    outside = [e for e in events if e.run == "run0002" and e.call is None]
     assert list(reader.events(run="run0002", outside=True)) == outside
-    assert reader.counts(run="run0001")["events"] == sum(e["run"] == "run0001" for e in events)
+    assert reader.counts(run="run0001").events == sum(e.run == "run0001" for e in events)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_follower_meets_a_record_once_when_it_comes_to_match(writer, reader, k
 def test_events_are_found_by_either_path(filled):
     with Reader(filled) as reader:
         for path in "/home/ann/a", "/home/ann/b":
-            assert [event["op"] for event in reader.events(path=path)] == ["rename"] * 2
+            assert [event.op for event in reader.events(path=path)] == ["rename"] * 2
         assert not list(reader.events(path="/home/a"))
 
 
@@ -170,7 +170,7 @@ def test_a_run_is_named_by_id_prefix_name_or_last(writer, reader):
     named = [("abc1", "job"), ("abd2", "job"), ("x%_3", None)]
     writer.append([r.run_start(n, id=i, name=name) for n, (i, name) in enumerate(named, 1)], [], {})
     names = {"abc1": "abc1", "abc": "abc1", "job": "abd2", "last": "x%_3", "x%": "x%_3"}
-    assert {name: reader.find_run(name)["id"] for name in names} == names
+    assert {name: reader.find_run(name).id for name in names} == names
     with pytest.raises(AgentwatchError, match="several runs begin with 'ab'"):
         reader.find_run("ab")
     for name in "", "%", "a_c", "\udcff":
@@ -188,36 +188,36 @@ def test_an_incident_keeps_its_id_as_it_grows(writer, reader):
     )
     writer.append([], [r.event(call=1), killed, r.breach("/etc/shadow")], {})
     grown, outside = reader.incidents()
-    breaches = [event["seq"] for event in reader.events(call="uid1", breaches=True)]
-    assert grown["id"] == first["id"]
-    assert [grown["first_seq"], grown["last_seq"]] == breaches
-    assert grown["summary"] == "shell: exec /usr/bin/curl x (killed), and 1 more"
-    assert (outside["call"], outside["run"]) == (None, "run0001")
-    assert outside["summary"] == "the orchestrator: read /etc/shadow (denied)"
-    assert reader.changed(seen)["incidents"] == [grown, outside]
-    assert [reader.find_incident(one["id"]) for one in (grown, outside)] == [grown, outside]
+    breaches = [event.seq for event in reader.events(call="uid1", breaches=True)]
+    assert grown.id == first.id
+    assert [grown.first_seq, grown.last_seq] == breaches
+    assert grown.summary == "shell: exec /usr/bin/curl x (killed), and 1 more"
+    assert (outside.call, outside.run) == (None, "run0001")
+    assert outside.summary == "the orchestrator: read /etc/shadow (denied)"
+    assert reader.changed(seen).incidents == [grown, outside]
+    assert [reader.find_incident(one.id) for one in (grown, outside)] == [grown, outside]
 
 
 def test_a_waiting_call_is_an_incident_only_once_it_is_refused(writer, reader):
     writer.append([r.run_start(), r.call_begin(decision="block", pending=True)], [], {})
     assert not list(reader.incidents())
-    assert reader.find_call("call_1")["pending"]
+    assert reader.find_call("call_1").pending
     seen = reader.head()
     writer.append(
         [r.approval(1, decision="block", reason="nobody\nanswered", approver=None)], [], {}
     )
-    assert [one["summary"] for one in reader.incidents()] == ["shell: blocked: nobody\\nanswered"]
-    assert [call["pending"] for call in reader.changed(seen)["calls"]] == [False]
+    assert [one.summary for one in reader.incidents()] == ["shell: blocked: nobody\\nanswered"]
+    assert [call.pending for call in reader.changed(seen).calls] == [False]
 
 
 def test_the_models_call_and_the_executed_call_are_one(layout, writer, reader):
     asked = r.call_begin(1, run=None, origin="gateway", id="c")
     writer.append([r.run_start(), asked, r.call_end(1)], [], {})
-    assert [call["run"] for call in reader.calls()] == [None]
+    assert [call.run for call in reader.calls()] == [None]
     intent = {"no": 1, "uid": "uid1", "started": r.START}
     writer.append([r.call_begin(2, id="c", intent=intent)], [], {})
     (call,) = reader.calls(call="c")
-    assert call["intent"] == {"uid": "uid1", "started": "2026-01-01T00:00:00.000000Z"}
+    assert call.intent == {"uid": "uid1", "started": "2026-01-01T00:00:00.000000Z"}
     assert reader.find_call("uid1") == call
     assert sql(layout.store, "SELECT uid FROM calls") == [("uid2",)]
 
@@ -248,7 +248,7 @@ def test_queries_take_no_more_steps_in_a_store_40_times_as_large(tmp_path):
         lambda x: x.calls(breaches=True),
         lambda x: x.incidents(),
         lambda x: x.runs(),
-        lambda x: x.changed(x.head() - 40)["calls"],
+        lambda x: x.changed(x.head() - 40).calls,
     ]
 
     def steps(calls):

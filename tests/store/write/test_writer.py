@@ -45,7 +45,7 @@ quick = settings(
 @given(path=file_bytes, program=file_bytes, argv=st.lists(file_bytes, min_size=1, max_size=3))
 def test_any_bytes_come_back_exactly(writer, reader, path, program, argv):
     writer.append([], [r.event(path, program=program, extra={"argv": argv}), r.event()], {})
-    event, plain = reader.events(last=2)
+    event, plain = (one.to_json() for one in reader.events(last=2))
     assert [exact(event, name) for name in ("path", "program", "argv")] == [path, program, argv]
     assert "path_b64" not in plain
     json.dumps(event, ensure_ascii=False).encode("utf-8")
@@ -53,7 +53,7 @@ def test_any_bytes_come_back_exactly(writer, reader, path, program, argv):
 
 def test_bytes_that_are_not_utf8_show_escaped_beside_base64(writer, reader):
     writer.append([], [r.event("/d\udcfe/f\udcff", extra={"argv": ["a", "\udc80"]})], {})
-    (event,) = reader.events()
+    (event,) = (one.to_json() for one in reader.events())
     assert (event["path"], b64decode(event["path_b64"])) == ("/d\\xfe/f\\xff", b"/d\xfe/f\xff")
     assert event["argv"] == ["a", "\\x80"]
     assert list(map(b64decode, event["argv_b64"])) == [b"a", b"\x80"]
@@ -71,8 +71,8 @@ def test_no_value_makes_append_fail(layout, writer, reader):
             {},
             [r.call_end(no, result_sha256=value, signals=[value])],
         )
-        call = reader.find_call(f"uid{no}")
-        shown = [call, *reader.incidents(last=1), *reader.events(last=1)]
+        call = reader.find_call(f"uid{no}").to_json()
+        shown = [call, *(x.to_json() for x in (*reader.incidents(last=1), *reader.events(last=1)))]
         json.dumps(shown, ensure_ascii=False, allow_nan=False).encode("utf-8")
         assert json.dumps(exact(call, "args")) == json.dumps({"x": value})
 
@@ -91,8 +91,8 @@ def test_extreme_depth_and_numbers_are_stored(layout, writer, reader):
         {},
         [r.run_end(exit_code=1 << 70)],
     )
-    assert set(reader.find_call("uid1")["args"]) == {"deep", "big"}
-    assert reader.find_run("last")["exit_code_given"] == str(1 << 70)
+    assert set(reader.find_call("uid1").args) == {"deep", "big"}
+    assert reader.find_run("last").to_json()["exit_code_given"] == str(1 << 70)
     assert verified(layout).events == 1
 
 
@@ -106,7 +106,7 @@ def test_a_failed_append_changes_nothing_and_can_be_retried(layout, writer, read
     assert (reader.head(), writer.position("ring"), writer.last_numbers()) == (before, 8, (1, 0))
     writer._db.execute("PRAGMA max_page_count = 1000000")
     writer.append(*batch)
-    assert [e["path"] for e in reader.events(call="uid1")] == [f"/new/{n}" for n in range(3000)]
+    assert [e.path for e in reader.events(call="uid1")] == [f"/new/{n}" for n in range(3000)]
     assert verified(layout).events == 3001
 
 
@@ -160,7 +160,7 @@ def test_forgetting_shared_rows_loses_nothing(layout, writer, reader, monkeypatc
     monkeypatch.setattr(packing, "_MAX_ENTRIES", 50)
     paths = [f"/folder{n % 3000}/file" for n in range(6000)] + ["bare", "", "/", "/top", "a/b/"]
     writer.append([], [r.event(path, pid=n % 2500) for n, path in enumerate(paths)], {})
-    assert [event["path"] for event in reader.events()] == paths
+    assert [event.path for event in reader.events()] == paths
     assert len(writer._packer.strings) < 2 * packing.BATCH
     assert verified(layout).events == len(paths)
 

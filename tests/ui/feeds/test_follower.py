@@ -40,7 +40,7 @@ def test_opening_finds_the_breach_of_an_old_call(story: Story) -> None:
         with story.call("new", {}):
             story.flood(40)
     steps = Live(story.layout).look()
-    assert [s.record["tool"] for s in steps if s.record.get("verdict") == "breach"] == ["old"]
+    assert [s.record.tool for s in steps if s.kind == "event" and s.record.is_breach] == ["old"]
 
 
 def test_when_outrun_it_keeps_breaches_and_counts_the_rest(story: Story) -> None:
@@ -51,7 +51,7 @@ def test_when_outrun_it_keeps_breaches_and_counts_the_rest(story: Story) -> None
         story.flood(25_000, breach_at=7)
     steps = live.look()
     shown = [step.record for step in steps if step.kind == "event"]
-    assert shown[0]["verdict"] == "breach"
+    assert shown[0].verdict == "breach"
     assert len(shown) < 3000 and len(shown) + live.skipped == 25_000
     assert [step.kind for step in steps if step.kind != "event"][-2:] == ["call_begin", "call_end"]
     assert live.look() == []
@@ -76,7 +76,7 @@ def test_a_full_board_forgets_quiet_calls_first(story: Story) -> None:
         story.begin("quiet", {})
     for step in live.look():
         board.apply(step)
-    tools = [entry.call["tool"] for entry in board.entries.values() if entry.call]
+    tools = [entry.call.tool for entry in board.entries.values() if entry.call]
     assert tools[:2] == ["waits", "breaches"] and len(tools) <= MAX_ENTRIES
 
 

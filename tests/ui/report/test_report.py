@@ -7,9 +7,10 @@ import pytest
 from agentwatch.analysis.loading import is_loading
 from agentwatch.analysis.mentions import Mentions
 from agentwatch.analysis.survey import Survey
+from agentwatch.records import outcomes
 from agentwatch.store.query.reader import Reader
-from agentwatch.ui import words
 from tests.support.story import ACTIVE, Story, hostile, ordinary
+from tests.support.typed_records import an_event
 
 
 def _json(story: Story, *arguments: str) -> list[dict[str, Any]]:
@@ -134,7 +135,8 @@ def test_bad_input_is_named(story: Story) -> None:
     ],
 )
 def test_only_prevented_reads_as_stopped(outcome: str, prevented: bool, said: str) -> None:
-    assert words.outcome({"verdict": "breach", "outcome": outcome, "prevented": prevented}) == said
+    event = an_event(verdict="breach", outcome=outcome, prevented=prevented)
+    assert outcomes.long_result(event) == said
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,7 @@ def test_only_prevented_reads_as_stopped(outcome: str, prevented: bool, said: st
     ],
 )
 def test_mentions(argument: str, event: dict[str, Any], mentioned: bool) -> None:
-    assert Mentions({"nested": [argument]}, "/w").cover(event) is mentioned
+    assert Mentions({"nested": [argument]}, "/w").cover(an_event(**event)) is mentioned
 
 
 @pytest.mark.parametrize(
@@ -176,7 +178,7 @@ def test_mentions(argument: str, event: dict[str, Any], mentioned: bool) -> None
 )
 def test_what_counts_as_loading(changes: dict[str, Any], folded: bool) -> None:
     event = {"op": "read", "verdict": "allow", "path": "/usr/lib/libc.so.6", "rule": "p.yaml:1"}
-    assert is_loading(event | changes) is folded
+    assert is_loading(an_event(**event | changes)) is folded
 
 
 def test_many_short_processes_do_not_hide_one_that_stays(story: Story) -> None:

@@ -78,7 +78,7 @@ def test_a_run_too_long_to_hold_keeps_its_breaches(story: Story) -> None:
     with Reader(story.layout) as reader:
         chosen = excerpt.of_run(reader, "last")
         events = [step.record for step in chosen.steps(100) if step.kind == "event"]
-    assert chosen.cut and len(events) == 101 and events[-1]["verdict"] == "breach"
+    assert chosen.cut and len(events) == 101 and events[-1].verdict == "breach"
 
 
 def test_hostile_text_stays_text(story: Story) -> None:

@@ -7,10 +7,11 @@ from agentwatch.records import times
 from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.cursor import Cursor
 from agentwatch.store.export.shipping.destination import Connection
-from agentwatch.store.export.shipping.log import Log, nanoseconds
+from agentwatch.store.export.shipping.log import Log, LogEntry
 from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
 
 _ROWS_AT_ONCE = 10_000
+_LATEST_DATETIME = (1 << 32) - 1  # seconds
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _TEXT_COLUMNS = (
     *("store", "machine", "record", "run", "call", "call_uid", "tool", "decision", "program"),
@@ -46,7 +47,7 @@ class ClickHouse(Sink):
         if not re.fullmatch(rb"(\d{1,19}\t\d{1,20}\n)?", reply):
             raise AgentwatchError(f"{self.connection.destination.name} does not answer as one")
         seq, time = map(int, reply.split() or (0, 0))
-        ours = [nanoseconds(entry) for entry in self.log.entries(seq - 1, seq)]
+        ours = [entry.nanoseconds for entry in self.log.entries(seq - 1, seq)]
         if seq > self.log.reader.head() or ours not in ([], [time]):
             raise AgentwatchError(
                 f"{self._table} holds a record {seq} of store {self.log.store} that is not in this"
@@ -85,12 +86,12 @@ class ClickHouse(Sink):
         return self.connection.post(data, url=url.copy_add_param("query", sql))
 
 
-def _row(entry: Fields) -> Fields:
-    time = nanoseconds(entry)
+def _row(entry: LogEntry) -> Fields:
+    time, data = entry.nanoseconds, entry.to_json()
     return {
-        "seq": entry["seq"],
-        "time": f"{min(time // times.SECOND, (1 << 32) - 1):010d}",
+        "seq": entry.seq,
+        "time": f"{min(time // times.SECOND, _LATEST_DATETIME):010d}",
         "time_ns": time,
-        **{name: str(entry[name]) for name in _TEXT_COLUMNS if entry.get(name) is not None},
-        "data": encode(entry),
+        **{name: str(data[name]) for name in _TEXT_COLUMNS if data.get(name) is not None},
+        "data": encode(data),
     }

@@ -3,58 +3,113 @@
 import heapq
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from agentwatch.records import times
+from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
 from agentwatch.store import chain, rows
 from agentwatch.store.evidence.checkpoints import Checkpoint
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.query.selection import Where, paged
 
-# Each table: its entries' name, and its columns with the time, the run's and the call's number.
+
+class _LoggedTable(NamedTuple):
+    """The name of a table's entries, and which columns hold the time, the run and the call."""
+
+    kind: str
+    time: str = ""
+    run: str = ""
+    call: str = ""
+
+
 _SOURCES = {
-    "policies": ("policy", "", "", ""),
-    "run_starts": ("run_start", "started", "no", ""),
-    "run_reloads": ("run_reload", "time", "run", ""),
-    "run_ends": ("run_end", "ended", "no", ""),
-    "call_begins": ("call_begin", "started", "run", "no"),
-    "approvals": ("approval", "time", "", "call"),
-    "call_ends": ("call_end", "ended", "", "no"),
-    "checkpoints": ("checkpoint", "time", "", ""),
-    "prunes": ("prune", "time", "", ""),
+    "policies": _LoggedTable("policy"),
+    "run_starts": _LoggedTable("run_start", "started", run="no"),
+    "run_reloads": _LoggedTable("run_reload", "time", run="run"),
+    "run_ends": _LoggedTable("run_end", "ended", run="no"),
+    "call_begins": _LoggedTable("call_begin", "started", run="run", call="no"),
+    "approvals": _LoggedTable("approval", "time", call="call"),
+    "call_ends": _LoggedTable("call_end", "ended", call="no"),
+    "checkpoints": _LoggedTable("checkpoint", "time"),
+    "prunes": _LoggedTable("prune", "time"),
 }
 _INTERNAL = ("no", "binding", "policy", "fulfils", "call", "run")
+_RUNS_CACHED = 256
+
+
+@dataclass(slots=True)
+class LogEntry:
+    """An event, or one row of another table, such as the beginning or the end of a call."""
+
+    kind: str
+    store: str
+    machine: str
+    seq: int
+    time: str | None  # a policy has none
+    run: str | None
+    call: str | None
+    call_uid: str | None
+    tool: str | None
+    body: Event | Fields  # a row's fields differ from table to table, and are only passed on
+    blocked: bool = False
+    pending: bool = False
+
+    @property
+    def nanoseconds(self) -> int:
+        return max(0, times.parse(self.time)) if self.time else 0
+
+    def to_json(self) -> Fields:
+        body = self.body.to_json() if isinstance(self.body, Event) else self.body
+        return {"record": self.kind, "store": self.store, "machine": self.machine, **body}
 
 
 class Log:
-    """Every entry has `record`, `store`, `seq`, `machine`, `time` and `run`."""
-
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.store = reader.store_id()
         head = chain.read_head(reader.db)
         self._key = head.key if head else ""
         self._hostname = socket.gethostname()
-        self._machine = lru_cache(256)(self._find_machine)
+        self._machine = lru_cache(_RUNS_CACHED)(self._find_machine)
 
-    def entries(self, after: int, through: int) -> Iterator[Fields]:
-        events = (
-            self.entry("event", event) for event in self.reader.events(after=after, through=through)
-        )
+    def entries(self, after: int, through: int) -> Iterator[LogEntry]:
+        events = map(self.of_event, self.reader.events(after=after, through=through))
         others = (self.of_table(table, after, through) for table in _SOURCES)
-        return heapq.merge(events, *others, key=lambda entry: entry["seq"])
+        return heapq.merge(events, *others, key=lambda entry: entry.seq)
 
-    def of_table(self, table: str, after: int, through: int, where: str = "1") -> Iterator[Fields]:
+    def of_table(
+        self, table: str, after: int, through: int, where: str = "1"
+    ) -> Iterator[LogEntry]:
         db, conditions = self.reader.db, Where()
         conditions.add(where)
         for (seq,) in paged(db, f"SELECT seq FROM {table}", conditions, "seq", (after, through)):
             for row in rows.select(db, table, "seq = ?", seq):
-                yield self.entry(_SOURCES[table][0], self._fields(table, row))
+                yield self._of_row(table, row)
 
-    def entry(self, kind: str, fields: Fields) -> Fields:
-        machine = self._machine(fields["run"])
-        return {"record": kind, "store": self.store, "machine": machine, **fields}
+    def of_event(self, event: Event) -> LogEntry:
+        source = (event.kind, self.store, self._machine(event.run))
+        owner = (event.run, event.call, event.call_uid, event.tool)
+        return LogEntry(*source, event.seq, event.time, *owner, event)
+
+    def _of_row(self, table: str, row: Fields) -> LogEntry:
+        fields = self._fields(table, row)
+        return LogEntry(
+            kind=_SOURCES[table].kind,
+            store=self.store,
+            machine=self._machine(fields["run"]),
+            seq=fields["seq"],
+            time=fields["time"],
+            run=fields["run"],
+            call=fields.get("call"),
+            call_uid=fields.get("call_uid"),
+            tool=fields.get("tool"),
+            body=fields,
+            blocked=fields.get("decision") == "block",
+            pending=bool(fields.get("pending")),
+        )
 
     def _fields(self, table: str, row: Fields) -> Fields:
         _, time, run, call = _SOURCES[table]
@@ -82,8 +137,3 @@ class Log:
     def _find_machine(self, run: str | None) -> str:
         sql = "SELECT machine FROM run_starts WHERE id = ? AND machine IS NOT NULL LIMIT 1"
         return str(next(iter(self.reader.db.execute(sql, (run,)).fetchall()), [self._hostname])[0])
-
-
-def nanoseconds(entry: Fields) -> int:
-    """The entry's time, or 0 for a policy, which has none."""
-    return max(0, times.parse(entry["time"])) if entry["time"] else 0

@@ -5,9 +5,10 @@ import socket
 from typing import Any
 
 from agentwatch.core.text import inert
-from agentwatch.records import summary, values
+from agentwatch.records import outcomes, values
+from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
-from agentwatch.store.export.shipping.log import nanoseconds
+from agentwatch.store.export.shipping.log import LogEntry
 from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
 
 _RECORDS_AT_ONCE = 500
@@ -37,22 +38,19 @@ class Otlp(Sink):
             return 0
 
 
-def _log_record(entry: Fields) -> Fields:
-    number, word = _INFO
-    if entry.get("verdict") == "breach":
-        number, word = _ERROR
-    elif entry.get("decision") == "block":
-        number, word = _WARN
-    if entry["record"] == "event":
-        text = f"{entry['op']} {summary.target(entry)}"
+def _log_record(entry: LogEntry) -> Fields:
+    if isinstance(event := entry.body, Event):
+        number, word = _ERROR if event.is_breach else _INFO
+        text = f"{event.op} {outcomes.short_target(event)}"
     else:
-        text = f"{entry['record']} {entry.get('tool') or entry['run'] or ''}".rstrip()
+        number, word = _WARN if entry.blocked else _INFO
+        text = f"{entry.kind} {entry.tool or entry.run or ''}".rstrip()
     attributes = {
-        "log.record.uid": f"{entry['store']}:{entry['seq']}",
-        **{f"agentwatch.{name}": value for name, value in entry.items()},
+        "log.record.uid": f"{entry.store}:{entry.seq}",
+        **{f"agentwatch.{name}": value for name, value in entry.to_json().items()},
     }
     return {
-        "timeUnixNano": str(nanoseconds(entry)),
+        "timeUnixNano": str(entry.nanoseconds),
         "severityNumber": number,
         "severityText": word,
         "body": {"stringValue": inert(text)},

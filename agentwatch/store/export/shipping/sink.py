@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.cursor import Cursor
 from agentwatch.store.export.shipping.destination import Connection
-from agentwatch.store.export.shipping.log import Log
+from agentwatch.store.export.shipping.log import Log, LogEntry
 
 # Receivers commonly refuse requests of over 4 MiB.
 _BYTES_AT_ONCE = 2 << 20
@@ -45,7 +45,7 @@ class Sink(ABC):
         return f"{self.log.store}:{parcel.through}"
 
     def gather(
-        self, after: int, through: int, most: int, render: Callable[[Fields], Fields]
+        self, after: int, through: int, most: int, render: Callable[[LogEntry], Fields]
     ) -> tuple[int, list[str]]:
         """The next entries as JSON, and the seq that they reach."""
         lines: list[str] = []
@@ -54,6 +54,6 @@ class Sink(ABC):
             line = encode(render(entry))
             size += len(line)
             if lines and (len(lines) == most or size > _BYTES_AT_ONCE):
-                return entry["seq"] - 1, lines
+                return entry.seq - 1, lines
             lines.append(line)
         return through, lines

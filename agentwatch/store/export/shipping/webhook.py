@@ -3,17 +3,19 @@
 import heapq
 import html
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from agentwatch.core.text import inert
 from agentwatch.records import summary, times
 from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.destination import Connection
-from agentwatch.store.export.shipping.log import Log, nanoseconds
+from agentwatch.store.export.shipping.log import Log, LogEntry
 from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
 from agentwatch.store.query.selection import Selection, Where, paged
 
 _BREACHES_LISTED = 100
+_LONGEST_SPIKE_TEXT = 300
 
 
 class Spike(NamedTuple):
@@ -21,6 +23,17 @@ class Spike(NamedTuple):
 
     blocks: int = 10
     window: int = 60 * times.SECOND
+
+
+class _BreachSpan(NamedTuple):
+    """The breaches of one call in one batch, as a row of `spans` has them."""
+
+    seq: int
+    run: int
+    call: int
+    breaches: int
+    first_breach: int
+    last_breach: int
 
 
 class Webhook(Sink):
@@ -34,63 +47,78 @@ class Webhook(Sink):
             self.log.of_table(table, after, through, "decision = 'block'")
             for table in ("call_begins", "approvals")
         ]
-        for item in heapq.merge(self._spans(after, through), *blocks, key=lambda x: x["seq"]):
-            alert = self._breaches(item) if "bounds" in item else self._block(item, state)
+        sources: list[Iterator[_BreachSpan | LogEntry]] = [self._spans(after, through), *blocks]
+        for item in heapq.merge(*sources, key=lambda item: item.seq):
+            if isinstance(item, _BreachSpan):
+                alert = self._breaches(item)
+            else:
+                alert = self._block(item, state)
             if alert:
-                alert = {"id": f"{self.log.store}:{item['seq']}", **alert}
-                return Parcel(item["seq"], 1, encode(alert).encode("ascii"), state)
+                alert = {"id": f"{self.log.store}:{item.seq}", **alert}
+                return Parcel(item.seq, 1, encode(alert).encode("ascii"), state)
         return Parcel(through, 0, b"", state)
 
     def send(self, parcel: Parcel) -> int:
         self.connection.post(parcel.body, key=self.key(parcel))
         return 0
 
-    def _spans(self, after: int, through: int) -> Iterator[Fields]:
+    def _spans(self, after: int, through: int) -> Iterator[_BreachSpan]:
         where = Where()
         where.add("breaches > 0")
-        select = "SELECT seq, run, call, breaches, first_breach, last_breach FROM spans"
-        for seq, run, call, count, first, last in paged(
-            self.log.reader.db, select, where, "seq", (after, through)
-        ):
-            yield {"seq": seq, "run": run, "call": call, "count": count, "bounds": (first, last)}
+        select = f"SELECT {', '.join(_BreachSpan._fields)} FROM spans"
+        found = paged(self.log.reader.db, select, where, "seq", (after, through))
+        return map(_BreachSpan._make, found)
 
-    def _breaches(self, span: Fields) -> Fields | None:
+    def _breaches(self, span: _BreachSpan) -> Fields | None:
         """Breaches that one call made together are one alert."""
-        first, last = span["bounds"]
         selection = Selection(
-            run=span["run"], calls=(span["call"],), breaches=True, after=first - 1, through=last
+            run=span.run,
+            calls=(span.call,),
+            breaches=True,
+            after=span.first_breach - 1,
+            through=span.last_breach,
         )
-        breaches = list(self.log.reader.selected_events(selection))[:_BREACHES_LISTED]
+        breaches = list(islice(self.log.reader.selected_events(selection), _BREACHES_LISTED))
         if not breaches:
             return None  # pruned meanwhile
         leading = breaches[0]
-        call = {"tool": leading["tool"], "decision": None} if span["call"] else None
-        text = summary.incident(call, leading, span["count"])
         return self._alert(
             "breach",
-            self.log.entry("event", leading),
-            f"breach by {text}",
-            incident=summary.incident_id(span["run"], span["call"]),
-            count=span["count"],
-            breaches=breaches,
+            self.log.of_event(leading),
+            f"breach by {summary.of_breaches(leading, span.breaches)}",
+            incident=summary.incident_id(span.run, span.call),
+            count=span.breaches,
+            breaches=[breach.to_json() for breach in breaches],
         )
 
-    def _block(self, entry: Fields, state: Fields) -> Fields | None:
+    def _block(self, entry: LogEntry, state: Fields) -> Fields | None:
         """Goes by the records' own times, so a backlog gives the same alerts as following."""
-        if entry.get("pending"):
+        if entry.pending:
             return None
-        now, (enough, window) = nanoseconds(entry), self._spike
+        now, (enough, window) = entry.nanoseconds, self._spike
         recent = [time for time in state["blocks"] if abs(now - time) <= window]
         state["blocks"] = recent = [*recent, now][-enough:]
         if len(recent) < enough or state["quiet_until"] - window <= now < state["quiet_until"]:
             return None
         state["quiet_until"] = now + window
         seconds = window / times.SECOND
-        text = f"{enough} calls blocked within {seconds:g} s, the last to {entry['tool']}"
-        return self._alert("block_spike", entry, text[:300], count=enough, window_seconds=seconds)
+        text = f"{enough} calls blocked within {seconds:g} s, the last to {entry.tool}"
+        return self._alert(
+            "block_spike", entry, text[:_LONGEST_SPIKE_TEXT], count=enough, window_seconds=seconds
+        )
 
-    def _alert(self, kind: str, entry: Fields, text: str, **more: object) -> Fields:
-        shared = ("time", "store", "machine", "run", "call", "call_uid", "tool")
+    def _alert(self, kind: str, entry: LogEntry, text: str, **more: object) -> Fields:
         # Chat services show `text`, and take <...> in it for a link or a mention.
-        text = html.escape(inert(f"agentwatch on {entry['machine']}: {text}"), quote=False)
-        return {"alert": kind, "text": text, **{name: entry[name] for name in shared}, **more}
+        text = html.escape(inert(f"agentwatch on {entry.machine}: {text}"), quote=False)
+        return {
+            "alert": kind,
+            "text": text,
+            "time": entry.time,
+            "store": entry.store,
+            "machine": entry.machine,
+            "run": entry.run,
+            "call": entry.call,
+            "call_uid": entry.call_uid,
+            "tool": entry.tool,
+            **more,
+        }

@@ -83,7 +83,7 @@ def server(tmp_path_factory):
 
 def entries(layout):
     with Reader(layout) as reader:
-        return list(Log(reader).entries(0, reader.head()))
+        return [entry.to_json() for entry in Log(reader).entries(0, reader.head())]
 
 
 def test_many_machines_share_a_table_checkpoints_included(server, filled, tmp_path):

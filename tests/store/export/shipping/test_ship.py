@@ -72,7 +72,7 @@ def log_records(receiver):
 
 def seqs(layout):
     with Reader(layout) as reader:
-        return [entry["seq"] for entry in Log(reader).entries(0, reader.head())]
+        return [entry.seq for entry in Log(reader).entries(0, reader.head())]
 
 
 def test_otlp_gets_every_record_once_and_in_order(filled, receiver, tmp_path):
