@@ -84,7 +84,7 @@ def stop(layout: Layout, run: str) -> None:
     with contextlib.suppress(AgentwatchError):  # a run may be too young to be in the store
         operator.ask(layout, {"op": "flush", "timeout": 2})
     with reading(layout) as reader:
-        found = reader.find_run(run)
+        found = reader.find_run(run).to_json()
     if found["ended"]:
         print(f"agentwatch: run {found['id']} has ended already", file=sys.stderr)
         sys.exit(1)

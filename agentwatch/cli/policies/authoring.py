@@ -126,7 +126,8 @@ def _kind(outcome: "Difference") -> tuple[object, ...]:
 
 
 def _line(outcome: "Difference") -> str:
-    from agentwatch.records import summary
+    from agentwatch.records import outcomes
+    from agentwatch.records.event import Event
 
     call, event, was, now, _, reason = outcome
     change = f"still {now}" if was == now else f"{was} -> {now}"

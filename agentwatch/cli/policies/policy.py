@@ -156,7 +156,7 @@ def reload(layout: Layout, run: str, file: str) -> None:
 
     sudo.ensure_root()
     with Reader(layout) as reader:
-        run_id = reader.find_run(run)["id"]
+        run_id = reader.find_run(run).id
     with wire.connect(layout.operator_socket) as sock:
         reply = wire.ask(sock, {"op": "reload", "run": run_id, "policy": file, "cwd": os.getcwd()})
     for warning in reply.get("warnings", ()):

@@ -48,7 +48,7 @@ def made(
                 chain = Chain(db, signer, layout.store)
                 with chain.extending():
                     plan = cutting.plan_extract(db, chain.seq, number)
-                    reason = f"only run {reader.records.run(number)['id']}"
+                    reason = f"only run {reader.run_by_number(number).id}"
                     cutting.apply(chain, plan, reason, extract=True)
                 with database.transaction(db):
                     verified = verify(db, signer.public, bundle=True, progress=progress)
