@@ -1,0 +1,73 @@
+"""A pytest plugin that marks what `scripts/test quick` leaves out. The `host` stage runs it all.
+
+An entry is a folder, a file, a test, or one case of a test, beneath tests/. One list makes the
+budget of a minute easy to review; a test may also carry either marker itself.
+"""
+
+import pytest
+
+FRAMEWORK = [
+    "authoring/learn/test_learn_crew.py",
+    "bridges/gateway/test_clients.py",
+    "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
+    "shim/adapters",
+    # uvloop is installed with the frameworks.
+    "shim/test_attribution.py::test_overlapping_calls[uvloop]",
+    "shim/test_attribution.py::test_uvloop_looks_up_names_for_the_call_that_asks",
+    "shim/test_attribution.py::test_work_that_is_handed_on[uvloop]",
+    "shim/test_confinement.py::test_threads_tasks_and_children_are_confined[uvloop]",
+]
+
+SLOW = [
+    # QEMU, Chromium and ClickHouse
+    "guest",
+    "store/export/shipping/test_clickhouse.py",
+    "ui/report/test_page.py::test_hostile_text_stays_text",
+    "ui/report/test_page.py::test_timeline_tree_and_filter",
+    # Package builds, pip, uv and npm
+    "packaging/test_installed.py",
+    "policy/test_coding.py::test_everyday_work_has_no_breach",
+    "policy/test_coding.py::test_the_rest_of_home_stays_closed",
+    "policy/test_in_a_run.py::test_pip_under_the_default",
+    "sandbox/test_ordinary_work.py::test_a_package_install_from_a_local_index",
+    # Floods and large stores
+    "behaviour/test_load.py",
+    "store/evidence/test_prune.py::test_max_size_shrinks_the_file_and_keeps_the_newest",
+    "store/query/test_reader.py::test_queries_take_no_more_steps_in_a_store_40_times_as_large",
+    "ui/feeds/test_follower.py::test_opening_costs_the_same_on_a_store_ten_times_the_size",
+    # Generated and exhaustive cases
+    "authoring/learn/test_learn.py::test_any_workload_runs_clean_under_what_was_learned_from_it",
+    "authoring/test_simulate_agrees.py",
+    "behaviour/test_matcher.py",
+    "policy/language/test_builder.py::test_any_text_is_read_back_as_itself",
+    "policy/matching/test_automata.py::test_programs_and_arguments_agree_with_the_reference",
+    "policy/matching/test_automata.py::test_tables_and_rule_names_agree_with_the_reference",
+    "store/evidence/test_bundle.py::test_changing_any_byte_fails",
+    "store/evidence/test_verify.py::test_deleting_any_record_is_found",
+    "store/evidence/test_verify.py::test_editing_any_column_of_any_table_names_that_record",
+    "store/evidence/test_verify.py::test_inserting_a_record_anywhere_is_found",
+    "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
+    "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
+    # A daemon, a gateway, a shipper or pytest itself is started for each case
+    "behaviour/test_durability.py",
+    "behaviour/test_starting.py",
+    "bridges/gateway/test_gateway.py::test_alone_it_leaves_a_sound_record_no_key_and_no_daemon",
+    "bridges/gateway/test_gateway.py::test_bad_options",
+    "cli/reading/test_recorded_run.py",
+    "cli/reading/test_tools.py",
+    "packaging/test_no_skips.py",
+    "store/export/shipping/test_ship.py",
+]
+
+
+def covers(entry: str, nodeid: str) -> bool:
+    name = f"tests/{entry}"
+    return nodeid == name or nodeid.startswith((f"{name}/", f"{name}::", f"{name}["))
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        for marker, entries in (("framework", FRAMEWORK), ("slow", SLOW)):
+            if any(covers(entry, item.nodeid) for entry in entries):
+                item.add_marker(marker)
