@@ -37,6 +37,7 @@ SLOW = [
     "ui/feeds/test_follower.py::test_opening_costs_the_same_on_a_store_ten_times_the_size",
     # Generated and exhaustive cases
     "authoring/learn/test_learn.py::test_any_workload_runs_clean_under_what_was_learned_from_it",
+    "authoring/test_one_verdict.py",
     "authoring/test_simulate_agrees.py",
     "behaviour/test_matcher.py",
     "policy/language/test_builder.py::test_any_text_is_read_back_as_itself",

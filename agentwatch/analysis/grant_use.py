@@ -1,31 +1,38 @@
 """What a call was granted, from the policy stored with its run, and which grants it used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound import ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
-from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.judge import from_records, literals
+from agentwatch.policy.judge.from_records import RecordedCall
+from agentwatch.policy.judge.profile import Profile, Verdict
+from agentwatch.policy.judge.rulebook import Rulebook, rulebook_of
+from agentwatch.policy.judge.scopes import Grant, grants_of
+from agentwatch.policy.judge.verdicts import judge
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields, shown
 from agentwatch.store.query.reader import Reader
 
-_STOPPED = ("block", "enforce")  # in audit mode a blocked call runs
-_VERBS = {
-    "exec": ("exec",),
-    "read": ("read", "write", "exec"),
-    "connect": ("connect",),
-    "resolve": ("connect",),
-    "listen": ("listen", "write"),
-}
+Rule = FileRule | NetworkRule | ArgumentRule
+_LIMITS_CACHED = 256
+
+
+def as_written(rule: Rule) -> tuple[object, ...]:
+    """What tells a rule from others on its line. Binding may have made several of one."""
+    if isinstance(rule, ArgumentRule):
+        return rule.rule, rule.verb, rule.argument, rule.tree
+    return rule.rule, rule.verb, rule.text, getattr(rule, "args", None)
 
 
 @dataclass(frozen=True)
 class ListedGrant:
     scope: str
-    source: FileRule | NetworkRule | ArgumentRule
+    source: Rule
 
     @property
     def built_in(self) -> bool:
@@ -34,7 +41,7 @@ class ListedGrant:
     def describe(self, args: object = None) -> Fields:
         source = self.source
         if isinstance(source, ArgumentRule):
-            text = f"{{{source.argument}}}{'/**' * source.tree}"
+            text = f"{{{source.argument}}}/**" if source.tree else f"{{{source.argument}}}"
             if isinstance(args, dict) and source.argument in args:
                 text += f" = {args[source.argument]}"
         elif isinstance(source, FileRule) and source.args is not None:
@@ -45,54 +52,49 @@ class ListedGrant:
         grant = {"verb": source.verb, "target": text, "rule": source.rule, "scope": self.scope}
         return dict(shown(grant))
 
-    def fits(self, event: Event) -> bool:
-        """Tells apart grants that share a line. In doubt it says yes: "unused" must be true."""
-        source = self.source
-        if source.verb not in _VERBS.get(event.op, ("write",)):
-            return False
-        paths = [path for path in event.exact().paths if path]
-        if isinstance(source, ArgumentRule):
-            return not paths or any(_beneath(path, source.roots) for path in paths)
-        if isinstance(source, FileRule):
-            heads = [patterns.split(pattern)[0] for pattern in source.patterns]
-            return any(_beneath(path, heads) for path in paths)
-        if paths:
-            return False
-        place = targets.address(event.address, True) if event.address else None
-        names = (event.host,) if event.host else ()
-        return any(
-            targets.matches(target, place, event.port or target.ports[0], names, own)
-            for target in targets.parse(source.text)
-            for own in (False, True)
-        )
-
-
-def _beneath(path: str, roots: Iterable[str]) -> bool:
-    return any((path + "/").startswith(root.rstrip("/") + "/") for root in roots)
-
 
 class GrantUse:
-    """The grants that apply to one call, and those that its events were allowed by."""
+    """The grants of one call, or of the orchestrator, and the rules that allowed its events.
 
-    def __init__(self, grants: list[ListedGrant]) -> None:
-        self.own = [grant for grant in grants if not grant.built_in]
-        self.bases = sorted({g.source.rule.rpartition(":")[0] for g in grants if g.built_in} - {""})
-        self.used: set[ListedGrant] = set()
-        self._open: dict[str, list[ListedGrant]] = {}
-        # An event that any argument's grant allowed names the first of them.
-        by_argument = [grant for grant in self.own if isinstance(grant.source, ArgumentRule)]
-        for grant in self.own:
-            sharing = by_argument if grant in by_argument else [grant]
-            self._open.setdefault(grant.source.rule, []).extend(sharing)
+    Those include the rules of the calls that limit it, as they had to allow each event too.
+    """
+
+    def __init__(self, rulebook: Rulebook[Profile] | None, call: RecordedCall | None) -> None:
+        self._rulebook, self._call = rulebook, call
+        self.used: set[tuple[object, ...]] = set()
+        listed = []
+        if rulebook:
+            everywhere, shared, *own = grants_of(rulebook, call)[0].profile.scopes
+            listed = _listed(rulebook.bound, [*own, shared, everywhere])
+        self.own = [grant for grant in listed if not grant.built_in]
+        self.bases = sorted({g.source.rule.rpartition(":")[0] for g in listed if g.built_in} - {""})
+
+    def has_used(self, grant: ListedGrant) -> bool:
+        return as_written(grant.source) in self.used
 
     def add(self, event: Event) -> None:
-        if event.is_breach:
+        if (
+            not self._rulebook
+            or event.is_breach
+            or not event.rule
+            or from_records.is_settled(event)
+        ):
             return
-        # A rename is judged on two paths, but names one rule.
-        for rule in self._open if event.new_path else (event.rule or "",):
-            if waiting := self._open.get(rule):
-                self.used.update(grant for grant in waiting if grant.fits(event))
-                waiting[:] = [grant for grant in waiting if grant not in self.used]
+        limited = self._call and self._call.limit
+        if event.rule.startswith("builtin:") and not (limited or event.new_path):
+            return  # most events, and the judge names a policy's own rule before a built-in's
+        for grant in from_records.grants_at(self._rulebook, event, self._call):
+            for verdict in _verdicts(grant, event.exact()):
+                self.used.update(map(as_written, verdict.sources if verdict.allowed else ()))
+
+
+def _verdicts(grant: Grant, event: Event) -> Iterator[Verdict]:
+    """The record does not say whether an address was the machine's own, but it names the rule."""
+    if event.address is None:
+        yield from (judge([grant], action) for action in from_records.actions_of(event))
+        return
+    either = [judge([grant], *from_records.actions_of(event, own=own)) for own in (False, True)]
+    yield from [verdict for verdict in either if verdict.rule == event.rule] or either
 
 
 class Grants:
@@ -100,54 +102,58 @@ class Grants:
 
     def __init__(self, reader: Reader, run: Run | None) -> None:
         self._reader, self._run = reader, run
-        self._bound: dict[str | None, Bound | None] = {}
+        self._rulebooks: dict[str | None, Rulebook[Profile] | None] = {}
+        self._find = lru_cache(_LIMITS_CACHED)(self._stored_call)
 
-    def bound(self, sha256: str | None = None) -> Bound | None:
-        if sha256 not in self._bound:
+    def rulebook(self, sha256: str | None = None) -> Rulebook[Profile] | None:
+        if sha256 not in self._rulebooks:
             stored = self._reader.bound(self._run.id, sha256) if self._run else None
             try:
-                self._bound[sha256] = Bound.from_json(stored) if stored else None
-            except AgentwatchError:  # another version's format; the report says that it lacks it
-                self._bound[sha256] = None
-        return self._bound[sha256]
+                self._rulebooks[sha256] = rulebook_of(Bound.from_json(stored)) if stored else None
+            except AgentwatchError:  # a later release's format; the report says that it lacks it
+                self._rulebooks[sha256] = None
+        return self._rulebooks[sha256]
 
     def of_call(self, call: Call) -> GrantUse:
-        bound = self.bound(call.policy_sha256)
-        if bound is None or call.pending or (call.decision, bound.mode) == _STOPPED:
-            return GrantUse([])
-        tool = f"tools.{call.tool}"
-        return GrantUse(_of(bound, (tool, f"{tool}.roles.{call.role}", "every_tool", "everywhere")))
+        audit = self._run and self._run.audit  # then a blocked call runs all the same
+        if call.pending or (call.blocked and not audit):
+            return GrantUse(None, None)
+        return GrantUse(self.rulebook(call.policy_sha256), self._standing(call))
 
     def outside(self) -> GrantUse:
-        bound = self.bound()
-        return GrantUse(_of(bound, ("orchestrator", "everywhere")) if bound else [])
+        return GrantUse(self.rulebook(), None)
 
     def all(self) -> list[ListedGrant]:
         """The grants that the policy's own files make, as the run started."""
-        bound = self.bound()
-        return GrantUse(_of(bound, [name for name, _ in bound.scopes()]) if bound else []).own
+        if not (rulebook := self.rulebook()):
+            return []
+        listed = _listed(rulebook.bound, [scope for _, scope in rulebook.bound.scopes()])
+        return [grant for grant in listed if not grant.built_in]
+
+    def _standing(self, call: Call) -> RecordedCall | None:
+        if not (rulebook := self.rulebook(call.policy_sha256)):
+            return None
+        call, limit = call.exact(), from_records.limit_of(call, self._find)
+        return RecordedCall(
+            call,
+            rulebook.profile(call.tool, call.role),
+            literals.from_json(call.grants),
+            call.background,
+            self._standing(limit) if limit else None,
+        )
+
+    def _stored_call(self, uid: str) -> Call | None:
+        try:
+            return self._reader.find_call(uid)
+        except AgentwatchError:  # pruned
+            return None
 
 
-def _of(bound: Bound, names: Iterable[str]) -> list[ListedGrant]:
-    scopes: dict[str, BoundScope] = dict(bound.scopes())
+def _listed(bound: Bound, scopes: Iterable[BoundScope]) -> list[ListedGrant]:
+    names = {id(scope): name for name, scope in bound.scopes()}
     grants: dict[object, ListedGrant] = {}
-    for name in names:
-        if scope := scopes.get(name):
-            rules: list[FileRule | NetworkRule] = [
-                *_joined(scope.as_written().files),
-                *scope.network,
-            ]
-            for source in (*scope.arguments, *(rule for rule in rules if not rule.forbid)):
-                grants.setdefault(source, ListedGrant(name, source))
+    for scope in scopes:
+        rules: list[FileRule | NetworkRule] = [*scope.as_written().files, *scope.network]
+        for source in (*scope.arguments, *(rule for rule in rules if not rule.forbid)):
+            grants.setdefault(as_written(source), ListedGrant(names[id(scope)], source))
     return list(grants.values())
-
-
-def _joined(rules: Iterable[FileRule]) -> Iterable[FileRule]:
-    """Binding may make several rules of one, such as one for each place of a program."""
-    joined: dict[object, FileRule] = {}
-    for rule in rules:
-        key = (rule.rule, rule.verb, rule.forbid, rule.text, rule.args)
-        if key in joined:
-            rule = rule._replace(patterns=joined[key].patterns + rule.patterns)
-        joined[key] = rule
-    return joined.values()

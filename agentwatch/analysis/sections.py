@@ -95,7 +95,7 @@ class Section:
 def build(call: Call | None, activity: Activity, usage: GrantUse, run: Run | None) -> Section:
     args = call.args if call else None
     granted = [
-        ReportedGrant(**grant.describe(args), used=grant in usage.used) for grant in usage.own
+        ReportedGrant(**grant.describe(args), used=usage.has_used(grant)) for grant in usage.own
     ]
     section = Section(run, call, activity, granted, usage.bases)
     mentions = Mentions(args, run.cwd if run else None)

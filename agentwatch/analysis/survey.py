@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agentwatch.analysis import custody
 from agentwatch.analysis.activity import Activity
-from agentwatch.analysis.grant_use import Grants, GrantUse
+from agentwatch.analysis.grant_use import Grants, GrantUse, as_written
 from agentwatch.analysis.sections import ReportedGrant, Section, build
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -100,7 +100,7 @@ class Survey:
             self.totals.events += 1
             if self.totals.events % _EVENTS_PER_PROGRESS == 0:
                 self._progress("Reading events", self.totals.events, self._size)
-        self._used.update(grant.source for grant in usage.used)
+        self._used |= usage.used
         section = build(call, activity, usage, self.run)
         self.totals.add(section)
         return section
@@ -145,7 +145,9 @@ class Survey:
     def unused(self) -> list[ReportedGrant]:
         if self._call is not None or (self.run and self.run.pruned):
             return []
-        unused = (grant for grant in self._grants.all() if grant.source not in self._used)
+        unused = (
+            grant for grant in self._grants.all() if as_written(grant.source) not in self._used
+        )
         return [ReportedGrant(**grant.describe()) for grant in unused]
 
     def verdict(self) -> str:
@@ -180,7 +182,7 @@ class Survey:
             "More files passed between calls; ask `agentwatch provenance`.": totals.untraced,
             "The policy was reloaded; unused grants are those of the first.": run and run.reloads,
             "The run's policy cannot be read, so grants are left out.": (
-                run and self._grants.bound() is None
+                run and self._grants.rulebook() is None
             ),
         }
         return [*(text for text, holds in found.items() if holds), *_ALWAYS]

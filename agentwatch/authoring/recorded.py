@@ -9,7 +9,6 @@ from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
 from agentwatch.policy.bound import Bound
-from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
@@ -18,10 +17,7 @@ from agentwatch.store.query.reader import Reader
 def histories(reader: Reader, layout: Layout, names: Sequence[str]) -> Iterator[History]:
     """The named runs, each once, or with no names all of them."""
     head, network = reader.head(), LocalNetwork()
-    runs = {
-        run.id: run
-        for run in map(Run.from_json, map(reader.find_run, names) if names else reader.runs())
-    }
+    runs = {run.id: run for run in (map(reader.find_run, names) if names else reader.runs())}
     if not runs:
         raise AgentwatchError("no run has been recorded; make one with `agentwatch run --audit`")
     for run in runs.values():
@@ -37,12 +33,9 @@ def _history(reader: Reader, layout: Layout, run: Run, head: int, network: Local
     first = policies[hashes[0]]
     here = replace(Machine.here(state_dir=layout.root), cwd=first.cwd, home=first.home)
     machine = Machine.from_json({**here.to_json(), **first.machine, "command": run.command})
-    calls = {
-        call.uid: call.exact()
-        for call in map(Call.from_json, reader.calls(run=run.id, through=head))
-    }
+    calls = {call.uid: call.exact() for call in reader.calls(run=run.id, through=head)}
 
     def events() -> Iterator[Event]:
-        return map(Event.exact, map(Event.from_json, reader.events(run=run.id, through=head)))
+        return map(Event.exact, reader.events(run=run.id, through=head))
 
     return History(run, machine, policies, calls, events, network)

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from agentwatch.authoring import explain
 from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.bind import bind
 from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.judge import literals
+from agentwatch.policy.judge.rulebook import rulebook_of
 from agentwatch.policy.language.load import load
 from agentwatch.store.write.writer import Writer
 from tests.support import records
@@ -75,6 +78,9 @@ class Story:
     def begin(self, tool: str, args: object, **changes: Any) -> int:
         self._calls += 1
         fields = {"run": self._run, "tool": tool, "args": args, "started": self._now()}
+        if isinstance(args, dict):
+            admitted = explain.decide(rulebook_of(self._bound), tool, changes.get("role"), args)
+            fields["grants"] = literals.to_json(admitted.literals)
         self.record(records.call_begin(self._calls, **fields | changes))
         return self._calls
 

@@ -11,6 +11,7 @@ import click
 from agentwatch.cli.policies.policy_files import loaded
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
+from agentwatch.records.outcomes import counted, short_target
 
 if TYPE_CHECKING:
     from agentwatch.authoring.history import History
@@ -39,7 +40,7 @@ def learn(layout: Layout, runs: tuple[str, ...], pin: bool) -> None:
     sys.stdout.buffer.write(learned.text.encode())
     sys.stdout.flush()
     if learned.withheld:
-        count = _counted(learned.withheld, "thing")
+        count = counted(learned.withheld, "thing")
         click.echo(f"agentwatch: {count} not granted; see REVIEW at the policy's end", err=True)
 
 
@@ -73,8 +74,8 @@ def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) ->
             for group in sorted(groups.values(), key=lambda group: not group.is_stopped):
                 group.show()
     if not as_json:
-        counts = ", ".join(_counted(totals[word], word) for word in ("change", "breach", "block"))
-        click.echo(inert(f"{_counted(totals['run'], 'run')} under {document.name}: {counts}"))
+        counts = ", ".join(counted(totals[word], word) for word in ("change", "breach", "block"))
+        click.echo(inert(f"{counted(totals['run'], 'run')} under {document.name}: {counts}"))
     sys.exit(1 if totals["breach"] or totals["block"] else 0)
 
 
@@ -93,10 +94,6 @@ def _histories(reader: "Reader", layout: Layout, names: Sequence[str]) -> Iterat
         for gap in history.gaps():
             click.echo(inert(f"agentwatch: run {history.run.id} {gap}"), err=True)
         yield history
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 class _Group:
@@ -126,13 +123,11 @@ def _kind(outcome: "Difference") -> tuple[object, ...]:
 
 
 def _line(outcome: "Difference") -> str:
-    from agentwatch.records import outcomes
-    from agentwatch.records.event import Event
 
     call, event, was, now, _, reason = outcome
     change = f"still {now}" if was == now else f"{was} -> {now}"
     who = f"{call.tool} {call.id}" if call else "orchestrator"
-    what = f"{event.op} {summary.target(event.to_json())}" if event else "the call"
+    what = f"{event.op} {short_target(event)}" if event else "the call"
     return f"{change:<15}  {who}: {what}  ({reason})"
 
 

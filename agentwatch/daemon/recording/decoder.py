@@ -20,6 +20,7 @@ from agentwatch.policy.bound import GUARD
 from agentwatch.policy.judge.profile import Literals, Verdict
 from agentwatch.policy.judge.verdicts import path_judge
 from agentwatch.records.event import Outcome
+from agentwatch.records.outcomes import host_port
 from agentwatch.store.write.event_row import Actor, EventRow, Extra, Kind
 
 _log = logging.getLogger(__name__)
@@ -193,5 +194,4 @@ def _target(found: Details) -> str:
     extra = found.extra
     if "address" not in extra:
         return found.path or extra.get("syscall", "")
-    host = extra.get("host") or extra["address"]
-    return f"[{host}]:{extra['port']}" if ":" in host else f"{host}:{extra['port']}"
+    return host_port(extra.get("host") or extra["address"], extra["port"])
