@@ -30,7 +30,7 @@ class JobControl:
         self._eager = os.isatty(0) and not any(map(_is_pipe, (1, 2)))
         self.lent = self._eager and self._in_foreground()
         self._modes = termios.tcgetattr(0) if self.lent else None
-        self._asked_to_stop = self._ctrl_z = -_STOP_PATIENCE
+        self._asked_to_stop = self._ctrl_z = self._stopped = -_STOP_PATIENCE
 
     def follow(self, channel: socket.socket, init_pid: int) -> int:
         """Relay between our job and init until the command ends. Returns its exit code."""
@@ -82,6 +82,8 @@ class JobControl:
             return
         elif number == SIGTSTP:
             self._ctrl_z = time.monotonic()
+            if self._ctrl_z - self._stopped < _STOP_PATIENCE:  # its answer was reported first
+                self._suspend(SIGTSTP, whole_job=True)
         else:
             os.killpg(0, number)
 
@@ -97,10 +99,12 @@ class JobControl:
         # A bare SIGSTOP is the kernel's brake on a full ring, which the daemon releases.
         elif typed or asked or (number != SIGSTOP and self.terminal is not None):
             self._suspend(SIGTSTP, whole_job=typed)
+        else:
+            self._stopped = now
 
     def _suspend(self, number: int, whole_job: bool) -> None:
         self._reclaim()
-        self._asked_to_stop = self._ctrl_z = -_STOP_PATIENCE
+        self._asked_to_stop = self._ctrl_z = self._stopped = -_STOP_PATIENCE
         os.kill(0 if whole_job else os.getpid(), number)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # stopped here until `fg` or `bg`
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
