@@ -205,5 +205,5 @@ def _daemon_wait() -> float:
         return durations.seconds(text, bare=True) if text else _DAEMON_WAIT
     except ValueError:
         raise AgentwatchError(
-            f"the daemon is down, and AGENTWATCH_DAEMON_WAIT={text!r} is not a number of seconds"
+            f"the daemon is down, and AGENTWATCH_DAEMON_WAIT={text!r} is not a duration, such as 5s"
         ) from None

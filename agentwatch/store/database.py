@@ -13,6 +13,9 @@ from agentwatch.store import schema
 _BUSY_SECONDS = 30
 _WAL_KEPT = 4 << 20  # bytes; SQLite cuts a longer log back to this when it starts it afresh
 
+# What a query can raise besides, so that a screen can catch it without knowing the database.
+QueryError = sqlite3.Error
+
 
 class NoStore(AgentwatchError):
     """Nothing has been recorded in this installation."""

@@ -1,7 +1,6 @@
 """The live screen."""
 
 import asyncio
-import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from textual.binding import Binding, BindingType
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.records import outcomes, quoting
+from agentwatch.store.database import QueryError
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 from agentwatch.ui.feeds.follower import Live
@@ -67,7 +67,7 @@ class WatchApp(BoardApp):
             steps = self._live.look()
             for step in steps:
                 self._apply(step)
-        except (AgentwatchError, sqlite3.Error) as error:
+        except (AgentwatchError, QueryError) as error:
             self.say(f"cannot read the store: {error}")
             return
         while self._live.unloaded:
@@ -110,7 +110,7 @@ class WatchApp(BoardApp):
         if self._live.skipped:
             entries = self.board.entries.values()
             stale |= {entry.key for entry in entries if entry.call and not entry.call.ended}
-        with suppress(sqlite3.Error):  # `look` reports it
+        with suppress(QueryError):  # `look` reports it
             for uid in stale:
                 self._fetch(uid)
         if stale:

@@ -56,7 +56,7 @@ def test_a_daemon_goes_on_writing_before_during_and_after(layout, writer, monkey
     assert prune(layout, before=r.START + DAY).events == 10
     writer.append([], [event], {})
     events = everything(layout)["events"]
-    assert [(e["path"], e["tool"], e["op"]) for e in events] == [(event[13], "shell", "read")] * 2
+    assert [(e["path"], e["tool"], e["op"]) for e in events] == [(event.path, "shell", "read")] * 2
     assert [run["bound"] for run in writer.open_runs()] == [[2], {"rules": []}]
     assert writer.position("ring") == 5
     assert verified(layout).events == 2
