@@ -8,6 +8,8 @@ import stat
 import struct
 from collections.abc import Iterable
 
+from agentwatch.core.paths import ancestors
+
 READ = 1  # the contents of files
 LIST = 2  # the names in folders
 WRITE = 4
@@ -15,6 +17,13 @@ EXEC = 8
 ONLY = 16  # the path alone. For a folder that leaves only LIST.
 CONNECT = 32  # to socket files that a process outside the ruleset has bound
 
+SPECIAL = 64  # what a warden cannot write for a task: opening FIFOs and devices, binding sockets
+OR_ABOVE = (
+    128  # if the path is missing, the nearest folder above it, but for reading never the root
+)
+# Passed as a spare argument of landlock_restrict_self. The warden then knows that the ruleset only
+# repeats the policy, and need not apply it to what it does for the task.
+OWN_RULESET = 0x41475754
 SOCKETS_ABI = 9  # Linux 7.1, the first that knows CONNECT
 
 Tree = tuple[str, int]
@@ -30,6 +39,7 @@ _FS_WRITE_FILE = 1 << 1
 _FS_READ_FILE = 1 << 2
 _FS_READ_DIR = 1 << 3
 _FS_REMOVE_AND_MAKE = 0x1FF << 4
+_FS_MAKE_SOCK = 1 << 9
 _FS_REFER = 1 << 13  # ABI 2, Linux 5.19
 _FS_TRUNCATE = 1 << 14  # ABI 3, Linux 6.2
 _FS_RESOLVE_UNIX = 1 << 16
@@ -67,12 +77,13 @@ def ruleset(trees: Iterable[Tree], *, scope_abstract: bool = False) -> tuple[int
     missing = []
     try:
         for path, rights in trees:
-            if not _add(fd, path, rights) and rights & WRITE:
+            if _add(fd, path, rights) or not rights & (WRITE | OR_ABOVE):
+                continue
+            if not rights & OR_ABOVE:
                 missing.append(path)
-                while path not in ("/", ""):
-                    path = os.path.dirname(path)
-                    if _add(fd, path, rights):
-                        break
+            for folder in ancestors(path):
+                if (folder == "/" and not rights & (WRITE | SPECIAL)) or _add(fd, folder, rights):
+                    break
     except BaseException:
         os.close(fd)
         raise
@@ -82,7 +93,7 @@ def ruleset(trees: Iterable[Tree], *, scope_abstract: bool = False) -> tuple[int
 def restrict(fd: int) -> None:
     """Bind the calling thread, and all that it starts, to a ruleset. This cannot be undone."""
     _libc.prctl(_PR_SET_NO_NEW_PRIVS, _long(1), _long(0), _long(0), _long(0))
-    _call("apply a ruleset", _RESTRICT_SELF, _long(fd), _long(0))
+    _call("apply a ruleset", _RESTRICT_SELF, _long(fd), _long(0), _long(OWN_RULESET))
 
 
 @functools.cache
@@ -98,6 +109,8 @@ def _access(rights: int) -> int:
         access |= _FS_WRITE_FILE | _FS_REMOVE_AND_MAKE
         access |= _FS_REFER if abi() >= 2 else 0
         access |= _FS_TRUNCATE if abi() >= 3 else 0
+    if rights & SPECIAL:
+        access |= _FS_WRITE_FILE | _FS_MAKE_SOCK
     if rights & CONNECT:
         access |= _FS_RESOLVE_UNIX
     return access

@@ -31,3 +31,6 @@ class Layout:
         # Runs get the folder rather than the socket, which each new daemon makes afresh.
         self.socket_dir = self.root + "/socket"
         self.run_socket = self.socket_dir + "/calls.sock"
+
+    def warden_socket(self, run_id: str) -> str:
+        return f"{self.live}/{run_id}.warden"

@@ -5,19 +5,15 @@ import errno
 import os
 import queue
 import stat
-import struct
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from agentwatch.core.linux import syscalls
+from agentwatch.core.linux import credentials, syscalls
 
 _TIME_LIMIT = 2.0
 _MAX_LINKS = 40
 _SHEBANG_BYTES = 256
-_CLONE_FS = 0x200
-_SETGROUPS = {"x86_64": 116, "aarch64": 159}  # libc's own would change every thread
-_CAPABILITY_VERSION_3 = 0x20080522
 _OWN_ROOTS = ("/proc/self/root/", "/proc/thread-self/root/")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -94,16 +90,13 @@ class AgentView:
     def _become_agent(self) -> None:
         """For this thread alone."""
         uid, gid, gids = self._who
-        syscalls.unshare(_CLONE_FS)
+        syscalls.unshare(syscalls.CLONE_FS)
         os.fchdir(self.root)
         os.chroot(".")
-        groups = struct.pack(f"{len(gids)}I", *gids)
-        if _libc.syscall(ctypes.c_long(_SETGROUPS[syscalls.machine()]), len(gids), groups):
-            raise OSError(ctypes.get_errno(), "setgroups")
+        credentials.set_groups(gids)
         _libc.setfsgid(gid)
         _libc.setfsuid(uid)
-        header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-        syscalls.syscall("capset", header, bytes(24))
+        credentials.set_capabilities(0, 0)
 
 
 def _resolve(path: str, follow: bool, before: int | None) -> str:

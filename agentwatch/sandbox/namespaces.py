@@ -1,11 +1,11 @@
 """Making and visiting namespaces."""
 
 import os
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 from agentwatch.core.linux import syscalls
+from agentwatch.core.threads import on_new_thread
 
 T = TypeVar("T")
 
@@ -30,20 +30,9 @@ def in_network(netns_fd: int, action: Callable[[], T]) -> T:
     """Do `action` in a network namespace. Sockets that it makes stay there."""
     if os.path.samestat(os.fstat(netns_fd), os.stat("/proc/thread-self/ns/net")):
         return action()
-    results: list[T] = []
-    errors: list[BaseException] = []
 
-    def visit() -> None:
-        try:
-            syscalls.setns(netns_fd, syscalls.CLONE_NEWNET)
-            results.append(action())
-        except BaseException as error:
-            errors.append(error)
+    def visit() -> T:
+        syscalls.setns(netns_fd, syscalls.CLONE_NEWNET)
+        return action()
 
-    # A thread that ends there cannot fail to come back.
-    visitor = threading.Thread(target=visit, name="netns")
-    visitor.start()
-    visitor.join()
-    if errors:
-        raise errors[0]
-    return results[0]
+    return on_new_thread(visit)  # a thread that ends there cannot fail to come back

@@ -7,11 +7,10 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentwatch.core.linux.syscalls import prctl, syscall
+from agentwatch.core.linux.syscalls import PR_SET_NO_NEW_PRIVS, prctl, syscall
 
 _PR_CAPBSET_DROP = 24
 _PR_SET_SECUREBITS = 28
-_PR_SET_NO_NEW_PRIVS = 38
 _PR_CAP_AMBIENT = 47
 _PR_CAP_AMBIENT_CLEAR_ALL = 4
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -45,9 +44,25 @@ def borrowed(who: Credentials) -> Iterator[None]:
         yield
 
 
+def keep_capabilities() -> None:
+    """Let no change of uid, and no exec, add to this thread's capabilities or take from them."""
+    prctl(_PR_SET_SECUREBITS, _SECUREBITS)
+
+
+def set_capabilities(effective: int, permitted: int) -> None:
+    """For this thread alone. Only the first 32 can be named."""
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    syscall("capset", header, struct.pack("6I", effective, permitted, 0, 0, 0, 0))
+
+
+def set_groups(groups: list[int]) -> None:
+    """For this thread alone. libc's call would change every thread."""
+    syscall("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
+
+
 def become(who: Credentials) -> None:
     """Take on a user for good. The capabilities stay until `renounce`, but no exec gives any."""
-    prctl(_PR_SET_SECUREBITS, _SECUREBITS)
+    keep_capabilities()
     os.setgroups(who.groups)
     os.setresgid(who.gid, who.gid, who.gid)
     os.setresuid(who.uid, who.uid, who.uid)
@@ -59,6 +74,5 @@ def renounce() -> None:
         for capability in range(int(last.read()) + 1):
             prctl(_PR_CAPBSET_DROP, capability)
     prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-    syscall("capset", header, bytes(24))
-    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    set_capabilities(0, 0)
+    prctl(PR_SET_NO_NEW_PRIVS, 1)

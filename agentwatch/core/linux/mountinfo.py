@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentwatch.core.paths import beneath, rebase
@@ -19,7 +20,11 @@ class Mount(NamedTuple):
 def read() -> list[Mount]:
     """In the kernel's order, which lists a mount after the one that it covers."""
     with open("/proc/self/mountinfo", "rb") as table:
-        rows = [line.split(b" ") for line in table]
+        return parse(table)
+
+
+def parse(lines: Iterable[bytes]) -> list[Mount]:
+    rows = [line.split(b" ") for line in lines]
     return [
         Mount(
             int(row[0]),

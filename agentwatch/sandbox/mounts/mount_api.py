@@ -17,7 +17,7 @@ _MOVE_MOUNT_BY_DESCRIPTORS = 0x4 | 0x40
 _MOUNT_ATTR_RDONLY = 0x1
 
 
-def open_resolving(path: str, flags: int, resolve: int, dir_fd: int = _AT_FDCWD) -> int:
+def open_resolving(path: str | bytes, flags: int, resolve: int, dir_fd: int = _AT_FDCWD) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, resolve)
     try:
         return syscall("openat2", dir_fd, path, how, len(how))

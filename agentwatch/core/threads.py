@@ -1,0 +1,29 @@
+"""For what cannot be undone on a thread, such as entering a namespace or a Landlock domain."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def on_new_thread(function: Callable[[], T]) -> T:
+    """Gives the function's result, or raises its error, once its thread has ended.
+
+    A one-off `ThreadPoolExecutor` does the same, but is slow to import at the start of each run.
+    """
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(function())
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results[0]
