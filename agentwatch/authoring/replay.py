@@ -10,6 +10,7 @@ from agentwatch.core.paths import beneath
 from agentwatch.policy.judge import verdicts
 from agentwatch.policy.judge.admission import Admission, CallRequest, Screening, admit
 from agentwatch.policy.judge.from_records import (
+    APPROVED,
     RecordedCall,
     actions_of,
     grants_at,
@@ -64,6 +65,11 @@ class Replay:
                 yield Judgement(event, event.is_breach, verdict, levels)
                 continue
             verdict = verdicts.worst([self.judge(event, level) for level in levels])
+            asked = self.rulebook.on_ungranted == "ask" and not (
+                verdict.allowed or verdict.forbidden
+            )
+            if asked and event.rule == APPROVED:  # the answer that a person gave at the time stands
+                verdict = Verdict(True, rule=APPROVED)
             if event.path is not None and not event.errno:
                 verdict = self._follow_labels(event, event.path, verdict, levels[0])
                 self._lineage.follow(event)

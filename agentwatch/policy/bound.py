@@ -12,6 +12,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound_formats import VERSIONS
 
 GUARD = "agentwatch:guard"
+APPROVAL_TIMEOUT = 300.0  # seconds
 
 
 class FileRule(NamedTuple):
@@ -110,6 +111,7 @@ class Bound:
     warnings: list[str]
     # For binding another policy to the same machine. The command is left out: it may hold secrets.
     machine: dict[str, Any]
+    ask_timeout: float = APPROVAL_TIMEOUT
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""

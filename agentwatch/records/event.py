@@ -31,7 +31,7 @@ class Event(Record):
     sparse = frozenset(
         {"path", "path_resolved", "errno", "new_path", "argv", "address", "port", "host"}
         | {"exit_code", "signal", "target", "known_as", "attempted", "syscall", "labels"}
-        | {"cut", "reused"}
+        | {"approver", "cut", "reused"}
     )
 
     seq: int
@@ -68,6 +68,7 @@ class Event(Record):
     syscall: str | None = None  # the one that a `tamper` event was refused
     attempted: Op | None = None  # what a `tamper` event tried on one of agentwatch's files
     labels: list[str] | None = None
+    approver: str | None = None  # who answered, where a person was asked
 
     @property
     def is_breach(self) -> bool:

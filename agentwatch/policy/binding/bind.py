@@ -8,6 +8,7 @@ from agentwatch.core.layout import RUN_PYTHON
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.bound import (
+    APPROVAL_TIMEOUT,
     GUARD,
     ArgumentRule,
     Bound,
@@ -45,6 +46,7 @@ def bind(document: Document, machine: Machine) -> Bound:
         mode=str(policy.mode),
         on_forbidden=str(policy.on_forbidden),
         on_ungranted=str(policy.on_ungranted),
+        ask_timeout=policy.ask_timeout or APPROVAL_TIMEOUT,
         unknown_tools=str(policy.unknown_tools),
         redact=tuple(policy.redact),
         everywhere=everywhere._replace(files=(*everywhere.files, *guards)),

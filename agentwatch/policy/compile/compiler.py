@@ -41,6 +41,12 @@ class CompiledProfile(Profile):
     def trees(self) -> list[Tree]:
         return trees.of_scopes(self._bound, self.scopes)
 
+    @cached_property
+    def argument_trees(self) -> list[Tree]:
+        """All that the arguments of a call could name."""
+        grants = self.scopes[-1].arguments
+        return [(root, verbs.RIGHTS[grant.verb]) for grant in grants for root in grant.roots]
+
 
 class Compiled(Rulebook[CompiledProfile]):
     def __init__(self, bound: Bound) -> None:
@@ -55,6 +61,21 @@ class Compiled(Rulebook[CompiledProfile]):
     def run_trees(self) -> list[Tree]:
         scopes = (scope for _, scope in self.bound.scopes())
         return trees.of_scopes(self.bound, scopes, arguments=True)
+
+    @cached_property
+    def narrowing(self) -> Tables | None:
+        """All that any tool or role forbids of files, as one profile. None if that is too much."""
+        scopes = [scope for name, scope in self.bound.scopes() if name.startswith("tools.")]
+        rules = {
+            rule._replace(rule=""): None
+            for scope in scopes
+            for rule in scope.files
+            if rule.forbid and rule.args is None
+        }
+        try:
+            return Tables(_automata(tuple(rules))[0], (), (), 0)
+        except PolicyError:
+            return None
 
     @cached_property
     def allows_abstract(self) -> bool:

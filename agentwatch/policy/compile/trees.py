@@ -31,6 +31,11 @@ def of_scopes(bound: Bound, scopes: Iterable[BoundScope], *, arguments: bool = F
         for folder in ancestors(path) if own & landlock.EXEC else ():
             if rights.get(folder, 0) & landlock.WRITE:
                 rights[folder] |= landlock.EXEC
+    return without_repeats(rights)
+
+
+def without_repeats(rights: dict[str, int]) -> list[Tree]:
+    """The trees that add something to those above them."""
     return [(path, own) for path, own in sorted(rights.items()) if own & ~inherited(rights, path)]
 
 

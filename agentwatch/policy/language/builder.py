@@ -13,7 +13,15 @@ Rules = Rule | Iterable[Rule]
 Names = str | Iterable[str]
 
 _VERBS = ("exec", "read", "write", "connect", "listen")
-_OF_POLICY = ("description", "mode", "on_forbidden", "on_ungranted", "unknown_tools", "redact")
+_OF_POLICY = (
+    "description",
+    "mode",
+    "on_forbidden",
+    "on_ungranted",
+    "ask_timeout",
+    "unknown_tools",
+    "redact",
+)
 _OF_ROLE = ("args", "approval", "log", "drop_env")
 _OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256")
 

@@ -14,6 +14,7 @@ _KEYS = {
     "mode": "In audit mode the verdicts are the same, and nothing is stopped.",
     "on_forbidden": "The response to an action that a forbid rule names. Default: kill.",
     "on_ungranted": "The response to an action that nothing allows. Default: deny.",
+    "ask_timeout": "How long an action waits for a person under `ask`. Default: 5m.",
     "unknown_tools": "An allowed one has `everywhere` and `every_tool` only. Default: block.",
     "redact": "RE2 patterns, masked in args and argv before they are stored.",
     "everywhere": "Rules that hold in and outside calls.",

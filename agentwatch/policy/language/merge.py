@@ -13,7 +13,7 @@ _RESPONSES = ("deny", "kill", "kill_call", "kill_run")
 _LOOSE_TO_STRICT: dict[str, Sequence[object]] = {
     "mode": ("audit", "enforce"),
     "on_forbidden": _RESPONSES,
-    "on_ungranted": _RESPONSES,
+    "on_ungranted": ("ask", *_RESPONSES),
     "unknown_tools": ("allow", "block"),
     "isolate": ("none", "thread", "process"),
     "background": (True, False),

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from agentwatch.policy.bound import APPROVAL_TIMEOUT
 from agentwatch.policy.language.fields import (
     Arguments,
     Many,
@@ -118,6 +119,7 @@ def _version(value: Any) -> Any:
 
 Path = Annotated[str, AfterValidator(_path)]
 Expression = Annotated[str, Field(max_length=expressions.MAX_LENGTH)]
+Timeout = Annotated[float, BeforeValidator(as_seconds), Field(gt=0, le=7 * 86400)]
 Number = Annotated[int | float, BeforeValidator(_number)]
 Alternatives = list[list[Annotated[str, AfterValidator(patterns.check)]]]
 
@@ -183,7 +185,7 @@ class Condition(Model):
 
 
 class Approval(Model):
-    timeout: Annotated[float, BeforeValidator(as_seconds), Field(gt=0, le=7 * 86400)] = 300.0
+    timeout: Timeout = APPROVAL_TIMEOUT
 
 
 class Scope(Model):
@@ -250,7 +252,8 @@ class PolicyFile(Model):
     extends: Many[Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]] = []
     mode: Word[Literal["audit", "enforce"]] | None = None
     on_forbidden: Word[Response] | None = None
-    on_ungranted: Word[Response] | None = None
+    on_ungranted: Word[Literal["ask", Response]] | None = None
+    ask_timeout: Timeout | None = None
     unknown_tools: Word[Literal["allow", "block"]] | None = None
     redact: Many[Annotated[Expression, AfterValidator(_secret)]] = []
     everywhere: Scope = Field(default_factory=Scope)

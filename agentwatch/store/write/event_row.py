@@ -39,6 +39,7 @@ class Extra(TypedDict, total=False):
     attempted: Op
     syscall: str
     labels: list[str]
+    approver: str
     cut: bool
     reused: bool
 
