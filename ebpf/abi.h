@@ -58,7 +58,8 @@ struct run {
 	u32 dns_port;
 	u32 labelled; /* some call of the run taints */
 	u32 connected; /* some task of the run has made a connection */
-	u64 unused;
+	u32 continued; /* tasks with T_CONTINUED */
+	u32 interrupted; /* file syscalls that a signal broke off, most of them before their hold */
 };
 
 /* Slot 0 is never used. A slot is given out again only when nothing is sealed to it. */
@@ -88,6 +89,10 @@ struct policy {
 	u32 on_ungranted;
 	u32 orchestrator;
 	u32 residual;
+	u32 narrowing; /* a profile of all that any tool or role forbids; 0 if they are too many */
+	u32 asks; /* what is ungranted may wait for a person */
+	u32 refuses; /* some tool refuses a label */
+	u32 by_inode; /* a file's name may not be all that a read depends on */
 };
 
 struct profile {
@@ -129,6 +134,9 @@ enum task_flag {
 	T_EMITTED = 64,
 	T_STARTS_ANY = 128, /* the program of the exec under way has `children: any` */
 	T_UNSTARTED = 256, /* counted in its seal's `unstarted` */
+	T_RECORDED = 512, /* the warden has had this syscall recorded */
+	T_CONTINUED = 1024, /* the warden let this open go on, with a path that may have changed since */
+	T_EXECUTING = 2048, /* the marks have judged a program of the exec under way */
 };
 
 struct task {
@@ -146,7 +154,7 @@ struct task {
 	u32 flags;
 	u64 program; /* a hash of the path; the exec event has the text */
 	u32 free; /* by depth: started by a `children: any` program */
-	u32 unused;
+	u32 domain; /* the warden's number for the Landlock rules that the task has given itself */
 	struct { u32 address[4]; u32 port, generation, judge, flags; } connecting;
 };
 
@@ -172,6 +180,7 @@ enum event_flag {
 	E_NO_ARGS = 262144,
 	E_KILL_CALL = 524288,
 	E_KILL_RUN = 1048576,
+	E_ASKED = 2097152, /* nothing grants it, and a person was asked */
 };
 
 /* Followed by the path, then a second path or the arguments. From `program` on, most events of a
@@ -195,6 +204,14 @@ struct event {
 	u16 number; /* a port, or a syscall */
 	u8 op;
 	u8 outcome;
+};
+
+/* What a warden was last told to be allowed, or to wait. */
+struct pending {
+	struct task actor;
+	u32 used, unused;
+	struct event event;
+	char text[2 * PATH_BYTES];
 };
 
 struct pair { u32 first, second; };

@@ -6,6 +6,7 @@
 #include "socket.bpf.c"
 #include "sys_exit.bpf.c"
 #include "lsm.bpf.c"
+#include "warden.bpf.c"
 
 /* The kernel offers the tracing helpers only to programs under a GPL-compatible licence. */
 char licence[] SEC("license") = "Dual BSD/GPL";

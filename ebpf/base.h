@@ -46,6 +46,7 @@ HELPER(181, long, bpf_loop, u32 count, void *callback, void *context, u64 flags)
 
 enum { LOOP_ON, LOOP_DONE };
 enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { BPF_NOEXIST = 1 };
 enum { F_NO_PREALLOC = 1, F_MMAPABLE = 1 << 10 };
 enum { RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2, RB_AVAIL_DATA = 0 };
 
@@ -60,6 +61,7 @@ enum { RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2, RB_AVAIL_DATA = 0 };
 
 /* The same on x86-64 and arm64. */
 enum { EPERM = 1, ENOENT = 2, EACCES = 13, EBUSY = 16, EXDEV = 18, EROFS = 30, EINPROGRESS = 115 };
+enum { ERESTARTSYS = 512 }; /* a signal came first. User space sees EINTR, or a new try. */
 enum { SIGKILL = 9, SIGSTOP = 19 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_DGRAM = 2 };
 enum { O_ACCMODE = 3, O_CREAT = 0100, O_TRUNC = 01000, O_PATH = 010000000 };

@@ -2,7 +2,7 @@
 #pragma once
 #include "scope.h"
 
-#define FOR_ONE_SYSCALL (T_REFUSED | T_CLEARED | T_EMITTED | T_STARTS_ANY)
+#define FOR_ONE_SYSCALL (T_REFUSED | T_CLEARED | T_EMITTED | T_STARTS_ANY | T_RECORDED | T_CONTINUED | T_EXECUTING)
 #define WAKE_AT (RING_BYTES / 16)
 #define BRAKE_AT (RING_BYTES / 2)
 #define BREACHES_ONLY_AT (RING_BYTES / 8 * 7)
@@ -136,13 +136,23 @@ INLINE bool is_doomed(struct task *task)
 	return (task->flags & T_KILL) || !run || run->state == KILLED || (seal && seal->killed);
 }
 
+INLINE void end_syscall(struct task *task)
+{
+	if (!(task->flags & FOR_ONE_SYSCALL))
+		return;
+	u32 flags = __sync_fetch_and_and(&task->flags, ~FOR_ONE_SYSCALL);
+	struct run *run = flags & T_CONTINUED ? entry(&runs, task->run_slot) : NULL;
+
+	if (run)
+		__sync_fetch_and_add(&run->continued, -1);
+}
+
 /* The last step of a tracepoint, before the task goes back to user space. */
 INLINE void settle(struct task *task)
 {
 	u32 flags = task->flags, pid = task->pid;
 
-	if (flags & FOR_ONE_SYSCALL)
-		__sync_fetch_and_and(&task->flags, ~FOR_ONE_SYSCALL);
+	end_syscall(task);
 	if (is_doomed(task)) {
 		bpf_send_signal(SIGKILL);
 	} else if ((flags & T_EMITTED) && !bpf_map_update_elem(&braked, &pid, &task->run, 0)) {

@@ -23,7 +23,7 @@ struct path { struct vfsmount *mnt; struct dentry *dentry; };
 struct file { struct path f_path; struct inode *f_inode; u32 f_flags; u32 f_mode; void *private_data; };
 struct fdtable { u32 max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
-struct fs_struct { struct path root; struct path pwd; };
+struct fs_struct { int umask; struct path root; struct path pwd; };
 struct mm_struct { unsigned long arg_start; unsigned long arg_end; };
 struct signal_struct { atomic_t live; int group_exit_code; u32 flags; };
 struct upid { int nr; };

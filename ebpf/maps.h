@@ -1,5 +1,6 @@
 #pragma once
 #include "abi.h"
+#include "question.h"
 
 /* The slack lets a structure be read at any masked offset. */
 struct arena { u32 cells[ARENA_CELLS + 1024]; };
@@ -28,7 +29,7 @@ struct work {
 	struct {
 		u32 subject, verb;
 		u32 at, size; /* in the text */
-		u32 args_at, args_size, has_argv_rules;
+		u32 args_at, args_size, has_argv_rules, any_args;
 		u32 address[4];
 		u32 port, any_port;
 		u64 when;
@@ -41,6 +42,9 @@ struct work {
 	struct { u32 profile, literals, literal_count, slot, no, bits; } level;
 	struct { u32 base, state, at, end, bits; } loop;
 	struct { u64 dentry, mount, mount_root, root_dentry, root_mount; u32 at, done; } walk;
+	struct question question;
+	u64 waiting; /* the task that the question is about, if it is the run's */
+	struct { u32 at, end, state, some, all, depends, noted; } survey;
 	u64 file, inode, sock, pointer, hash;
 	u32 typed; /* where the last path was not resolved in full */
 
@@ -59,8 +63,10 @@ MAP(arena, MAP_ARRAY, u32, struct arena, 1, F_MMAPABLE);
 MAP(cgroups, MAP_HASH, u64, u32, MAX_RUNS, 0);
 /* By task_struct. Preallocated, so that a fork never fails to get its entry for want of memory. */
 MAP(tasks, MAP_HASH, u64, struct task, MAX_TASKS, 0);
-/* (pid, inner tid) -> task: how the daemon finds the thread that a request names. */
-MAP(threads, MAP_HASH, struct pair, u64, MAX_TASKS, F_NO_PREALLOC);
+/* (pid, inner tid) -> task: how the daemon finds the thread that a request names. The warden
+ * finds it under `by_tid`. */
+MAP(threads, MAP_HASH, struct pair, u64, 2 * MAX_TASKS, F_NO_PREALLOC);
+MAP(pending, MAP_ARRAY, u32, struct pending, MAX_RUNS, 0);
 MAP(servers, MAP_HASH, struct pair, struct pair, MAX_CALLS, F_NO_PREALLOC);
 MAP(braked, MAP_HASH, u32, u32, MAX_RUN_TASKS, F_NO_PREALLOC);
 MAP(known, MAP_HASH, struct file_key, struct known_file, 1 << 17, F_NO_PREALLOC);

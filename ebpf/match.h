@@ -69,6 +69,8 @@ GLOBAL int one_argv_bits(struct work *w, u32 automaton)
 
 	u32 bits = feed(w, w->ask.args_at, w->ask.args_size);
 
+	if (w->ask.any_args && !(bits & FINAL_BIT))
+		return EXEC_BIT | CHILDREN_BIT;
 	if (!(w->event.flags & (E_CUT | E_NO_ARGS)) || (bits & FINAL_BIT))
 		return bits;
 	/* The part that was not read could be anything: it grants nothing, and forbids all it may. */

@@ -33,6 +33,11 @@ INLINE u32 number_at(u64 pid, u32 level)
 	return number;
 }
 
+INLINE struct pair by_tid(u32 run, u32 tid)
+{
+	return (struct pair){ ~run, tid }; /* no pid is that large */
+}
+
 /* Gives a task the ids that it has now, and indexes it by them. */
 INLINE void name_task(struct task *task, u64 key, struct run *run)
 {
@@ -46,12 +51,16 @@ INLINE void name_task(struct task *task, u64 key, struct run *run)
 	struct pair name = { task->pid, task->inner_tid };
 
 	bpf_map_update_elem(&threads, &name, &key, 0);
+	name = by_tid(task->run, task->tid);
+	bpf_map_update_elem(&threads, &name, &key, 0);
 }
 
 INLINE void unname_task(struct task *task)
 {
 	struct pair name = { task->pid, task->inner_tid };
 
+	bpf_map_delete_elem(&threads, &name);
+	name = by_tid(task->run, task->tid);
 	bpf_map_delete_elem(&threads, &name);
 }
 
@@ -145,7 +154,7 @@ INLINE void mark(struct work *w, u32 flags)
 	struct task *task = task_of(w->current);
 
 	if (task)
-		task->flags |= flags;
+		__sync_fetch_and_or(&task->flags, flags);
 }
 
 INLINE void count_loss(u32 run_slot)

@@ -108,8 +108,15 @@ int sys_exit(u64 *ctx)
 		return 0;
 	}
 
-	bool recorded = (task->flags & T_REFUSED) && result < 0;
+	bool recorded = task->flags & T_RECORDED || ((task->flags & T_REFUSED) && result < 0);
 
+	if (result == -ERESTARTSYS && kind <= K_SYMLINK) { /* nothing has happened */
+		struct run *run = entry(&runs, task->run_slot);
+
+		if (run)
+			__sync_fetch_and_add(&run->interrupted, 1);
+		recorded = true;
+	}
 	if (!recorded && (result == -EPERM || is_of_interest(task, kind, result))) {
 		struct work *w = claim(task);
 

@@ -70,6 +70,7 @@ int sched_process_exit(u64 *ctx)
 
 	if (!READ(signal_struct, signal, live.counter))
 		record_exit(task, key, signal);
+	end_syscall(task);
 	set_unstarted(task, false);
 	count_sealed(task, -1);
 	unname_task(task);

@@ -9,7 +9,9 @@ from typing import NamedTuple, get_args
 
 from agentwatch.records.event import Op, Outcome
 
-ABI_VERSION = 1
+ABI_VERSION = 2
+# A daemon adopts these too. Version 2 only added to version 1: the warden's judge.
+ADOPTABLE = (1, ABI_VERSION)
 
 MAX_RUNS = 256
 MAX_CALLS = 16384
@@ -54,6 +56,7 @@ E_SECOND = 1 << 17
 E_NO_ARGS = 1 << 18
 E_KILL_CALL = 1 << 19
 E_KILL_RUN = 1 << 20
+E_ASKED = 1 << 21
 
 
 def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
@@ -72,7 +75,7 @@ class RunEntry(ctypes.Structure):
         (c_uint32, "no policy state tasks"),
         (c_uint64, "lost unplaced_labels"),
         (c_uint32, "nested pid_level main_pid dns_port labelled connected"),
-        (c_uint64, "unused"),
+        (c_uint32, "continued interrupted"),
     )
 
 
@@ -124,7 +127,7 @@ class RawAction(NamedTuple):
 TASK = "12IQ40x"
 ACTION = struct.Struct("QQ9IHBB")
 EVENT_HEAD = struct.Struct("QQII")  # time, inode, device, path_size; then ACTION, then the text
-POLICY = struct.Struct("5I")
+POLICY = struct.Struct("9I")
 PROFILE = struct.Struct("=5IQ32I")
 TARGET = struct.Struct("4I16s16s")
 LITERAL = struct.Struct("4I")

@@ -1,4 +1,6 @@
-"""What an engine does about each kind of forbidden action, on a given Landlock."""
+"""What becomes of each kind of forbidden action, given the engine, Landlock and the warden."""
+
+from collections.abc import Mapping
 
 from agentwatch.core.landlock import SOCKETS_ABI
 
@@ -12,24 +14,39 @@ NO_LANDLOCK = (
 )
 
 
-def of(engine: str, landlock_abi: int) -> dict[str, str]:
+def why_no_warden(engine: str, lacks: Mapping[str, str]) -> str | None:
+    """`lacks` says why `holds` or `marks` cannot be had. LSM hooks need no marks beside them."""
+    return lacks.get("holds") or (None if engine == "lsm" else lacks.get("marks"))
+
+
+def without_warden(engine: str, why: str) -> str:
+    loss = "some breaches are killed after their effect, not refused"
+    if engine == "lsm":
+        loss = "a folder can be renamed with the forbidden files in it"
+    return f"{why}, so the run has no warden, and {loss}. `agentwatch doctor` has the details"
+
+
+def of(engine: str, landlock_abi: int, warden: bool = False) -> dict[str, str]:
     """docs/security.md has the same table, with the reasons."""
     hooked = REFUSED if engine == "lsm" else AFTER
-    by_landlock = REFUSED if landlock_abi else hooked
+    held = REFUSED if warden else hooked
     return {
         "starting a program": REFUSED if engine == "lsm" else f"{REFUSED}, or {BEFORE}",
         "TCP and UDP connect, addressed send, bind": REFUSED,
         "looking up a host name": REFUSED,
-        "a file outside every granted tree": by_landlock,
-        "truncating such a file": REFUSED if landlock_abi >= 3 else hooked,
+        "a file outside every granted tree": REFUSED if landlock_abi else held,
+        "truncating such a file": REFUSED if landlock_abi >= 3 else held,
         "a file forbidden to the whole run, there at its start": REFUSED,
-        "another forbidden file inside a granted tree": hooked,
-        "another tool's file, in a `with` block": hooked,
-        "changing mode, owner, times or attributes": hooked,
+        "another forbidden file inside a granted tree": held,
+        "another tool's file, in a `with` block": held,
+        "changing mode, owner, times or attributes": held,
+        "renaming a folder above a forbidden file": REFUSED if warden else "not stopped",
         "a new Unix socket outside the run and its granted folders": (
-            REFUSED if landlock_abi >= SOCKETS_ABI else hooked
+            REFUSED if landlock_abi >= SOCKETS_ABI else held
         ),
-        "another Unix socket made after the start": hooked,
+        "another Unix socket made after the start": held,
+        "reading a file with a refused label": held,
+        "reading a FIFO, a device or /proc, where Landlock must allow it": hooked,
+        "listening on a socket that was never bound": hooked,
         "using a connection that another call opened": hooked,
-        "reading a file with a refused label": hooked,
     }

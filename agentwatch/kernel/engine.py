@@ -5,7 +5,7 @@ import os
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
-from agentwatch.kernel import abi, libbpf, loader, upload
+from agentwatch.kernel import abi, libbpf, loader, questions, upload
 from agentwatch.kernel.arena import Arena
 from agentwatch.kernel.maps import HashMap, shared_array
 from agentwatch.kernel.ring import Ring
@@ -52,6 +52,7 @@ class Engine:
         self.own = HashMap(fds["own"], abi.HOST_KEY, "Q")
         self.askers = HashMap(fds["askers"], "II", abi.ASKER)
         self._levels: dict[int, int] = {}
+        self.has_judge = questions.is_pinned(pins)
         self.attached = bool(os.listdir(f"{pins}/links"))
         if self.settings.not_public:
             self.arena.adopt(self.settings.not_public, "engine")

@@ -9,6 +9,7 @@ import struct
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
 from agentwatch.kernel import abi, bcc, libbpf
+from agentwatch.kernel.questions import PIN_FOLDER
 
 BTF = "/sys/kernel/btf/vmlinux"
 MAPS = (
@@ -16,6 +17,7 @@ MAPS = (
     *("known", "labels", "hosts", "own", "connections", "askers", "ring"),
 )
 
+_JUDGE = "raw_tp/judge"  # run by wardens, and attached to nothing
 # The engines that add hooks: program type, attach type, and a function that they attach to.
 _HOOKED = {"lsm": (29, 27, "bpf_lsm_file_open"), "fmod_ret": (26, 26, "security_file_open")}
 
@@ -37,7 +39,7 @@ def mount(pins: str) -> None:
 
 def clear(pins: str) -> None:
     """Links first. Unlinking frees the objects even while a run's namespace holds the mount."""
-    for kind in ("links", "programs", "maps"):
+    for kind in ("links", "programs", "maps", PIN_FOLDER):
         shutil.rmtree(f"{pins}/{kind}", ignore_errors=True)
 
 
@@ -67,19 +69,22 @@ class Loader:
                 kind = section.partition("/")[0]
                 if kind in _HOOKED and kind != engine:
                     lib.bpf_program__set_autoload(program, False)
+                elif section == _JUDGE:
+                    wanted[f"{PIN_FOLDER}/program"] = program
                 else:
-                    wanted[f"{kind}-{name}"] = program
+                    wanted[f"programs/{kind}-{name}"] = program
             direct = engine != "bcc" and "bpf_rdonly_cast" in self._functions
             lib.bpf_map__set_initial_value(code.map(".rodata.options"), struct.pack("I", direct), 4)
             buffers = lib.libbpf_num_possible_cpus() + abi.WORK_TRIES
             lib.bpf_map__set_max_entries(code.map("works"), buffers)
             code.load()
-            for kind in ("maps", "programs", "links"):
+            for kind in ("maps", "programs", "links", PIN_FOLDER):
                 os.mkdir(f"{self._pins}/{kind}")
             for name in MAPS:
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
-                libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/programs/{name}")
+                libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")
+            libbpf.pin(lib.bpf_map__fd(code.map("pending")), f"{self._pins}/{PIN_FOLDER}/pending")
 
     def _check(self, engine: str) -> None:
         release = os.uname().release

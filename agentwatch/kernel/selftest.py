@@ -65,7 +65,9 @@ def _provoke(engine: Engine) -> int:
     """How a process ends that is granted nothing, and binds a port and opens a folder."""
     owner = (_SCRATCH_RUN, 1)
     nothing = upload.put_profile(engine.arena, owner, 1, Tables((), (), (), 0))
-    policy = upload.put_policy(engine.arena, owner, False, ("deny", "deny"), (nothing, nothing))
+    deny = abi.RESPONSES.index("deny")
+    entry = upload.PolicyEntry(False, deny, deny, nothing, nothing)
+    policy = upload.put_policy(engine.arena, owner, entry)
     engine.runs[0] = abi.RunEntry(no=_SCRATCH_RUN, policy=policy)
     cgroup = cgroups.create(cgroups.own(), f"agentwatch-selftest-{secrets.token_hex(6)}")
     try:

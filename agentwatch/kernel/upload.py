@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from agentwatch.kernel import abi
 from agentwatch.kernel.arena import Arena
@@ -61,15 +62,22 @@ def put_profile(arena: Arena, owner: Hashable, generation: int, tables: Tables) 
     return arena.put(profile, owner)
 
 
-def put_policy(
-    arena: Arena,
-    owner: Hashable,
-    audit: bool,
-    responses: tuple[str, str],
-    profiles: tuple[int, int],
-) -> int:
-    """`responses` are to forbidden and ungranted actions; `profiles` orchestrator and residual."""
-    return arena.put(abi.POLICY.pack(audit, *map(abi.RESPONSES.index, responses), *profiles), owner)
+class PolicyEntry(NamedTuple):
+    """`struct policy`. Responses are places in `abi.RESPONSES`, and profiles are in the arena."""
+
+    audit: bool
+    on_forbidden: int
+    on_ungranted: int
+    orchestrator: int
+    residual: int
+    narrowing: int = 0
+    asks: bool = False
+    refuses: bool = False
+    by_inode: bool = False
+
+
+def put_policy(arena: Arena, owner: Hashable, policy: PolicyEntry) -> int:
+    return arena.put(abi.POLICY.pack(*policy), owner)
 
 
 def adopt_profile(arena: Arena, run: int, offset: int) -> int:
@@ -82,8 +90,9 @@ def adopt_profile(arena: Arena, run: int, offset: int) -> int:
 
 
 def adopt_policy(arena: Arena, run: int, offset: int) -> int:
-    *_, orchestrator, residual = abi.POLICY.unpack(arena.read(offset))
-    adopt_profile(arena, run, orchestrator)
-    generation = adopt_profile(arena, run, residual)
+    # An earlier version's entry is shorter.
+    policy = PolicyEntry._make(abi.POLICY.unpack(arena.read(offset).ljust(abi.POLICY.size, b"\0")))
+    for profile in filter(None, (policy.orchestrator, policy.residual, policy.narrowing)):
+        generation = adopt_profile(arena, run, profile)
     arena.adopt(offset, (run, generation))
     return generation

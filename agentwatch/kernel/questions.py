@@ -1,0 +1,135 @@
+"""Asks the kernel's own judge about a waiting task. The Python side of `ebpf/question.h`.
+
+It uses the bpf syscall directly, so that a warden needs neither libbpf nor any capability.
+"""
+
+import ctypes
+import os
+import struct
+import threading
+from typing import NamedTuple
+
+from agentwatch.core.linux import syscalls
+
+ASK_HELD, ASK_DONE, ASK_MOVED, ASK_CONTINUED, ASK_OPEN, ASK_EXEC, ASK_FOLDER, ASK_DOMAIN = range(8)
+
+Q_READS = 1 << 0
+Q_NAMES = 1 << 1
+Q_SYMLINK = 1 << 2
+Q_FOLDER_MOVES = 1 << 3
+Q_MAY_WAIT = 1 << 4
+Q_ASKED = 1 << 5
+Q_APPROVED = 1 << 6
+Q_MAY_BE_NEW = 1 << 7
+
+A_ALLOWED = 1 << 0
+A_WAIT = 1 << 1
+A_COMMON = 1 << 2
+A_UNCOMMON = 1 << 3
+A_LOOK_INSIDE = 1 << 4
+UMASK_SHIFT = 8
+DOMAIN_SHIFT = 17
+MAX_DOMAINS = 4096
+LISTING_BYTES = 16384
+
+OP_READ, OP_WRITE, OP_DELETE, OP_RENAME, OP_LINK, OP_MKDIR, OP_ATTR = range(1, 8)
+OP_CONNECT, OP_LISTEN = 8, 9
+
+NO_FD = -1
+QUESTION = struct.Struct("7I4x2i2Q")
+# Of `struct pending`: the actor's call, the size of the text, that of its first path, the text.
+PENDING = struct.Struct("=12xI80xI4x20xI56x8192s")
+PIN_FOLDER = "judge"
+
+_MAP_LOOKUP_ELEM, _OBJ_GET, _PROG_TEST_RUN = 1, 7, 10
+_TEST_RUN = struct.Struct("I36xI4xQ")  # the program, and the size and address of its context
+_NAME_ROOM = LISTING_BYTES + 1
+# PyDLL keeps the GIL, which costs more to pass on than an answer takes.
+_syscall = ctypes.PyDLL(None, use_errno=True).syscall
+
+
+class Subject(NamedTuple):
+    """A descriptor's own file, or what lies under `name` in it. NO_FD: an abstract socket."""
+
+    fd: int
+    name: bytes | None = None
+
+
+NOTHING = Subject(NO_FD)
+
+
+class Pending(NamedTuple):
+    call: int
+    paths: tuple[bytes, ...]
+
+
+def is_pinned(pins: str) -> bool:
+    """False for the programs of a release that had no warden."""
+    return os.path.isdir(f"{pins}/{PIN_FOLDER}")
+
+
+class _Buffers(threading.local):
+    def __init__(self, program: int) -> None:
+        self.memory = ctypes.create_string_buffer(QUESTION.size + 2 * _NAME_ROOM)
+        self.view = memoryview(self.memory).cast("B")
+        self.address = ctypes.addressof(self.memory)
+        self.run = ctypes.create_string_buffer(_TEST_RUN.pack(program, QUESTION.size, self.address))
+        self.answer = ctypes.c_uint32.from_buffer(self.run, 4)
+
+
+class KernelJudge:
+    """For one run, from any thread. The kernel keeps one pending event a run, so an ASK_HELD
+    and its ASK_DONE must have no other ASK_HELD between them."""
+
+    def __init__(self, pins: str, slot: int) -> None:
+        self._slot = slot
+        self._pending = _pinned(f"{pins}/{PIN_FOLDER}/pending")
+        self._buffers = _Buffers(_pinned(f"{pins}/{PIN_FOLDER}/program"))
+        self._bpf = syscalls.number("bpf")
+
+    def ask(
+        self,
+        kind: int,
+        tid: int,
+        subject: Subject = NOTHING,
+        other: Subject = NOTHING,
+        op: int = 0,
+        flags: int = 0,
+        number: int = 0,
+    ) -> int:
+        """The A_ bits. `number` is ASK_DONE's errno, or ASK_DOMAIN's domain."""
+        buffers = self._buffers
+        name = other_name = 0
+        size = number
+        if subject.name is not None:
+            name, size = _put(buffers, QUESTION.size, subject.name), len(subject.name)
+        if other.name is not None:
+            other_name = _put(buffers, QUESTION.size + _NAME_ROOM, other.name)
+        QUESTION.pack_into(
+            buffers.memory,
+            0,
+            *(kind, self._slot, tid, op, flags, number, size),
+            *(subject.fd, other.fd, name, other_name),
+        )
+        if _syscall(self._bpf, _PROG_TEST_RUN, buffers.run, _TEST_RUN.size):
+            raise RuntimeError(f"the kernel's judge failed: {os.strerror(ctypes.get_errno())}")
+        return buffers.answer.value
+
+    def pending(self, second: bool) -> Pending:
+        """What the last ASK_HELD was about, as the kernel named it. `second`: it had two paths."""
+        key, value = ctypes.c_uint32(self._slot), ctypes.create_string_buffer(PENDING.size)
+        lookup = struct.pack("I4xQQQ", self._pending, *map(ctypes.addressof, (key, value)), 0)
+        syscalls.syscall("bpf", _MAP_LOOKUP_ELEM, lookup, len(lookup))
+        call, used, size, text = PENDING.unpack(value)
+        return Pending(call, (text[:size], text[size:used]) if second else (text[:size],))
+
+
+def _put(buffers: _Buffers, at: int, name: bytes) -> int:
+    buffers.view[at : at + len(name) + 1] = name + b"\0"
+    return buffers.address + at
+
+
+def _pinned(path: str) -> int:
+    name = ctypes.create_string_buffer(os.fsencode(path))
+    request = struct.pack("QII", ctypes.addressof(name), 0, 0)
+    return syscalls.syscall("bpf", _OBJ_GET, request, len(request))

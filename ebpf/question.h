@@ -1,0 +1,48 @@
+/* What a run's warden asks the judge, and the answers. agentwatch/kernel/questions.py mirrors it. */
+#pragma once
+
+#include "base.h"
+
+enum question_kind {
+	ASK_HELD, /* may the held task do `op`? A refusal is recorded. */
+	ASK_DONE, /* the warden has done what ASK_HELD allowed: record it, with `error` */
+	ASK_MOVED, /* may this name move along with a folder above it? */
+	ASK_CONTINUED, /* the task will open a path that the warden could not pin */
+	ASK_OPEN, /* may the task have the file that a mark has stopped it at? */
+	ASK_EXEC,
+	ASK_FOLDER, /* may every scope read this folder, and all that `name` lists in it? */
+	ASK_DOMAIN, /* gives the task's `domain`, after setting it to `size` unless that is 0 */
+};
+
+enum question_flag {
+	Q_READS = 1, /* the file's labels matter */
+	Q_NAMES = 2, /* it makes a new name */
+	Q_SYMLINK = 4, /* `name2` is the link's content */
+	Q_FOLDER_MOVES = 8,
+	Q_MAY_WAIT = 16, /* for a person, if the policy asks */
+	Q_ASKED = 32, /* a person has been asked */
+	Q_APPROVED = 64,
+	Q_MAY_BE_NEW = 128, /* the marked file is empty, so the open may have made it */
+};
+
+/* Descriptors and pointers are the warden's. A subject is a descriptor's own file, or with a name
+ * what lies under that name in it. With no descriptor, `size` bytes of name an abstract socket. */
+struct question {
+	u32 kind, run_slot, tid, op;
+	u32 flags, error, size, unused;
+	s32 fd, fd2;
+	u64 name, name2;
+};
+
+enum answer {
+	A_REFUSED = 0, /* so that every early return refuses */
+	A_ALLOWED = 1,
+	A_WAIT = 2, /* nothing grants it, and the policy asks a person */
+	A_COMMON = 4, /* every scope may read it, so the marks need not ask again */
+	A_UNCOMMON = 8, /* ignore marks around it must go first */
+	A_LOOK_INSIDE = 16, /* the verdict on a moved or surveyed folder depends on the names in it */
+};
+#define UMASK_SHIFT 8 /* the task's umask and its domain come with ASK_HELD's answer */
+#define DOMAIN_SHIFT 17
+#define MAX_DOMAINS 4096
+#define LISTING_BYTES 16384 /* of getdents64's records, in one ASK_FOLDER */
