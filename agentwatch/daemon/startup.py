@@ -102,7 +102,7 @@ def _open_engine(layout: Layout, choice: str) -> tuple[Engine, dict[str, str]]:
         pass
     else:
         if engine.settings.version and _has_runs(engine):
-            if engine.settings.version != abi.ABI_VERSION:
+            if engine.settings.version not in abi.ADOPTABLE:
                 raise AgentwatchError(
                     "runs of another version of agentwatch are alive, and this one cannot adopt "
                     "them. Let that version's daemon finish them, or end them with "

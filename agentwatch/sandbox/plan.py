@@ -155,3 +155,10 @@ def _installation(*known: str) -> tuple[str, ...]:
     """All that root will run the next time. A user's own site-packages lies in no prefix."""
     libraries = os.path.dirname(os.path.dirname(click.__file__))
     return tuple(outermost(map(os.path.realpath, (*known, libraries))))
+
+
+def release_stdio(*fds: int) -> None:
+    """So that the other end of a pipe notices when the agent closes it."""
+    with open(os.devnull, "r+b", buffering=0) as null:
+        for fd in fds:
+            os.dup2(null.fileno(), fd)

@@ -1,10 +1,16 @@
-"""The seccomp filter of a run: it shuts the ways round the hooks and out of the namespaces."""
+"""The seccomp filter of a run.
+
+It shuts the ways round the hooks and out of the namespaces, and holds syscalls for the warden.
+"""
 
 import ctypes
 import errno
+import os
 import socket
 import struct
+from collections.abc import Collection
 
+from agentwatch.core.landlock import OWN_RULESET
 from agentwatch.core.linux import syscalls
 
 # Callers take ENOSYS to mean an old kernel, and fall back to syscalls that the hooks see.
@@ -19,6 +25,24 @@ REFUSED = (
     *("reboot", "swapon", "swapoff", "acct", "syslog", "iopl", "ioperm"),
 )
 
+# What a warden can be asked to hold. Opens, ioctl and sendto are held by their arguments as well.
+HOLDS = {
+    "writes": ("open", "openat", "creat", "openat2", "truncate"),
+    "reads": (),
+    "names": (
+        *("mkdir", "mkdirat", "mknod", "mknodat", "symlink", "symlinkat", "link", "linkat"),
+        *("unlink", "unlinkat", "rmdir"),
+    ),
+    "renames": ("rename", "renameat", "renameat2"),
+    "attributes": (
+        *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchown", "fchownat"),
+        *("utime", "utimes", "futimesat", "utimensat", "file_setattr", "ioctl"),
+        *("setxattr", "lsetxattr", "fsetxattr", "setxattrat"),
+        *("removexattr", "lremovexattr", "fremovexattr", "removexattrat"),
+    ),
+    "sockets": ("connect", "bind", "sendto", "sendmsg", "sendmmsg"),
+}
+
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _X32_BIT = 0x40000000
 _NAMESPACES = (
@@ -31,7 +55,11 @@ _NAMESPACES = (
     | syscalls.CLONE_NEWNET
 )
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x40086602, 0x401C5820
 _SET_MODE_FILTER, _FLAG_NEW_LISTENER = 1, 8
+_FLAG_WAIT_KILLABLE_RECV = 32  # once a hold is received, no handler can make the task leave it
+# The same on both architectures.
+_WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _SOCK_TYPE_MASK = 0xF
 # A source route sends packets to an address other than the one that was judged.
 _IPV6_ROUTING = (5, 6, 57)  # IPV6_2292RTHDR, IPV6_2292PKTOPTIONS, IPV6_RTHDR
@@ -44,9 +72,10 @@ Code = list[tuple[int, int, int, int]]  # operation, skip if true, skip if false
 _ALLOW: Code = [(_RETURN, 0, 0, 0x7FFF0000)]
 _EPERM: Code = [(_RETURN, 0, 0, 0x50000 | errno.EPERM)]
 _ENOSYS: Code = [(_RETURN, 0, 0, 0x50000 | errno.ENOSYS)]
+_HOLD: Code = [(_RETURN, 0, 0, 0x7FC00000)]
 
 
-def program(machine: str) -> bytes:
+def program(machine: str, holds: Collection[str] = ()) -> bytes:
     """The filter as classic BPF.
 
     It reads no argument before it has matched a number. The kernel can then prove that the other
@@ -55,22 +84,49 @@ def program(machine: str) -> bytes:
     bodies = dict.fromkeys(ABSENT, _ENOSYS) | dict.fromkeys(REFUSED, _EPERM)
     code: Code = [(_LOAD, 0, 0, _ARCH_AT), (_JEQ, 1, 0, _AUDIT_ARCH[machine]), *_EPERM]
     code += [(_LOAD, 0, 0, _NUMBER_AT), (_JGE, 0, 1, _X32_BIT), *_EPERM]
-    for name, body in (_by_argument() | bodies).items():
+    for name, body in (_held(holds) | _by_argument("attributes" in holds) | bodies).items():
         number = syscalls.number(name, machine)
         if number is not None:
             code += _when(number, body)
     return b"".join(struct.pack("HBBI", *instruction) for instruction in code + _ALLOW)
 
 
-def install() -> None:
-    """Bind the calling thread and all that it starts. Needs `no_new_privs`."""
-    code = program(syscalls.machine())
+def install(holds: Collection[str] = ()) -> int:
+    """Bind the calling thread and all that it starts. Needs `no_new_privs`.
+
+    With holds, it gives the descriptor on which they arrive.
+    """
+    return _install(program(syscalls.machine(), holds), bool(holds))
+
+
+def try_listener() -> int:
+    """Uses up the calling thread's one listener. Raises OSError where a filter above has it."""
+    return _install(struct.pack("HBBI", *_ALLOW[0]), True)
+
+
+def _install(code: bytes, listens: bool) -> int:
     buffer = ctypes.create_string_buffer(code, len(code))
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    syscalls.syscall("seccomp", _SET_MODE_FILTER, 0, header)
+    flags = _FLAG_NEW_LISTENER | _FLAG_WAIT_KILLABLE_RECV if listens else 0
+    return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, header)
 
 
-def _by_argument() -> dict[str, Code]:
+def _held(holds: Collection[str]) -> dict[str, Code]:
+    """Opens come first, as the filter is run for each."""
+    held = {name: _HOLD for kind, names in HOLDS.items() if kind in holds for name in names}
+    if "writes" in holds:
+        by_flags = _HOLD if "reads" in holds else [(_JSET, 0, 1, _WRITING), *_HOLD, *_ALLOW]
+        for name, index in (("open", 1), ("openat", 2)):
+            held[name] = [*_argument(index), (_JSET, 0, 1, os.O_PATH), *_ALLOW, *by_flags]
+    if "sockets" in holds:
+        held["sendto"] = [*_argument(5), *_when(0, _ALLOW), *_HOLD]
+    if holds:
+        held["landlock_restrict_self"] = [*_argument(2), *_when(OWN_RULESET, _ALLOW), *_HOLD]
+    return held
+
+
+def _by_argument(holds_attributes: bool) -> dict[str, Code]:
+    changes = (_FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR) if holds_attributes else ()
     internet = [
         *_argument(1),
         (_AND, 0, 0, _SOCK_TYPE_MASK),
@@ -79,7 +135,11 @@ def _by_argument() -> dict[str, Code]:
         *_EPERM,
     ]
     return {
-        "ioctl": _all_but(1, _TIOCSTI, _TIOCLINUX),
+        "ioctl": [
+            *_argument(1),
+            *(step for request in changes for step in _when(request, _HOLD)),
+            *_all_but(1, _TIOCSTI, _TIOCLINUX),
+        ],
         "clone": _without(0, _NAMESPACES),  # here CLONE_NEWTIME's bit is part of the exit signal
         "socket": [
             *_argument(0),

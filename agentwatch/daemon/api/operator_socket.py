@@ -37,6 +37,7 @@ class Operator:
             "finish": self._finish,
             "stop": self._stop,
             "reload": self._reload,
+            "ask": self._ask,
             "approvals": self._approvals,
             "approve": self._decide,
             "reject": self._decide,
@@ -154,12 +155,19 @@ class Operator:
         self._daemon.recorder.flush(_STOP_WAIT)
         return reply
 
+    def _ask(self, message: Message) -> Message:
+        return {
+            "answers": self._daemon.calls.asking.answers(self._run(message), message["actions"])
+        }
+
     def _approvals(self, message: Message) -> Message:
         return {"approvals": self._daemon.calls.approvals.listing()}
 
     def _decide(self, message: Message) -> Message:
         approve = message["op"] == "approve"
-        self._daemon.calls.approvals.decide(message["id"], approve, message["approver"])
+        self._daemon.calls.approvals.decide(
+            message["id"], approve, message["approver"], message.get("for", "once")
+        )
         return {}
 
     def _flush(self, message: Message) -> Message:

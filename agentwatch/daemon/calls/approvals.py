@@ -1,31 +1,40 @@
-"""Calls that wait for a person."""
+"""The queue of calls and actions that wait for a person."""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.records import times
+from agentwatch.records import times, values
 
 MAX_WAITING = 1024
 _SHORTEST_PREFIX = 6  # or a call's own id, such as "a1", could name another call by chance
 
 
 @dataclass(eq=False)
+class AskedAction:
+    op: str
+    paths: tuple[str, ...]
+    remember: Callable[[str, str], None]  # takes `call` or `run`, and the approver
+    tasks: int = 1  # that wait for this answer
+
+
+@dataclass(eq=False)
 class PendingApproval:
     call: int
     uid: str
-    call_id: str
+    call_id: str | None  # with `tool`, None for an action outside calls
     run: str | None
-    tool: str
+    tool: str | None
     role: str | None
     args: dict[str, Any]  # redacted
     decision: str  # the gate's, then the final one
     reason: str | None
     timeout: float
+    action: AskedAction | None = None  # None if it is the call itself that waits
     since: int = field(default_factory=time.time_ns)
     approver: str | None = None
     settled: threading.Event = field(default_factory=threading.Event)
@@ -71,12 +80,16 @@ class Approvals:
                 "args": each.args,
                 "since": times.show(each.since),
                 "deadline": times.show(each.deadline),
+                **_described(each.action),
             }
             for each in list(self._waiting.values())
         ]
 
-    def decide(self, name: str, approve: bool, approver: str) -> None:
-        """`name` is an approval's id, a long enough start of one, or a call's own id."""
+    def decide(self, name: str, approve: bool, approver: str, lasting: str = "once") -> None:
+        """`name` is an approval's id, a long enough start of one, or a call's own id.
+
+        `lasting` is `once`, `call` or `run`: how long an action stays allowed.
+        """
         self.expire()
         waiting = list(self._waiting.values())
         found = [each for each in waiting if each.uid == name] or [
@@ -87,6 +100,13 @@ class Approvals:
         if len(found) != 1:
             how_many = "more than one waiting call" if found else "no waiting call"
             raise AgentwatchError(f"{name} names {how_many}; see `agentwatch approvals list`")
+        action = found[0].action
+        if lasting == "run" and not action:
+            raise AgentwatchError(f"{name} is a call, and each call is approved by itself")
+        if lasting == "call" and found[0].call_id is None:
+            raise AgentwatchError(f"{name} is outside any call; approve it once, or for the run")
+        if approve and action and lasting != "once":
+            action.remember(lasting, approver)
         verb = "approved" if approve else "rejected"
         if not self._settle(found[0], approve, f"{verb} by {approver}", approver):
             raise AgentwatchError(f"{name} no longer waits")
@@ -115,8 +135,16 @@ class Approvals:
                 return False
             decision = approval.decision if approve else "block"
             reason = f"{approval.reason}; {why}" if approve and approval.reason else why
-            self.record(approval.call, decision, reason, approver)
+            if not approval.action:  # whose event is its record
+                self.record(approval.call, decision, reason, approver)
             del self._waiting[approval.uid]
             approval.decision, approval.reason, approval.approver = decision, reason, approver
         approval.settled.set()
         return True
+
+
+def _described(action: AskedAction | None) -> dict[str, Any]:
+    if action is None:
+        return {}
+    paths = dict(zip(("path", "new_path"), action.paths, strict=False))
+    return values.with_exact({"op": action.op, **paths, "waiting": action.tasks})

@@ -6,17 +6,20 @@ from collections.abc import Callable, Iterable
 
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls import admitting, notices, requests
 from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
+from agentwatch.daemon.calls.asking import Asking
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.slots import MAX_LABELS, Slots
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.compile import loosening
 
 MAX_RUN_CALLS = 4096  # open, or outlived by their processes
 _POLL = 5.0
@@ -30,6 +33,7 @@ class Calls:
         self.numbers = itertools.count(last_no + 1)
         self.slots = Slots(engine)
         self.approvals = Approvals(journal)
+        self.asking = Asking(layout, self.approvals)
         self.intents = Intents(journal, self.approvals, self.numbers)
         self._waiting: dict[str, tuple[Admitted, PendingApproval]] = {}  # by uid
         self.lingering: dict[int, tuple[LiveRun, LiveCall]] = {}
@@ -119,6 +123,7 @@ class Calls:
             self._release(*pair)
 
     def sweep(self) -> None:
+        self.asking.sweep()
         for run, call in list(self.lingering.values()):
             self._release(run, call)
 
@@ -179,9 +184,11 @@ class Calls:
         reply.update(token=[call.slot, secret], isolate=decision.isolate, trees_key=key)
         reply["drop_env"] = [] if run.audit else decision.drop_env
         if key:
-            reply["extra_trees"] = decision.trees
+            # Where Landlock need not be exact, it gets whatever the arguments could have named.
+            reply["extra_trees"] = [t for t in decision.trees if not _is_loose(run, t)]
             if key not in admitted.request.cached:
-                reply["trees"] = call.profile.trees
+                named = [tree for tree in call.profile.argument_trees if _is_loose(run, tree)]
+                reply["trees"] = run.loosened([*call.profile.trees, *named])
         if admission.clamped is not None:
             reply["args"] = admission.clamped
         return reply
@@ -199,3 +206,7 @@ class Calls:
                     raise AgentwatchError(f"a run can use at most {MAX_LABELS} labels")
                 run.labels.append(label)
                 saved.save(self._layout, run)
+
+
+def _is_loose(run: LiveRun, tree: Tree) -> bool:
+    return run.is_exact and not loosening.is_kept_tight(tree[0])

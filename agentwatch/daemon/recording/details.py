@@ -15,7 +15,7 @@ from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
 from agentwatch.policy import verbs
 from agentwatch.policy.judge.actions import AddressUse, FileUse, ProgramStart
-from agentwatch.policy.judge.from_records import UNRESOLVED
+from agentwatch.policy.judge.from_records import APPROVED, UNRESOLVED
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.scopes import Grant, grants_of
 from agentwatch.policy.judge.verdicts import REFUSALS, judge, refused_label
@@ -120,6 +120,10 @@ class FileEvent:
         found.resolved = not flags & (abi.E_TYPED | abi.E_PSEUDO) and self._is_whole()
         if flags & abi.E_PSEUDO:
             found.rule = UNRESOLVED if found.breach else None
+        elif flags & abi.E_ASKED and not flags & abi.E_BY_LABEL:
+            found.rule = self._judge(self._paths).rule if found.breach else APPROVED
+            if approver := self._run.approvers.get((self._paths[0], not found.breach)):
+                found.extra["approver"] = approver
         elif flags & abi.E_BY_LABEL:
             found.rule = refused_label(deciding_grant(self._run, self._action)).rule
         elif flags & abi.E_BY_INODE:

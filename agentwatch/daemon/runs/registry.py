@@ -17,8 +17,9 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.runs import wardens
 from agentwatch.daemon.state import generations, killing, saved
-from agentwatch.daemon.state.live import Generation, LiveRun
+from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.binding import scan
@@ -27,11 +28,6 @@ from agentwatch.sandbox.agent_view import AgentView
 _log = logging.getLogger(__name__)
 
 KILLED_EXIT_CODE = 128 + signal.SIGKILL  # as a shell reports it
-
-_NO_PREVENTION = (
-    "--require-prevention: the {} engine can only kill for some actions, after their effect. "
-    "`agentwatch doctor` says which, and how to get the lsm engine"
-)
 
 
 class Runs:
@@ -55,27 +51,38 @@ class Runs:
         audit = bool(request["audit"]) or compiled.mode == "audit"
         if request["require_prevention"] and audit:
             raise AgentwatchError("--require-prevention: audit mode prevents nothing")
-        if request["require_prevention"] and engine.name != "lsm":
-            raise AgentwatchError(_NO_PREVENTION.format(engine.name))
+        lacks = request.get("lacks", {"holds": "its supervisor is of an earlier release"})
+        warden, why_none = (None, None) if audit else wardens.duties(engine, compiled, lacks)
+        if request["require_prevention"] and why_none and engine.name != "lsm":
+            raise AgentwatchError(
+                f"--require-prevention: {abilities.without_warden(engine.name, why_none)}"
+            )
         if not audit and not landlock.abi() and engine.name != "lsm":
             raise AgentwatchError(abilities.NO_LANDLOCK)
         masks = [] if audit else list(found.masks)
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
-        run = self._add(request, audit, generations.generation(1, compiled, found.known), masks)
+        policy = generations.generation(1, compiled, found.known)
+        run = self._add(request, audit, policy, masks, warden)
         if not audit and engine.name != "lsm":
             masks += [
                 (path, "hide")
                 for path in generations.ungranted_sockets(compiled, self._layout.root)
             ]
         warnings = list(compiled.bound.warnings)
-        if found.exhausted:
+        if why_none:
+            warnings.append(abilities.without_warden(engine.name, why_none))
+        if why_none and compiled.on_ungranted == "ask":
+            warnings.append("only a warden can ask, so what is ungranted is denied")
+        if found.exhausted and not warden:
             warnings.append(scan.EXHAUSTED)
         return {
             "run": run.id,
             "cgroup": run.cgroup.path,
             "mode": "audit" if audit else "enforce",
             "engine": engine.name,
-            "trees": run.trees,
+            "slot": run.slot,
+            "warden": warden,
+            "trees": None if run.trees is None else run.loosened(run.trees),
             "scope_abstract": not compiled.allows_abstract,
             "masks": masks,
             "guarded": compiled.bound.guarded,
@@ -84,7 +91,12 @@ class Runs:
         }
 
     def _add(
-        self, request: Message, audit: bool, policy: Generation, masks: list[tuple[str, str]]
+        self,
+        request: Message,
+        audit: bool,
+        policy: Generation,
+        masks: list[tuple[str, str]],
+        warden: Duties | None,
     ) -> LiveRun:
         engine, compiled, machine = self._engine, policy.compiled, request["machine"]
         run_id = os.urandom(6).hex()
@@ -103,6 +115,8 @@ class Runs:
                 trees=None if audit else generations.landlock_layer(engine, compiled),
                 masks={path: generations.covered_name(policy, path) for path, _ in masks},
                 skipped_before=engine.skipped(),
+                warden=warden,
+                is_exact=bool(warden) or engine.name == "lsm",
                 generations={1: policy},
             )
             run.names = HostNames(engine, self._journal, run)
@@ -153,7 +167,7 @@ class Runs:
         if reason := generations.why_not_reloadable(run, compiled, found.masks):
             return {"ok": False, "reason": reason}
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
-        with run.lock:
+        with run.lock, wardens.marks_asking_again(self._layout, run):
             if run.ending:
                 return {"ok": False, "reason": "the run has ended"}
             policy = generations.generation(run.policy.no + 1, compiled, found.known)

@@ -69,13 +69,23 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
         for (device, inode), file in policy.known.items():
             value = file.read, file.write, file.exec, file.generation
             engine.known.put((run.no, policy.no, device, inode), value)
-        orchestrator = profile_offset(engine, run, policy, compiled.orchestrator)
-        residual = profile_offset(engine, run, policy, compiled.residual)
-        responses = compiled.on_forbidden, compiled.on_ungranted
-        owner = (run.no, policy.no)
-        return upload.put_policy(
-            engine.arena, owner, run.audit, responses, (orchestrator, residual)
+        owner, narrowing = (run.no, policy.no), 0
+        if run.warden and compiled.narrowing:
+            narrowing = upload.put_profile(engine.arena, owner, policy.no, compiled.narrowing)
+        asks = compiled.on_ungranted == "ask"
+        refuses = any(tool.refuses for tool in compiled.bound.tools.values())
+        entry = upload.PolicyEntry(
+            run.audit,
+            abi.RESPONSES.index(compiled.on_forbidden),
+            abi.RESPONSES.index("deny" if asks else compiled.on_ungranted),
+            profile_offset(engine, run, policy, compiled.orchestrator),
+            profile_offset(engine, run, policy, compiled.residual),
+            narrowing,
+            asks,
+            refuses,
+            by_inode=refuses or any(file.read for file in policy.known.values()),
         )
+        return upload.put_policy(engine.arena, owner, entry)
     except (OSError, AgentwatchError) as error:
         remove(engine, run, policy)
         raise AgentwatchError(f"the kernel has no room for this policy: {error}") from None
@@ -102,6 +112,8 @@ def why_not_reloadable(
     """Landlock and the masks were set up at the start, and cannot be taken off."""
     if compiled.mode != run.policy.compiled.mode:
         return f"a run cannot change its mode from {run.policy.compiled.mode} to {compiled.mode}"
+    if compiled.on_ungranted == "ask" and not (run.warden and "reads" in run.warden["holds"]):
+        return "only a run that has started under `on_ungranted: ask`, with a warden, can ask"
     drifted = trees.roots_of_kept_rules(run.policy.compiled.bound, compiled.bound)
     for path, rights in compiled.run_trees if run.trees is not None else ():
         held = 0

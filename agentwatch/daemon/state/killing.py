@@ -67,7 +67,9 @@ def respond(
     if response == "kill_run":
         run.cgroup.kill()
         return True
-    killed = not (refused and (spared or response == "deny")) and send(run, pid, signal.SIGKILL)
+    killed = not (refused and (spared or response in ("deny", "ask"))) and send(
+        run, pid, signal.SIGKILL
+    )
     if response == "kill_call" and call_no:
         kill_call(engine, run, call_no)
     return killed

@@ -4,10 +4,12 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 from agentwatch.core.client import Breach
+from agentwatch.core.landlock import Tree
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.policy.compile import loosening
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
 from agentwatch.policy.judge.profile import Literals
 from agentwatch.policy.judge.scopes import Grant, grants_of
@@ -33,6 +35,23 @@ class RunNetwork(Protocol):
     def close(self) -> None: ...
 
 
+class Duties(TypedDict):
+    """Of a run's warden."""
+
+    holds: list[str]  # keys of `seccomp.HOLDS`
+    marks: bool
+
+
+class Allowance(TypedDict):
+    """What a person has allowed for a call or a run, beyond its policy."""
+
+    call: int | None  # None for the whole run
+    verb: str
+    path: str
+    tree: bool
+    approver: str
+
+
 @dataclass(eq=False)
 class Generation:
     """One of a run's policies: the first, or one that a reload brought."""
@@ -53,11 +72,15 @@ class LiveRun:
     machine: dict[str, Any]
     gids: list[int]
     audit: bool
-    trees: list[tuple[str, int]] | None  # its Landlock layer, which nothing can widen
+    trees: list[tuple[str, int]] | None  # its grants at the start, from which Landlock's come
     masks: dict[str, str]  # where each masked file is now, and the name that a rule forbids
     skipped_before: int
     labels: list[str] = field(default_factory=list)  # a label's place is its bit
     init: int = 0
+    warden: Duties | None = None
+    is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
+    allowances: list[Allowance] = field(default_factory=list)
+    approvers: dict[tuple[str, bool], str | None] = field(default_factory=dict)  # by path, answer
     generations: dict[int, Generation] = field(default_factory=dict)
     calls: dict[int, "LiveCall"] = field(
         default_factory=dict
@@ -80,6 +103,13 @@ class LiveRun:
         if self.view is None:
             raise OSError("the run's mounts are gone")
         return self.view.resolve(os.path.join(self.machine["cwd"], path))
+
+    def loosened(self, trees: list[Tree]) -> list[Tree]:
+        """The trees as Landlock is to get them."""
+        if not self.is_exact:
+            return trees
+        held = bool(self.warden and "writes" in self.warden["holds"])
+        return loosening.loosened(trees, self.policy.compiled.bound.cwd, writes_are_held=held)
 
     def label_bits(self, labels: Iterable[str]) -> int:
         return sum(1 << self.labels.index(label) for label in set(labels))

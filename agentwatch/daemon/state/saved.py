@@ -31,6 +31,9 @@ _PLAIN = (
     "skipped_before",
     "labels",
     "init",
+    "warden",
+    "is_exact",
+    "allowances",
 )
 _KNOWN_FILE = tuple(field.name for field in dataclasses.fields(KnownFile))
 
@@ -76,7 +79,7 @@ def _stored_generation(policy: Generation) -> JsonObject:
 
 
 def discard(layout: Layout, run_id: str) -> None:
-    for suffix in (".json", ".json.new"):
+    for suffix in (".json", ".json.new", ".warden"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{layout.live}/{run_id}{suffix}")
 

@@ -33,6 +33,7 @@ class Inheritance(NamedTuple):
     signal_mask: Iterable[int]
     terminal: int | None
     foreground: bool
+    warden: int | None  # a socket to it
 
 
 def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
@@ -47,7 +48,7 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
     credentials.renounce()
     if ruleset is not None:
         landlock.restrict(ruleset)
-    seccomp.install()
+    _install_filter(given)
     syscalls.syscall("close_range", 3, 0xFFFFFFFF, _CLOSE_RANGE_CLOEXEC)
     environment = plan.agent_environment(given.run["run"])
     _restore_signals(given.signal_mask)
@@ -58,6 +59,17 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check the command")
         raise AgentwatchError(f"cannot start {plan.program}: {error.strerror}. {remedy}") from None
+
+
+def _install_filter(given: Inheritance) -> None:
+    if given.warden is None:
+        seccomp.install()
+        return
+    listener = seccomp.install(given.run["warden"]["holds"])
+    os.write(given.warden, b"%d" % listener)
+    if not os.read(given.warden, 1):
+        raise AgentwatchError("the run's warden ended as it started")
+    os.close(listener)
 
 
 def _ruleset(run: Message) -> int | None:

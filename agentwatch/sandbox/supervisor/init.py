@@ -18,6 +18,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import credentials, syscalls
 from agentwatch.core.linux.signalfd import SignalQueue
 from agentwatch.sandbox.mounts import furnish
+from agentwatch.sandbox.plan import release_stdio
 from agentwatch.sandbox.supervisor.agent_process import Inheritance, become_agent
 from agentwatch.sandbox.supervisor.terminal_witness import TerminalWitness
 
@@ -41,13 +42,6 @@ def main(given: Inheritance, channel: socket.socket, guarded: list[str]) -> NoRe
             _serve(command, listener, channel, signals, given.terminal)
     finally:
         os._exit(0)
-
-
-def release_stdio(*fds: int) -> None:
-    """So that the other end of a pipe notices when the agent closes it."""
-    with open(os.devnull, "r+b", buffering=0) as null:
-        for fd in fds:
-            os.dup2(null.fileno(), fd)
 
 
 def _exit_code(status: int) -> int:
@@ -80,6 +74,8 @@ def _start(
             os._exit(NOT_STARTED)
     os.close(complaint)
     os.close(cgroup_procs)
+    if given.warden is not None:
+        os.close(given.warden)
     with contextlib.suppress(OSError):  # whichever of the two comes first makes the group
         os.setpgid(command, command)
     listener = None if given.terminal is None else TerminalWitness(command)

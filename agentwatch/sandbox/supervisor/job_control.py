@@ -32,11 +32,16 @@ class JobControl:
         self._modes = termios.tcgetattr(0) if self.lent else None
         self._asked_to_stop = self._ctrl_z = self._stopped = -_STOP_PATIENCE
 
-    def follow(self, channel: socket.socket, init_pid: int) -> int:
-        """Relay between our job and init until the command ends. Returns its exit code."""
+    def follow(self, channel: socket.socket, init_pid: int, alarms: list[int]) -> int | None:
+        """Relay between our job and init until the command ends, and give its exit code.
+
+        None as soon as one of the `alarms` can be read.
+        """
         self._channel, self._init_pid = channel, init_pid
         while True:
-            ready = select.select([channel.fileno(), self.signals.fileno()], [], [])[0]
+            ready = select.select([channel.fileno(), self.signals.fileno(), *alarms], [], [])[0]
+            if any(alarm in ready for alarm in alarms):
+                return None
             for delivery in self.signals.take():
                 self._on_signal(delivery)
             if channel.fileno() not in ready:

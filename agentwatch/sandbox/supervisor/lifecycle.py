@@ -11,11 +11,12 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import cgroups
 from agentwatch.core.text import inert
 from agentwatch.sandbox import namespaces
-from agentwatch.sandbox.plan import Plan
+from agentwatch.sandbox.plan import Plan, release_stdio
 from agentwatch.sandbox.supervisor import init
 from agentwatch.sandbox.supervisor.agent_process import Inheritance
 from agentwatch.sandbox.supervisor.daemon_link import Link
 from agentwatch.sandbox.supervisor.job_control import JobControl
+from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink
 
 _KILLED = 128 + signal.SIGKILL
 _IDLE_DAEMON_WAIT = 3.0
@@ -38,43 +39,105 @@ def supervise(plan: Plan, options: Options) -> int:
             f"--policy {options.policy}: the daemon cannot read this command's descriptors. "
             "Save the policy to a file"
         )
-    link = Link(plan.layout)
+    link, equipment = Link(plan.layout), Equipment()
+    request = _request(plan, options, equipment)
     try:
-        run = link.ask(_request(plan, options), spawn=not options.require_daemon, patient=False)
+        run = link.ask(request, spawn=not options.require_daemon, patient=False)
     except AgentwatchError:
         link.await_exit(None, _IDLE_DAEMON_WAIT)
         raise
     for warning in run["warnings"]:
         say(f"warning: {warning}")
-    # The daemon knows the files. These are their names as typed, symlinks and all.
-    guarded = [*run["guarded"], *plan.launcher()]
-    if not options.policy.startswith("builtin:"):
-        guarded.append(os.path.join(plan.cwd, options.policy))
+    return _Launch(plan, options, link, run, equipment).run()
 
-    job = JobControl()
-    given = Inheritance(plan, run, job.signals.earlier_mask, job.terminal, job.lent)
-    channel, init_end = socket.socketpair()
-    init_pid, code = 0, None
-    try:
-        with init_end:
-            init_pid = _fork_init()
-            if init_pid == 0:
-                link.close()
-                channel.close()
-                init.main(given, init_end, guarded)
-        _expect(channel)
-        link.ask({"op": "start", "run": run["run"], "init": init_pid}, spawn=False)
-        wire.send(channel, {"go": True})
-        _expect(channel)
-        init.release_stdio(0, 1)
+
+class _Launch:
+    """A run that the daemon has prepared."""
+
+    def __init__(
+        self, plan: Plan, options: Options, link: Link, run: wire.Message, equipment: Equipment
+    ) -> None:
+        self._plan, self._link, self._run = plan, link, run
+        # The daemon knows the files. These are their names as typed, symlinks and all.
+        self._guarded = [*run["guarded"], *plan.launcher()]
+        if not options.policy.startswith("builtin:"):
+            self._guarded.append(os.path.join(plan.cwd, options.policy))
+        self._warden: WardenLink | None = None
+        if run.get("warden"):
+            self._warden = WardenLink(plan, run, equipment, link.close)
+        else:
+            equipment.close()
+        self._job = JobControl()
+        self._channel, self._init_end = socket.socketpair()
+        self._init = 0
+
+    def run(self) -> int:
+        code = None
         try:
-            code = job.follow(channel, init_pid)
+            self._start()
+            release_stdio(0, 1)
+            code = self._follow()
+        finally:
+            self._job.close(signalled=code is not None and code > 128)
+            self._finish(code)
+        return code
+
+    def _start(self) -> None:
+        job, warden = self._job, self._warden
+        to_warden = warden.for_command.fileno() if warden else None
+        given = Inheritance(
+            self._plan, self._run, job.signals.earlier_mask, job.terminal, job.lent, to_warden
+        )
+        with self._init_end:
+            self._init = _fork_init()
+            if self._init == 0:
+                self._link.close()
+                self._channel.close()
+                if warden:
+                    warden.leave()
+                init.main(given, self._init_end, self._guarded)
+        _expect(self._channel)
+        if warden:
+            warden.enter(self._init)
+        self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
+        for place in warden.await_marks() if warden else ():
+            say(f"warning: {place} takes no fanotify mark, so a read there is killed, not refused")
+        wire.send(self._channel, {"go": True})
+        _expect(self._channel)
+
+    def _follow(self) -> int:
+        alarms = [self._warden.fileno()] if self._warden else []
+        try:
+            code = self._job.follow(self._channel, self._init, alarms)
         except ConnectionError:  # init was killed, and the run with it
-            code = _KILLED
-    finally:
-        job.close(signalled=code is not None and code > 128)
-        _finish(link, run["run"], code, channel, init_pid)
-    return code
+            return _KILLED
+        if code is None and self._warden:
+            say(f"the run is ended, as it has lost its warden: {self._warden.last_words()}")
+        return _KILLED if code is None else code
+
+    def _finish(self, code: int | None) -> None:
+        """`code` is None if the command never started."""
+        reply: wire.Message = {}
+        run_id, recorded = self._run["run"], init.NOT_STARTED if code is None else code
+        try:
+            if self._warden:
+                self._warden.dismiss()
+            request = {"op": "finish", "run": run_id, "exit_code": recorded}
+            reply = self._link.ask(request, spawn=True)
+        except (AgentwatchError, OSError) as error:
+            say(f"run {run_id} has ended, but its last records wait for the next daemon: {error}")
+        finally:
+            self._channel.close()
+            if self._init:
+                os.kill(self._init, signal.SIGKILL)
+                os.waitpid(self._init, 0)
+            if self._warden:
+                self._warden.reap()
+        if code is not None or reply.get("breaches"):
+            for line in reply.get("summary", ()):
+                say(line.removeprefix("agentwatch: "))
+        if reply.get("leaving"):
+            self._link.await_exit(reply["leaving"])
 
 
 def say(text: str) -> None:
@@ -83,7 +146,7 @@ def say(text: str) -> None:
         os.write(2, f"agentwatch: {lines}\n".encode())
 
 
-def _request(plan: Plan, options: Options) -> wire.Message:
+def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message:
     return {
         "op": "prepare",
         "policy": options.policy,
@@ -94,6 +157,7 @@ def _request(plan: Plan, options: Options) -> wire.Message:
         "require_prevention": options.require_prevention,
         "cgroup": cgroups.own(),
         "gids": plan.who.groups,
+        "lacks": equipment.lacks,
     }
 
 
@@ -114,25 +178,3 @@ def _expect(channel: socket.socket) -> None:
         raise AgentwatchError("the run's init process was killed while it started") from None
     if "failed" in report:
         raise AgentwatchError(report["failed"])
-
-
-def _finish(
-    link: Link, run_id: str, code: int | None, channel: socket.socket, init_pid: int
-) -> None:
-    """`code` is None if the command never started."""
-    reply: wire.Message = {}
-    recorded = init.NOT_STARTED if code is None else code
-    try:
-        reply = link.ask({"op": "finish", "run": run_id, "exit_code": recorded}, spawn=True)
-    except (AgentwatchError, OSError) as error:
-        say(f"run {run_id} has ended, but its last records wait for the next daemon: {error}")
-    finally:
-        channel.close()
-        if init_pid:
-            os.kill(init_pid, signal.SIGKILL)
-            os.waitpid(init_pid, 0)
-    if code is not None or reply.get("breaches"):
-        for line in reply.get("summary", ()):
-            say(line.removeprefix("agentwatch: "))
-    if reply.get("leaving"):
-        link.await_exit(reply["leaving"])

@@ -1,0 +1,143 @@
+"""What the warden does at a hold: has it judged, does it for the task, and has it recorded."""
+
+import contextlib
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterable
+
+from agentwatch.core.linux import syscalls
+from agentwatch.kernel import questions as q
+from agentwatch.kernel.questions import KernelJudge, Subject
+from agentwatch.sandbox.warden import moves
+from agentwatch.sandbox.warden.domains import Domains
+from agentwatch.sandbox.warden.holds import table
+from agentwatch.sandbox.warden.holds.change import Change, LookAgain
+from agentwatch.sandbox.warden.holds.task import HeldTask, failure
+from agentwatch.sandbox.warden.ignoring import IgnoreMarks
+from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
+from agentwatch.sandbox.warden.waiting import Plea, Ruling
+
+_LOOKS = 8  # at a name that processes outside the run keep changing
+
+
+class Clerk:
+    """`wait` takes a hold that needs a person. It comes back through `serve`, with their ruling."""
+
+    def __init__(
+        self,
+        listener: SeccompListener,
+        judge: KernelJudge,
+        proc: int,
+        domains: Domains,
+        ignored: IgnoreMarks | None,
+        wait: Callable[[Hold, Plea], None],
+    ) -> None:
+        self._listener, self._judge, self._proc = listener, judge, proc
+        self._ignored, self._wait = ignored, wait
+        self._domains = domains
+        self._names = {syscalls.number(name): name for name in (*table.FILES, *table.SOCKETS)}
+        # One change at a time. So no task of the run can move a folder, or swap a name, between
+        # a verdict and its deed.
+        self.turn = threading.Lock()
+
+    def serve(self, hold: Hold, ruling: Ruling | None = None) -> None:
+        task, name = HeldTask(hold.tid, self._proc), self._names.get(hold.number)
+        result: int | None = None
+        try:
+            if name in table.SOCKETS:
+                self._check_sockets(task, table.SOCKETS[name](task, hold.args))
+            else:
+                with self.turn:
+                    if name is None:
+                        self._domains.restrict(task, *hold.args[:2])
+                    else:
+                        result = self._change_files(hold, task, name, ruling)
+        except _Waits as waits:
+            self._wait(hold, waits.plea)
+        except OSError as error:
+            task.close()
+            self._listener.answer(hold, error=error.errno or errno.EIO)
+        else:
+            task.close()  # first, or a deleted file would outlive its unlink
+            if result is None:
+                self._listener.let_continue(hold)
+            else:
+                self._listener.answer(hold, result)
+        finally:
+            task.close()
+
+    def _check_sockets(self, task: HeldTask, changes: Iterable[Change]) -> None:
+        for change in changes:
+            with self.turn:
+                if not self._judge.ask(q.ASK_HELD, task.tid, change.subject, op=change.op):
+                    raise failure(errno.EACCES)
+
+    def _change_files(
+        self, hold: Hold, task: HeldTask, name: str, ruling: Ruling | None
+    ) -> int | None:
+        """The syscall's result, or None if the task is to do it itself."""
+        for _ in range(_LOOKS):
+            change = table.FILES[name](task, hold.args)
+            if change is None:
+                return 0
+            if not self._listener.still_waits(hold):
+                raise failure(errno.ESRCH)
+            with contextlib.suppress(LookAgain):
+                return self._settle(hold, change, ruling)
+        raise failure(errno.EAGAIN)
+
+    def _settle(self, hold: Hold, change: Change, ruling: Ruling | None) -> int | None:
+        answer, approved = self._verdict(hold.tid, change, ruling)
+        if change.only_reads and not approved:
+            return None  # Landlock and the marks check the real file
+        if change.perform is None:
+            # The marks must see whatever the path names by then, and take it for a write.
+            self._judge.ask(q.ASK_CONTINUED, hold.tid)
+            if self._ignored:
+                self._ignored.drop_all()
+            return None
+        if self._ignored and answer & q.A_UNCOMMON:
+            with self._ignored.kept_off(change):
+                return self._perform(hold, change, change.perform, answer)
+        return self._perform(hold, change, change.perform, answer)
+
+    def _verdict(self, tid: int, change: Change, ruling: Ruling | None) -> tuple[int, bool]:
+        """The judge's answer, and whether it rests on a person's. Raises unless it is allowed."""
+
+        def ask(flags: int) -> int:
+            subjects = change.subject, change.other
+            return self._judge.ask(q.ASK_HELD, tid, *subjects, change.op, change.flags | flags)
+
+        if change.subject is q.NOTHING:
+            return q.A_ALLOWED, False
+        answer, approved = ask(q.Q_MAY_WAIT if change.perform else 0), False
+        if answer & q.A_WAIT:
+            plea = Plea(change.op, *self._judge.pending(change.other.fd != q.NO_FD))
+            if ruling is None or ruling.plea != plea:  # it may name another file by now
+                raise _Waits(plea)
+            approved = ruling.approved
+            answer = ask(q.Q_ASKED | q.Q_APPROVED if approved else q.Q_ASKED)
+        looks_inside = change.moves if answer & q.A_LOOK_INSIDE else ()
+        if not answer or not all(moves.may_move(self._judge, tid, *move) for move in looks_inside):
+            raise failure(errno.EACCES)
+        return answer, approved
+
+    def _perform(
+        self, hold: Hold, change: Change, perform: Callable[[], int | None], answer: int
+    ) -> int:
+        os.umask(answer >> q.UMASK_SHIFT & 0o777)
+        try:
+            fd = self._domains.run(answer >> q.DOMAIN_SHIFT, perform)
+        except OSError as error:
+            self._judge.ask(q.ASK_DONE, hold.tid, number=error.errno or errno.EIO)
+            raise
+        self._judge.ask(q.ASK_DONE, hold.tid, q.NOTHING if fd is None else Subject(fd))
+        if fd is None:
+            return 0
+        return self._listener.give(hold, fd, bool((change.open_flags or 0) & os.O_CLOEXEC))
+
+
+class _Waits(Exception):
+    def __init__(self, plea: Plea) -> None:
+        self.plea = plea

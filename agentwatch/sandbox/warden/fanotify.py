@@ -1,0 +1,64 @@
+"""A fanotify group whose marks stop each open until it has an answer. See fanotify(7)."""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agentwatch.core.linux import syscalls
+
+OPEN_PERM = 0x10000
+OPEN_EXEC_PERM = 0x40000
+ON_CHILD = 0x8000000
+ON_FOLDER = 0x40000000
+
+# CLOEXEC, NONBLOCK, CLASS_CONTENT, UNLIMITED_QUEUE (a full one would allow), UNLIMITED_MARKS, TID.
+_GROUP = 0x1 | 0x2 | 0x4 | 0x10 | 0x20 | 0x100
+_ADD, _MOUNT, _FLUSH = 0x1, 0x10, 0x80
+_IGNORE = 0x400 | 0x200 | 0x40  # IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY
+_ALLOW, _DENY = 1, 2
+_EVENT = struct.Struct("8xQii")
+_AT_FDCWD = -100
+
+
+class StoppedOpen(NamedTuple):
+    mask: int
+    fd: int  # the reader's to close
+    tid: int
+
+
+class Fanotify:
+    def __init__(self) -> None:
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC | os.O_LARGEFILE
+        self._fd = syscalls.syscall("fanotify_init", _GROUP, flags)
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def close(self) -> None:
+        """When the last copy is closed, every open that waits is allowed."""
+        os.close(self._fd)
+
+    def mark_mount(self, path: str) -> None:
+        self._mark(_ADD | _MOUNT, OPEN_PERM | OPEN_EXEC_PERM | ON_FOLDER, path)
+
+    def ignore(self, path: bytes, mask: int) -> None:
+        self._mark(_ADD | _IGNORE, mask, path)
+
+    def stop_ignoring(self) -> None:
+        self._mark(_FLUSH, 0, None)
+
+    def take(self) -> Iterator[StoppedOpen]:
+        """The kernel itself refuses an open whose file it cannot give us a descriptor of."""
+        try:
+            data = os.read(self._fd, 64 * _EVENT.size)
+        except OSError:
+            data = b""
+        return map(StoppedOpen._make, _EVENT.iter_unpack(data))
+
+    def answer(self, stopped: StoppedOpen, allow: bool) -> None:
+        """A refusal is EPERM."""
+        os.write(self._fd, struct.pack("iI", stopped.fd, _ALLOW if allow else _DENY))
+
+    def _mark(self, flags: int, mask: int, path: str | bytes | None) -> None:
+        syscalls.syscall("fanotify_mark", self._fd, flags, mask, _AT_FDCWD, path)

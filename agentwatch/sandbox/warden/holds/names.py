@@ -1,0 +1,128 @@
+"""Syscalls that make, remove and move names.
+
+Each first fails as it would under any policy: `mkdir -p` needs EEXIST for the folders that are
+there, also where it may not write.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from functools import partial
+
+from agentwatch.kernel.questions import (
+    NO_FD,
+    OP_DELETE,
+    OP_LINK,
+    OP_MKDIR,
+    OP_RENAME,
+    OP_WRITE,
+    Q_FOLDER_MOVES,
+    Q_NAMES,
+    Q_SYMLINK,
+    Subject,
+)
+from agentwatch.sandbox.warden.holds.change import Change, pinned, syscall
+from agentwatch.sandbox.warden.holds.lookup import TaskPath
+from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, failure, signed
+
+AT_REMOVEDIR = 0x200
+_AT_SYMLINK_FOLLOW = 0x400
+_AT_EMPTY_PATH = 0x1000
+_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
+
+
+class _Entry:
+    """A name in a pinned folder, and the object that has it now, if any."""
+
+    def __init__(self, task: HeldTask, descriptor: int, path: int) -> None:
+        self.folder, self.typed = TaskPath(task, descriptor, task.text(path)).entry()
+        name = self.typed.rstrip(b"/") or b"."
+        self.place = Subject(self.folder, name)
+        self.is_dots = name in (b".", b"..")  # which nothing can make, remove or move
+        self.object: Subject | None = None
+        try:
+            fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.folder)
+        except FileNotFoundError:
+            return
+        self.object = Subject(task.keep(fd))
+
+    def existing(self) -> Subject:
+        if self.object is None:
+            raise failure(errno.ENOENT)
+        return self.object
+
+    def new(self, op: int, perform: Callable[[], None]) -> Change:
+        if self.object:
+            raise failure(errno.EEXIST)
+        return Change(op, self.place, perform, flags=Q_NAMES, folders=[self.folder])
+
+    def is_folder(self) -> bool:
+        return self.object is not None and stat.S_ISDIR(os.fstat(self.object.fd).st_mode)
+
+
+def make_folder(task: HeldTask, folder: int, path: int, mode: int) -> Change:
+    entry = _Entry(task, folder, path)
+    return entry.new(OP_MKDIR, partial(os.mkdir, entry.typed, mode & 0o7777, dir_fd=entry.folder))
+
+
+def make_node(task: HeldTask, folder: int, path: int, mode: int, device: int) -> Change:
+    entry = _Entry(task, folder, path)
+    return entry.new(OP_WRITE, syscall("mknodat", entry.folder, entry.typed, mode, device))
+
+
+def make_symlink(task: HeldTask, content: int, folder: int, path: int) -> Change:
+    target = task.text(content)
+    entry = _Entry(task, folder, path)
+    change = entry.new(OP_LINK, partial(os.symlink, target, entry.typed, dir_fd=entry.folder))
+    return change._replace(other=Subject(NO_FD, target), flags=Q_NAMES | Q_SYMLINK)
+
+
+def make_link(
+    task: HeldTask, folder: int, path: int, new_folder: int, new_path: int, flags: int
+) -> Change:
+    if signed(flags) & ~(_AT_SYMLINK_FOLLOW | _AT_EMPTY_PATH):
+        raise failure(errno.EINVAL)
+    typed = task.text(path)
+    if not typed and flags & _AT_EMPTY_PATH:
+        source = task.pin(folder)
+    else:
+        source = TaskPath(task, folder, typed).object(bool(flags & _AT_SYMLINK_FOLLOW))
+    entry = _Entry(task, new_folder, new_path)
+    link = syscall(
+        "linkat", AT_FDCWD, pinned(source), entry.folder, entry.typed, _AT_SYMLINK_FOLLOW
+    )
+    return entry.new(OP_LINK, link)._replace(subject=Subject(source), other=entry.place)
+
+
+def remove(task: HeldTask, folder: int, path: int, flags: int) -> Change:
+    if signed(flags) & ~AT_REMOVEDIR:
+        raise failure(errno.EINVAL)
+    entry = _Entry(task, folder, path)
+    perform = syscall("unlinkat", entry.folder, entry.typed, flags)
+    if entry.is_dots:
+        perform()  # for its error
+    return Change(OP_DELETE, entry.existing(), perform)
+
+
+def rename(
+    task: HeldTask, folder: int, path: int, new_folder: int, new_path: int, flags: int
+) -> Change:
+    old, new = _Entry(task, folder, path), _Entry(task, new_folder, new_path)
+    perform = syscall("renameat2", old.folder, old.typed, new.folder, new.typed, flags)
+    if old.is_dots or new.is_dots:
+        perform()  # for its error
+    source = old.existing()
+    if new.object and flags & _RENAME_NOREPLACE:
+        raise failure(errno.EEXIST)
+    moving = [(old, new), (new, old)] if flags & _RENAME_EXCHANGE else [(old, new)]
+    moves = [(one.place, other.place) for one, other in moving if one.is_folder()]
+    return Change(
+        OP_RENAME,
+        source,
+        perform,
+        other=new.object or new.place,
+        flags=Q_NAMES | (Q_FOLDER_MOVES if moves else 0),
+        folders=[other.folder for _, other in moving],
+        moves=moves,
+    )

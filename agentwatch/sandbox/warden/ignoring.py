@@ -1,0 +1,209 @@
+"""Ignore marks: an open that every scope may make should not wait for the warden each time.
+
+A folder gets one if every scope may read all that it holds now, else each such file gets its own.
+All marks go when a name that some scope may not read appears beside them.
+"""
+
+import contextlib
+import ctypes
+import os
+import stat
+import struct
+import threading
+from collections.abc import Iterable, Iterator
+
+from agentwatch.core.linux import syscalls
+from agentwatch.kernel import questions as q
+from agentwatch.kernel.questions import KernelJudge, Subject
+from agentwatch.sandbox.warden.fanotify import ON_CHILD, ON_FOLDER, OPEN_PERM, Fanotify
+from agentwatch.sandbox.warden.holds.change import Change, pinned
+
+# Watches count against root's limit, which the machine's services share. Past these, start afresh.
+MAX_WATCHES = 2048
+MAX_MARKS = 32768
+# Listing this much of a folder costs about as much as one open that waits.
+_BYTES_AN_OPEN = 4096
+_IN_MOVED_TO, _IN_CREATE, _IN_MOVE_SELF, _IN_OVERFLOW, _IN_GONE = 0x80, 0x100, 0x800, 0x4000, 0x8000
+_NOTICE = struct.Struct("iI4xI")
+_DIRENT = struct.Struct("=16xHx")  # its size. The inode is left at 0, and the name follows.
+_NAMES_AT_ONCE = q.LISTING_BYTES // (_DIRENT.size + 256)
+
+Identity = tuple[int, int]
+
+
+class IgnoreMarks:
+    """`consider` and `follow_changes` are for the thread that answers the marks."""
+
+    def __init__(self, group: Fanotify, judge: KernelJudge, cwd: str) -> None:
+        self._group, self._judge = group, judge
+        # People save files here while an agent runs, and a notice of that comes a moment late.
+        self._never_whole = os.fsencode(cwd)
+        self._notices = syscalls.syscall("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        self._lock = threading.RLock()
+        self._pauses = 0
+        self.epoch = 0  # changes whenever an earlier verdict may no longer hold
+        self._covered: set[Identity] = set()  # what has a mark, and folders of files that have one
+        self._mixed: set[Identity] = set()  # folders whose files are marked one by one
+        self._waits: dict[Identity, int] = {}  # in folders that are large to list
+        self._watched: dict[int, tuple[bytes, Identity]] = {}
+
+    def fileno(self) -> int:
+        return self._notices
+
+    def consider(self, fd: int, status: os.stat_result, epoch: int) -> None:
+        """Every scope may read this file, as the judge said in that epoch."""
+        path = os.path.dirname(os.readlink(pinned(fd)))
+        with self._lock, _folder(path) as (folder, about):
+            if len(self._watched) >= MAX_WATCHES or len(self._covered) >= MAX_MARKS:
+                self.drop_all()
+            if self._pauses or epoch != self.epoch:
+                return
+            identity = _identity(about)
+            if identity not in self._mixed:
+                waits = self._waits[identity] = self._waits.get(identity, 0) + 1
+                patient = waits < about.st_size // _BYTES_AN_OPEN
+                if self._cover_folder(path, folder, identity, patient) or patient:
+                    return
+                self._watch(path, identity)
+                self._mixed.add(identity)
+                self._covered.add(identity)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if is_folder or status.st_nlink == 1:  # a mark would hold under its other names too
+                self._group.ignore(pinned(fd), OPEN_PERM | ON_FOLDER if is_folder else OPEN_PERM)
+                self._covered.add(_identity(status))
+
+    def drop_all(self) -> None:
+        with self._lock:
+            self.epoch += 1
+            if self._covered:
+                self._group.stop_ignoring()
+            for watch in self._watched:
+                with contextlib.suppress(OSError):
+                    syscalls.syscall("inotify_rm_watch", self._notices, watch)
+            for table in (self._covered, self._mixed, self._waits, self._watched):
+                table.clear()
+
+    @contextlib.contextmanager
+    def kept_off(self, change: Change | None = None) -> Iterator[None]:
+        """No mark covers what the change touches while it is made. With none, no mark at all."""
+        with self._lock:
+            self._pauses += 1
+            self.epoch += 1
+            if change is None or change.moves or self._covers(change):
+                self.drop_all()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                self.epoch += 1
+
+    def follow_changes(self) -> None:
+        """Judges the names that have appeared in watched folders, also from outside the run."""
+        with self._lock:
+            new: dict[int, list[bytes]] = {}
+            for watch, mask, name in _notices(os.read(self._notices, 1 << 16)):
+                if mask & _IN_GONE:
+                    self._watched.pop(watch, None)
+                elif mask & _IN_OVERFLOW or (mask & _IN_MOVE_SELF and watch in self._watched):
+                    self.drop_all()
+                else:
+                    new.setdefault(watch, []).append(name)
+            for watch, names in new.items():
+                if watch in self._watched and not self._stays_common(watch, names):
+                    self.drop_all()
+
+    def _cover_folder(self, path: bytes, folder: int, identity: Identity, patient: bool) -> bool:
+        """`patient`: only if that takes no listing."""
+        answer = self._survey(folder, b"")
+        if not answer & q.A_COMMON:
+            return False
+        if answer & q.A_LOOK_INSIDE:
+            if patient or path == self._never_whole:
+                return False
+            self._watch(path, identity)  # first, so that no name falls between this and the list
+            self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER)  # or we would wait for us
+            self._covered.add(identity)
+            if not all(self._survey(folder, part) & q.A_COMMON for part in _listing(folder)):
+                return False
+        self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER | ON_CHILD)
+        self._covered.add(identity)
+        return True
+
+    def _watch(self, path: bytes, identity: Identity) -> None:
+        mask = _IN_CREATE | _IN_MOVED_TO | _IN_MOVE_SELF
+        watch = syscalls.syscall("inotify_add_watch", self._notices, path, mask)
+        self._watched[watch] = path, identity
+
+    def _survey(self, folder: int, listing: bytes) -> int:
+        return self._judge.ask(q.ASK_FOLDER, 0, Subject(folder, listing))
+
+    def _stays_common(self, watch: int, names: list[bytes]) -> bool:
+        path, identity = self._watched[watch]
+        try:
+            with _folder(path) as (folder, about):
+                if _identity(about) != identity:
+                    return False
+                if identity in self._mixed:  # a new file asks anyway, but a renamed one may not
+                    names = [name for name in names if self._is_marked(folder, name)]
+                return all(self._survey(folder, part) & q.A_COMMON for part in _as_listing(names))
+        except FileNotFoundError:
+            return not self._covered
+        except OSError:
+            return False
+
+    def _is_marked(self, folder: int, name: bytes) -> bool:
+        try:
+            return _identity(os.stat(name, dir_fd=folder, follow_symlinks=False)) in self._covered
+        except FileNotFoundError:
+            return False
+
+    def _covers(self, change: Change) -> bool:
+        folders = [os.fstat(fd) for fd in change.folders]
+        files = [
+            os.fstat(fd) for fd, name in (change.subject, change.other) if name is None and fd >= 0
+        ]
+        if not folders:  # a write, which may label the file
+            with contextlib.suppress(OSError):
+                folders = [os.stat(os.path.dirname(os.readlink(pinned(change.subject.fd))))]
+        whole = {_identity(folder) for folder in folders} - self._mixed
+        return not self._covered.isdisjoint(whole.union(map(_identity, files)))
+
+
+@contextlib.contextmanager
+def _folder(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
+    fd = os.open(path, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield fd, os.fstat(fd)
+    finally:
+        os.close(fd)
+
+
+def _identity(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino
+
+
+def _listing(folder: int) -> Iterator[bytes]:
+    fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    try:
+        buffer = ctypes.create_string_buffer(q.LISTING_BYTES)
+        while size := syscalls.syscall("getdents64", fd, buffer, len(buffer)):
+            yield ctypes.string_at(buffer, size)
+    finally:
+        os.close(fd)
+
+
+def _as_listing(names: list[bytes]) -> Iterable[bytes]:
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        yield b"".join(
+            _DIRENT.pack(_DIRENT.size + len(name) + 1) + name + b"\0"
+            for name in names[start : start + _NAMES_AT_ONCE]
+        )
+
+
+def _notices(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    at = 0
+    while at < len(data):
+        watch, mask, size = _NOTICE.unpack_from(data, at)
+        at += _NOTICE.size + size
+        yield watch, mask, data[at - size : at].rstrip(b"\0")
