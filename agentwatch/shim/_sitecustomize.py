@@ -22,6 +22,23 @@ class _Trigger:
         return imports.find_spec(name, path)
 
 
+def _watch_handlers() -> None:
+    """Only a program with a signal handler can meet EINTR at a hold."""
+    import _signal  # type: ignore[import-not-found]
+
+    plain = _signal.signal
+
+    def signal(number: int, handler: object) -> object:
+        if callable(handler) and handler is not _signal.default_int_handler:
+            from agentwatch.shim.patches import for_signal
+
+            for_signal.install()
+        return plain(number, handler)
+
+    signal.__doc__ = plain.__doc__
+    _signal.signal = signal
+
+
 def _chain() -> None:
     """Run the sitecustomize that this one hides, as Debian has."""
     here = __file__.rpartition("/")[0]
@@ -42,4 +59,6 @@ def _chain() -> None:
 # A child may have lost the variable that says so, and most caches lie where a run may not write.
 sys.dont_write_bytecode = True
 sys.meta_path.insert(0, _Trigger())  # type: ignore[arg-type]
+if sys.version_info >= (3, 10):  # noqa: UP036
+    _watch_handlers()
 _chain()
