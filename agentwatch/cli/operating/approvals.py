@@ -1,49 +1,72 @@
-"""`approvals`: the calls that wait for a person."""
+"""`approvals`: the calls and actions that wait for a person."""
 
 import json
 import os
 import pwd
+from collections.abc import Iterator
 
 import click
 
 from agentwatch.cli.support import operator
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
+from agentwatch.core.wire import Message
+from agentwatch.records.waiting import WaitingAction
 
 
 @click.group()
 def approvals() -> None:
-    """List, approve and reject the calls that wait for a person."""
+    """List, approve and reject the calls and actions that wait for a person."""
 
 
 @approvals.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
 def list_waiting(layout: Layout, as_json: bool) -> None:
-    """Show each waiting call, with all of its arguments."""
-    for call in operator.ask(layout, {"op": "approvals"})["approvals"]:
-        if as_json:
-            print(json.dumps(call))
-            continue
-        role = f" as {call['role']}" if call["role"] else ""
-        print(inert(f"{call['id']}  {call['tool']}{role}, until {call['deadline'][:19]}Z"))
-        print(inert(f"  {json.dumps(call['args'], ensure_ascii=False)}"))
+    """Show each waiting call with all of its arguments, and each waiting action."""
+    for waiting in operator.ask(layout, {"op": "approvals"})["approvals"]:
+        print(json.dumps(waiting) if as_json else "\n".join(map(inert, _lines(waiting))))
+
+
+def _lines(waiting: Message) -> Iterator[str]:
+    until = f"until {waiting['deadline'][:19]}Z"
+    if action := WaitingAction.of(waiting):
+        yield f"{action.id}  {action.asker}, in run {action.run}, {until}"
+        yield f"  {action.deed()}"
+    else:
+        role = f" as {waiting['role']}" if waiting["role"] else ""
+        yield f"{waiting['id']}  {waiting['tool']}{role}, {until}"
+        yield f"  {json.dumps(waiting['args'], ensure_ascii=False)}"
 
 
 @approvals.command()
 @click.argument("id")
+@click.option(
+    "--for",
+    "lasting",
+    type=click.Choice(["once", "call", "run"]),
+    default="once",
+    show_default=True,
+    help="How long an action stays allowed.",
+)
+@click.option("--under", metavar="DIR", help="With --for call or run: allow all of this folder.")
 @click.pass_obj
-def approve(layout: Layout, id: str) -> None:
-    """Let a waiting call run."""
-    operator.ask(layout, {"op": "approve", "id": id, "approver": _approver()})
-    print(f"approved {inert(id)}")
+def approve(layout: Layout, id: str, lasting: str, under: str | None) -> None:
+    """Let a waiting call run, or a waiting action go ahead."""
+    if under == "":
+        raise click.BadParameter("the path is empty", param_hint="--under")
+    folder = under and os.path.realpath(under)
+    request = {"op": "approve", "id": id, "approver": _approver(), "for": lasting, "under": folder}
+    operator.ask(layout, request)
+    extent = "" if lasting == "once" else f" for the {lasting}"
+    print(inert(f"approved {id}{extent}{f', with all of {folder}' if folder else ''}"))
 
 
 @approvals.command()
 @click.argument("id")
 @click.pass_obj
 def reject(layout: Layout, id: str) -> None:
-    """Block a waiting call."""
+    """Block a waiting call, or refuse a waiting action."""
     operator.ask(layout, {"op": "reject", "id": id, "approver": _approver()})
     print(f"rejected {inert(id)}")
 

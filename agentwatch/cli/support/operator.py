@@ -2,6 +2,7 @@
 
 from agentwatch.cli.support.sudo import ensure_root
 from agentwatch.core import wire
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 
 
@@ -11,6 +12,9 @@ def ask(layout: Layout, message: wire.Message) -> wire.Message:
         sock = wire.connect(layout.operator_socket)
     except PermissionError:
         ensure_root()
-        raise
+        raise AgentwatchError(
+            f"{layout.operator_socket} is closed to this process; no run may use the daemon's"
+            " commands, so give them outside"
+        ) from None
     with sock:
         return wire.ask(sock, message)

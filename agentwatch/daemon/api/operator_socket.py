@@ -165,9 +165,8 @@ class Operator:
 
     def _decide(self, message: Message) -> Message:
         approve = message["op"] == "approve"
-        self._daemon.calls.approvals.decide(
-            message["id"], approve, message["approver"], message.get("for", "once")
-        )
+        extent = message.get("for", "once"), message.get("under")
+        self._daemon.calls.approvals.decide(message["id"], approve, message["approver"], *extent)
         return {}
 
     def _flush(self, message: Message) -> Message:

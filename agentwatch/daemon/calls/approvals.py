@@ -4,13 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.paths import beneath
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.records import times, values
 
 MAX_WAITING = 1024
+_LASTING = ("once", "call", "run")
 _SHORTEST_PREFIX = 6  # or a call's own id, such as "a1", could name another call by chance
 
 
@@ -18,7 +21,9 @@ _SHORTEST_PREFIX = 6  # or a call's own id, such as "a1", could name another cal
 class AskedAction:
     op: str
     paths: tuple[str, ...]
-    remember: Callable[[str, str], None]  # takes `call` or `run`, and the approver
+    ungranted: tuple[str, ...]  # those of the paths that need the answer
+    program: str | None
+    remember: Callable[[str, str, str | None], None]  # takes `lasting`, `approver` and `under`
     tasks: int = 1  # that wait for this answer
 
 
@@ -85,31 +90,43 @@ class Approvals:
             for each in list(self._waiting.values())
         ]
 
-    def decide(self, name: str, approve: bool, approver: str, lasting: str = "once") -> None:
-        """`name` is an approval's id, a long enough start of one, or a call's own id.
+    def decide(
+        self,
+        name: str,
+        approve: bool,
+        approver: str,
+        lasting: str = "once",
+        under: str | None = None,
+    ) -> None:
+        """`lasting` is how long an action stays allowed, and `under` a folder to allow with it."""
+        approval = self._find(name)
+        _check_extent(name, approval, lasting, under)
+        remember = None
+        if approve and approval.action and lasting != "once":
+            remember = partial(approval.action.remember, lasting, approver, under)
+        verb = "approved" if approve else "rejected"
+        if not self._settle(approval, approve, f"{verb} by {approver}", approver, remember):
+            raise AgentwatchError(f"{name} no longer waits")
 
-        `lasting` is `once`, `call` or `run`: how long an action stays allowed.
+    def _find(self, name: str) -> PendingApproval:
+        """By its id, a long enough start of that, or a call's own id.
+
+        A call's id names none of its actions: another may be waiting than the person has seen.
         """
         self.expire()
         waiting = list(self._waiting.values())
         found = [each for each in waiting if each.uid == name] or [
             each
             for each in waiting
-            if each.call_id == name or (len(name) >= _SHORTEST_PREFIX and each.uid.startswith(name))
+            if (each.call_id == name and not each.action)
+            or (len(name) >= _SHORTEST_PREFIX and each.uid.startswith(name))
         ]
         if len(found) != 1:
-            how_many = "more than one waiting call" if found else "no waiting call"
-            raise AgentwatchError(f"{name} names {how_many}; see `agentwatch approvals list`")
-        action = found[0].action
-        if lasting == "run" and not action:
-            raise AgentwatchError(f"{name} is a call, and each call is approved by itself")
-        if lasting == "call" and found[0].call_id is None:
-            raise AgentwatchError(f"{name} is outside any call; approve it once, or for the run")
-        if approve and action and lasting != "once":
-            action.remember(lasting, approver)
-        verb = "approved" if approve else "rejected"
-        if not self._settle(found[0], approve, f"{verb} by {approver}", approver):
-            raise AgentwatchError(f"{name} no longer waits")
+            how_many = "more than one" if found else "no"
+            raise AgentwatchError(
+                f"{name} names {how_many} waiting call or action; see `agentwatch approvals list`"
+            )
+        return found[0]
 
     def withdraw(
         self, approval: PendingApproval, reason: str = "its caller stopped waiting"
@@ -128,7 +145,12 @@ class Approvals:
         self._journal.add("approval", fields | {"time": time.time_ns()}, must=decision != "block")
 
     def _settle(
-        self, approval: PendingApproval, approve: bool, why: str, approver: str | None
+        self,
+        approval: PendingApproval,
+        approve: bool,
+        why: str,
+        approver: str | None,
+        remember: Callable[[], None] | None = None,
     ) -> bool:
         with self._lock:
             if approval.uid not in self._waiting:
@@ -139,12 +161,31 @@ class Approvals:
                 self.record(approval.call, decision, reason, approver)
             del self._waiting[approval.uid]
             approval.decision, approval.reason, approval.approver = decision, reason, approver
-        approval.settled.set()
+        try:
+            if remember:  # outside our lock, as it takes the run's
+                remember()
+        finally:
+            approval.settled.set()
         return True
+
+
+def _check_extent(name: str, approval: PendingApproval, lasting: str, under: str | None) -> None:
+    action = approval.action
+    if lasting not in _LASTING:
+        raise AgentwatchError(f"an approval lasts for one of {', '.join(_LASTING)}")
+    if not action and (lasting == "run" or under):
+        raise AgentwatchError(f"{name} is a call, and each call is approved by itself")
+    if lasting == "call" and approval.call_id is None:
+        raise AgentwatchError(f"{name} is outside any call; approve it once, or for the run")
+    if under and lasting == "once":
+        raise AgentwatchError("a folder is approved for the call or for the run, not once")
+    if under and action and not any(beneath(path, under) for path in action.ungranted):
+        raise AgentwatchError(f"{name} is about {action.ungranted[0]}, which is not in {under}")
 
 
 def _described(action: AskedAction | None) -> dict[str, Any]:
     if action is None:
         return {}
     paths = dict(zip(("path", "new_path"), action.paths, strict=False))
-    return values.with_exact({"op": action.op, **paths, "waiting": action.tasks})
+    fields = {"op": action.op, **paths, "program": action.program, "waiting": action.tasks}
+    return values.with_exact(fields)

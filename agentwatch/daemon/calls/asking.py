@@ -3,7 +3,9 @@
 import os
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from agentwatch.core.layout import Layout
 from agentwatch.core.paths import beneath
@@ -13,12 +15,14 @@ from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import Allowance, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.policy import verbs
+from agentwatch.policy.judge.actions import FileUse
+from agentwatch.policy.judge.verdicts import judge
 
 # A warden asks many times a second. A task that a signal took away comes back well within this.
 _FORGOTTEN_AFTER = 2.0
 _APPROVERS_KEPT = 4096
 
-_Like = tuple[int, int, str, tuple[str, ...]]  # run, call, verb and paths
+_Like = tuple[int, int, str, tuple[str, ...]]  # run, call, op and paths
 
 
 @dataclass(eq=False)
@@ -27,7 +31,7 @@ class _Group:
 
     approval: PendingApproval
     seen: float
-    waiting: set[int] = field(default_factory=set)  # by tid
+    waiting: set[int] = field(default_factory=set)  # by tid, also those that a signal took away
     answered: set[int] = field(default_factory=set)  # by hold, in case an answer is asked again
 
 
@@ -38,10 +42,14 @@ class Asking:
         self._groups: dict[_Like, list[_Group]] = {}  # only the last of each can still be open
 
     def answers(self, run: LiveRun, actions: list[Message]) -> list[bool | None]:
-        """For each action whether it is approved, or None while it waits."""
+        """For each of a run's held actions whether it is approved, or None while it waits."""
         self._approvals.expire()
         with self._lock:
-            return [self._answer(run, action) for action in actions]
+            found = [self._answer(run, action) for action in actions]
+        for group, tasks in Counter(each for each in found if isinstance(each, _Group)).items():
+            if group.approval.action:
+                group.approval.action.tasks = tasks
+        return [None if isinstance(each, _Group) else each for each in found]
 
     def sweep(self) -> None:
         """Takes out of the queue what no task waits for any more."""
@@ -54,10 +62,12 @@ class Asking:
                 if not groups:
                     del self._groups[like]
 
-    def _answer(self, run: LiveRun, action: Message) -> bool | None:
+    def _answer(self, run: LiveRun, action: Message) -> bool | _Group:
+        """Whether it is approved, or else the group in which it waits."""
         op, call, paths = abi.OPS[action["op"]], action["call"], tuple(action["paths"])
         verb, tid, hold = verbs.OF_OP[op], action["tid"], action["hold"]
-        groups = self._groups.setdefault((run.no, call, verb, paths), [])
+        like = run.no, call, op, paths
+        groups = self._groups.get(like, [])
         group = next((g for g in groups if tid in g.waiting or hold in g.answered), None)
         if group is None and groups and not groups[-1].approval.settled.is_set():
             group = groups[-1]
@@ -65,36 +75,24 @@ class Asking:
             group.waiting.discard(tid)
             group.answered.add(hold)
             return _told(run, paths, group.approval.approver, group.approval.decision != "block")
-        if approver := _standing_approver(run, call, verb, paths):
+        ungranted = _ungranted(run, call, verb, paths)
+        if approver := _standing_approver(run, call, verb, ungranted):
             if group:
                 self._approvals.withdraw(group.approval)
                 groups.remove(group)
             return _told(run, paths, approver, True)
         if group is None:
             if self._approvals.is_full(run.id):
-                return False
-            groups.append(group := _Group(self._ask(run, call, op, paths), 0))
+                return _told(run, paths, None, False)
+            remember = partial(self._remember, run, call, op, ungranted)
+            asked = AskedAction(op, paths, ungranted, action.get("program"), remember)
+            group = _Group(self._ask(run, call, asked), 0)
+            self._groups.setdefault(like, []).append(group)
         group.seen = time.monotonic()
         group.waiting.add(tid)
-        if group.approval.action:
-            group.approval.action.tasks = len(group.waiting)
-        return None
+        return group
 
-    def _ask(self, run: LiveRun, call_no: int, op: str, paths: tuple[str, ...]) -> PendingApproval:
-        def remember(lasting: str, approver: str) -> None:
-            with run.lock:
-                for path in paths:
-                    allowance: Allowance = {
-                        "call": call_no if lasting == "call" else None,
-                        "verb": verbs.OF_OP[op],
-                        "path": path,
-                        "tree": op == "mkdir",  # a new folder holds nothing yet to give away
-                        "approver": approver,
-                    }
-                    run.allowances.append(allowance)
-                if not run.ending:
-                    saved.save(self._layout, run)
-
+    def _ask(self, run: LiveRun, call_no: int, action: AskedAction) -> PendingApproval:
         call = run.calls.get(call_no)
         approval = PendingApproval(
             call_no,
@@ -107,10 +105,43 @@ class Asking:
             decision="allow",
             reason=None,
             timeout=run.policy.compiled.bound.ask_timeout,
-            action=AskedAction(op, paths, remember),
+            action=action,
         )
         self._approvals.add(approval)
         return approval
+
+    def _remember(
+        self,
+        run: LiveRun,
+        call_no: int,
+        op: str,
+        paths: tuple[str, ...],
+        lasting: str,
+        approver: str,
+        under: str | None,
+    ) -> None:
+        # A new folder holds nothing yet to give away, and is of no use without its contents.
+        places = dict.fromkeys(paths, op == "mkdir") | ({under: True} if under else {})
+        with run.lock:
+            for path, tree in places.items():
+                allowance: Allowance = {
+                    "call": call_no if lasting == "call" else None,
+                    "verb": verbs.OF_OP[op],
+                    "path": path,
+                    "tree": tree,
+                    "approver": approver,
+                }
+                run.allowances.append(allowance)
+            if not run.ending:
+                saved.save(self._layout, run)
+
+
+def _ungranted(run: LiveRun, call_no: int, verb: str, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """One end of a rename may be granted to this call. No answer must pass that on to the run."""
+    if len(paths) == 1:
+        return paths
+    grants = run.grants(call_no)
+    return tuple(path for path in paths if not judge(grants, FileUse(verb, path)).allowed) or paths
 
 
 def _standing_approver(run: LiveRun, call_no: int, verb: str, paths: tuple[str, ...]) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import queue
+import select
 import socket
 import time
 from dataclasses import dataclass
@@ -80,20 +81,38 @@ class WaitingRoom:
                 "op": each.plea.op,
                 "call": each.plea.call,
                 "paths": list(map(os.fsdecode, each.plea.paths)),
+                "program": self._program(each.hold.tid),
             }
             for each in parked
         ]
         try:
             if self._socket is None:
                 self._socket = wire.connect(self._daemon)
-                self._socket.settimeout(4 * _POLL)  # a stuck daemon must not keep Ctrl-C waiting
-            reply = wire.ask(self._socket, {"op": "ask", "run": self._run, "actions": actions})
-        except (AgentwatchError, OSError):
+                self._socket.settimeout(_DAEMON_WAIT)
+            wire.send(self._socket, {"op": "ask", "run": self._run, "actions": actions})
+            self._await_reply(self._socket, parked)
+            return list(wire.receive(self._socket)["answers"])
+        except (AgentwatchError, OSError, KeyError):
             if self._socket:
                 self._socket.close()
             self._socket = None
             return None
-        return list(reply["answers"])
+
+    def _await_reply(self, daemon: socket.socket, parked: list[_Parked]) -> None:
+        """A daemon that is slow, or stuck, must not keep Ctrl-C waiting."""
+        readable, deadline = select.poll(), time.monotonic() + _DAEMON_WAIT
+        readable.register(daemon, select.POLLIN)
+        while not readable.poll(4 * _POLL * 1000):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            for each in parked:
+                self._leaves(each)
+
+    def _program(self, tid: int) -> str | None:
+        try:
+            return os.readlink(f"{tid}/exe", dir_fd=self._proc)
+        except OSError:
+            return None
 
     def _leaves(self, parked: _Parked) -> bool:
         """A held task cannot act on a signal, so one that has a signal is let go. It asks again."""
