@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agentwatch.authoring.spelling import Speller, judge_parts
+from agentwatch.policy import verbs
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.judge import verdicts
 from agentwatch.policy.judge.admission import Admission, CallRequest, admit
@@ -12,6 +13,8 @@ from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import grants_of
 from agentwatch.policy.mistakes import quote
+
+_CAN_WAIT = ("read", "write")
 
 
 class Explanation(NamedTuple):
@@ -61,4 +64,8 @@ def explain(
         reason = f"not granted to {scope} ({verdict.rule})"
     audit = rulebook.mode == "audit"
     response = "record" if audit else verdicts.response(rulebook, verdict.forbidden)
+    if response == "ask" and verbs.OF_OP.get(op) in _CAN_WAIT:
+        reason += "; it would wait for a person"
+    elif response == "ask":
+        reason, response = f"{reason}; only a read or a change of a file can be asked about", "deny"
     return Explanation("breach", verdict.rule, reason, op, subject, decision, response)

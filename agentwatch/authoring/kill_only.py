@@ -1,7 +1,8 @@
-"""The rules that the tracepoint engine can only kill for, after the action has taken effect.
+"""The rules that can only be killed for, after the action has taken effect.
 
-That engine refuses a file action only through Landlock, which grants whole trees that exist, and
-through masks, which cover files that exist and are forbidden to the whole run.
+With no warden, the tracepoint engine refuses a file action only through Landlock, which grants
+whole trees that exist, and through masks, which cover files that exist and are forbidden to the
+whole run. A warden refuses the rest, but for reads of what no fanotify mark covers.
 """
 
 import os
@@ -19,10 +20,12 @@ from agentwatch.policy.mistakes import quote
 _ENGINE = "the tracepoint engine cannot refuse, only kill for,"
 
 
-def kill_only(compiled: Compiled, scanned: Scan) -> list[str]:
+def kill_only(compiled: Compiled, scanned: Scan, *, warden: bool = False) -> list[str]:
     """One line a rule, starting with its `file:line`."""
     if compiled.mode == "audit":
         return []
+    if warden:
+        return list(dict.fromkeys(_past_a_warden(compiled, scanned)))
     lines = []
     for name, scope in compiled.bound.scopes():
         for rule in scope.files:
@@ -37,6 +40,24 @@ def kill_only(compiled: Compiled, scanned: Scan) -> list[str]:
             gap = f"{quote(name)} using another scope's files, as it has `isolate: none`"
             lines.append(f"{tool.scope.where}: {_ENGINE} {gap}")
     return list(dict.fromkeys(lines))
+
+
+def _past_a_warden(compiled: Compiled, scanned: Scan) -> Iterator[str]:
+    for name, scope in compiled.bound.scopes():
+        for rule in scope.files:
+            if rule.verb != "read" or not any(map(_is_unmarked, rule.roots)):
+                continue
+            gaps = _of_forbid(rule, name, compiled, scanned) if rule.forbid else _of_grant(rule)
+            if any(gaps):
+                what = quote(rule.text) if rule.forbid else f"what {quote(rule.text)} leaves out"
+                why = "a warden sees no read of a FIFO, a device or /proc"
+                yield f"{rule.rule}: {_ENGINE} a read of {what}: {why}"
+
+
+def _is_unmarked(path: str) -> bool:
+    if beneath(path, "/proc") or (beneath(path, "/dev") and not beneath(path, "/dev/shm")):
+        return True
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 def _is_wild(rule: FileRule) -> bool:

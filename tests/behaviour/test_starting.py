@@ -73,9 +73,9 @@ def start_daemon_lacking(own, lack):
 
 
 @pytest.mark.guest
-def test_doctor_and_require_prevention_follow_the_engine(aw, work):
+def test_doctor_and_require_prevention_follow_the_machine(aw, work):
     found = json.loads(aw.cli("doctor", "--json", check=True).stdout)
-    assert found["engine"] == aw.engine
+    assert found["engine"] == aw.engine and found["warden"]
     assert ENGINE in ("auto", aw.engine)
     refuses_all = set(found["actions"].values()) == {"refused"}
     assert refuses_all == (aw.engine == "lsm")
@@ -83,11 +83,8 @@ def test_doctor_and_require_prevention_follow_the_engine(aw, work):
         with open("/proc/cmdline") as line:
             named = next((word for word in line.read().split() if word.startswith("lsm=")), "")
         assert not named or found["attached_as"] == ("lsm" if "bpf" in named else "fmod_ret")
-    done = aw.run(None, "touch", "started", flags=["--require-prevention"])
-    if refuses_all:
-        assert (work / "started").exists()
-    else:
-        assert_not_started(done, work, "agentwatch doctor")
+    aw.run(None, "touch", "started", flags=["--require-prevention"], check=True)
+    assert (work / "started").exists()
 
 
 def test_a_caller_in_a_service_named_after_agentwatch_is_no_agent(aw):

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +11,6 @@ from agentwatch.cli.policies.policy_files import compiled_here, loaded
 from agentwatch.core import wire
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
-
-if TYPE_CHECKING:
-    pass
 
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _COMMAND = click.option(
@@ -39,31 +35,31 @@ policy.add_command(authoring.schema)
 @_JSON
 @click.pass_obj
 def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) -> None:
-    """Report FILE's errors (exit 2) and warnings, as it would bind in this folder.
+    """Report FILE's errors (exit 2) and warnings, as it would bind here.
 
     Exit 1 if one of the cases under its `expect` does not hold.
     """
-    from agentwatch.authoring import expect, kill_only, lint
-    from agentwatch.policy.binding import scan
+    from agentwatch.authoring import expect, lint
+    from agentwatch.cli.support import prevention
 
     document = loaded(file)
     compiled, machine = compiled_here(document, layout, command)
     cases = expect.results(document.policy.expect, compiled, machine)
     failed = [case for case in cases if not case.holds]
-    scanned = scan.scan(compiled.bound)
-    warnings = compiled.bound.warnings + lint.warnings(compiled, machine)
-    warnings += kill_only.kill_only(compiled, scanned)
-    if scanned.exhausted:
-        warnings.append(f"{document.name}: {scan.EXHAUSTED}")
+    here = prevention.of_policy(layout, compiled)
+    warnings = compiled.bound.warnings + lint.warnings(compiled, machine) + here.warnings
     own = [warning for warning in warnings if not warning.startswith("builtin:")]
     passed = not failed and not (strict and own)
     if as_json:
         result = {"policy": document.name, "sha256": document.sha256, "ok": passed}
         tried = [{**case._asdict(), "holds": case.holds} for case in cases]
-        print(json.dumps({**result, "warnings": warnings, "expect": tried}))
+        result |= {"warnings": warnings, "expect": tried, "warden": here.warden, "note": here.note}
+        print(json.dumps(result))
     else:
         for warning in warnings:
             print("warning:", inert(warning))
+        if here.note:
+            print("note:", inert(here.note))
         for where, case, expected, found, reason in failed:
             print(inert(f"failed: {where}: {case} should be {expected} but is {found}: {reason}"))
         tools = len(compiled.bound.tools)

@@ -22,7 +22,7 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
 @click.option(
     "--require-prevention",
     is_flag=True,
-    help="Fail if this kernel could only kill, not refuse, some breach of the policy.",
+    help="Fail if the run would have neither a warden nor the lsm engine to refuse breaches.",
 )
 @click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_obj

@@ -100,6 +100,7 @@ class Operator:
             "pid": os.getpid(),
             "engine": daemon.engine.name,
             "attached_as": daemon.engine.variant,
+            "serves_wardens": daemon.engine.has_judge,
             "passed_over": daemon.passed_over,
             "lost": daemon.runs.lost + sum(map(daemon.runs.lost_by, running)),
             "runs": [run.id for run in running],

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner, Result
 
 from agentwatch.cli.main import cli
+from agentwatch.cli.support import prevention
 from tests.support.policies import SAMPLE, Bench
 
 
@@ -21,10 +22,26 @@ def policy(*words: str) -> Result:
     return CliRunner().invoke(cli, ["policy", *words], catch_exceptions=False)
 
 
-def test_check_names_the_rules_that_can_only_be_killed_for() -> None:
+@pytest.mark.parametrize("lacks", [{}, {"holds": "no listener"}])
+def test_check_names_the_rules_that_can_only_be_killed_for(
+    monkeypatch: pytest.MonkeyPatch, lacks: dict[str, str]
+) -> None:
+    monkeypatch.setattr(prevention, "lacks", lambda: lacks)
     result = policy("check", "p.yaml")
     assert result.exit_code == 0
-    assert "p.yaml:11: the tracepoint engine cannot refuse, only kill" in result.output
+    named = "p.yaml:11: the tracepoint engine cannot refuse, only kill" in result.output
+    assert named == ("note: a run has no warden here: no listener" in result.output) == bool(lacks)
+
+
+@pytest.mark.parametrize(
+    ("words", "response"),
+    [("read a", "ask"), ("delete a", "ask"), ("read b", "kill"), ("exec ls", "deny")],
+)
+def test_explain_says_what_would_be_asked_about(bench: Bench, words: str, response: str) -> None:
+    bench.write("p.yaml", "{on_ungranted: ask, everywhere: {forbid: {read: b}}}")
+    result = policy("explain", "p.yaml", *words.split())
+    assert result.exit_code == 1 and result.output.endswith(f"; response: {response}\n")
+    assert ("it would wait for a person" in result.output) == (response == "ask")
 
 
 def test_check_lists_every_mistake_and_exits_2(bench: Bench) -> None:
