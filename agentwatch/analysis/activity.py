@@ -57,7 +57,7 @@ class Actions:
         count = event.count
         self.total += 1
         key = (
-            (event.op, event.syscall, event.outcome, event.prevented),
+            (event.op, event.syscall, event.outcome, event.prevented, event.approver),
             (event.path, event.new_path, event.host, event.address, event.port),
             tuple(event.argv or ()),
             tuple(event.labels or ()),

@@ -4,7 +4,7 @@ import errno
 import re
 
 from agentwatch.core.layout import RUN_PYTHON, RUN_TMP
-from agentwatch.records.event import Event
+from agentwatch.records.event import APPROVED, Event
 
 # A library is known by its folder, not by its suffix: naming a file `notes.so` must not hide it.
 _PLACES = re.compile(
@@ -21,7 +21,7 @@ _SINKS = ("/dev/null", "/dev/tty")
 
 
 def is_loading(event: Event) -> bool:
-    if event.is_breach or event.labels:
+    if event.is_breach or event.labels or event.rule == APPROVED:
         return False
     op, path = event.op, event.path or ""
     if op == "read" and event.errno == errno.ENOENT and path.endswith(_PYTHON_PROBES):

@@ -10,7 +10,6 @@ from agentwatch.core.paths import beneath
 from agentwatch.policy.judge import verdicts
 from agentwatch.policy.judge.admission import Admission, CallRequest, Screening, admit
 from agentwatch.policy.judge.from_records import (
-    APPROVED,
     RecordedCall,
     actions_of,
     grants_at,
@@ -21,7 +20,7 @@ from agentwatch.policy.judge.profile import Profile, Verdict
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant, chain_of
 from agentwatch.records.call import Call
-from agentwatch.records.event import Event
+from agentwatch.records.event import APPROVED, Event
 
 
 class Level(NamedTuple):

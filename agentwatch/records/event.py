@@ -24,6 +24,9 @@ Op = Literal[
 ]
 Outcome = Literal["ok", "failed", "denied", "killed"]
 
+# The rule of an action that nothing grants and a person has allowed.
+APPROVED = "agentwatch:approved"
+
 
 @dataclass(slots=True)  # not keyword-only, so that the reader can build it quickly
 class Event(Record):

@@ -13,7 +13,7 @@ from typing import Literal
 
 from agentwatch.records import quoting
 from agentwatch.records.call import Call, Decision
-from agentwatch.records.event import Event
+from agentwatch.records.event import APPROVED, Event
 from agentwatch.records.run import Run
 
 CallState = Literal["BREACH", "WAITING", "FLAGGED", "BLOCKED", "clamped", "logged", "running", "ok"]
@@ -74,11 +74,20 @@ def short_result(event: Event) -> str:
 
 
 def long_result(event: Event) -> str:
-    """The fate, with the error if that is the only explanation. Empty for an ordinary success."""
+    """The fate, the error if only that explains it, and who answered. Empty for a plain success."""
     found = fate(event)
+    text = found.long
     if event.errno and found in (Fate.FAILED, Fate.FAILED_ITSELF, Fate.DENIED):
-        return f"{found.long} {errno.errorcode.get(event.errno, event.errno)}"
-    return found.long
+        text += f" {errno.errorcode.get(event.errno, event.errno)}"
+    return ", ".join(filter(None, (text, answer(event))))
+
+
+def answer(event: Event) -> str:
+    """What a person said to an action that waited for one, or nothing. It is inert."""
+    by = f" by {quoting.name(event.approver)}" if event.approver else ""
+    if event.rule == APPROVED:
+        return "approved" + by
+    return by and "rejected" + by
 
 
 def host_port(host: str, port: int | None) -> str:

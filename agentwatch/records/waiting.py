@@ -16,6 +16,7 @@ class WaitingAction(NamedTuple):
     new_path: str | None
     program: str | None
     waiting: int  # how many tasks get this one answer
+    since: str
     deadline: str
 
     @classmethod

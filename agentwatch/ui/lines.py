@@ -10,6 +10,7 @@ from agentwatch.records import outcomes, quoting
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.records.waiting import WaitingAction
 from agentwatch.ui import words
 
 BREACH = "bold red"
@@ -43,6 +44,12 @@ def call_line(call: Call, run: Run | None, breaches: int) -> Text:
     if call.role:
         line.append(f" as {quoting.name(call.role)}", "cyan")
     return line.append("  " + quoting.arguments(call.args, _LONGEST_ARGUMENTS))
+
+
+def waiting_line(action: WaitingAction, cwd: str | None) -> Text:
+    tasks = f" ({action.waiting:,} times)" if action.waiting > 1 else ""
+    deed = f" {action.op} {action.target(cwd)}"
+    return Text.assemble(badge("WAITING"), (deed, "bold"), (f"{tasks}  {action.asker}", QUIET))
 
 
 def run_line(run: Run) -> Text:

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from agentwatch.analysis.loading import is_loading
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.records.waiting import WaitingAction
 from agentwatch.ui import words
 from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.feeds.steps import CallStep, EventStep, RunStep, Step
@@ -16,7 +17,9 @@ _REMEMBERED = 100_000  # steps of runs and calls that have been said
 _LOOK_EVERY = 0.25  # seconds
 
 
-def follow(live: Live, *, loading: bool = False) -> Iterator[str]:
+def follow(
+    live: Live, waiting: Callable[[], list[WaitingAction]], *, loading: bool = False
+) -> Iterator[str]:
     """Never ends. Each step is said once, though a call that changes brings all of its steps."""
     said: OrderedDict[tuple[str, int], None] = OrderedDict()
     teller = _Teller(loading)
@@ -30,11 +33,15 @@ def follow(live: Live, *, loading: bool = False) -> Iterator[str]:
             said.popitem(last=False)
         return not known
 
+    announced: set[str] = set()
     while True:
         skipped = live.skipped
         yield from teller.lines(filter(is_new, live.look()))
         if live.skipped > skipped:
             yield f"({live.skipped - skipped:,} events not shown; `agentwatch events` has them)"
+        actions = waiting()
+        yield from (_waiting(action) for action in actions if action.id not in announced)
+        announced = {action.id for action in actions}
         time.sleep(_LOOK_EVERY)
 
 
@@ -52,8 +59,7 @@ class _Teller:
     def lines(self, steps: Iterable[Step]) -> Iterator[str]:
         for step in steps:
             who, said = self._tell(step)
-            start = f"{times.clock(step.time, precise=True)}  {quoting.name(who or '-'):<10}"
-            yield from (f"{start}  {text}" for text in said)
+            yield from (_line(step.time, who, text) for text in said)
 
     def _tell(self, step: Step) -> tuple[str | None, list[str]]:
         """The id of the step's call, and the lines to say."""
@@ -72,6 +78,14 @@ class _Teller:
         if step.kind in ("run_end", "call_end") and (count := self._folded.pop(key, 0)):
             said[-1] += f" ({outcomes.counted(count, 'loading event')} folded)"
         return who, said
+
+
+def _line(moment: str, call: str | None, text: str) -> str:
+    return f"{times.clock(moment, precise=True)}  {quoting.name(call or '-'):<10}  {text}"
+
+
+def _waiting(action: WaitingAction) -> str:
+    return _line(action.since, action.call, f"WAITING for approval {action.id}: {action.deed()}")
 
 
 def _run(step: RunStep) -> str:

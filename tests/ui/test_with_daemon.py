@@ -53,6 +53,63 @@ def test_approve_reject_and_stop(aw: Installation) -> None:
     assert decided == [("allow", "olive"), ("block", "olive")]
 
 
+def test_allow_and_reject_waiting_actions(aw: Installation, work: Path) -> None:
+    odd = "[red]a\x1b[2J"
+    (work / "more").mkdir()
+    for name in odd, "b", "more/c", "more/d":
+        (work / name).write_text("text")
+    run = aw.spawn_python(
+        "{extends: [builtin:python], on_ungranted: ask, tools: {read: {}}}",
+        """
+        import sys, agentwatch
+        print("up", flush=True)
+        for names in sys.argv[1:]:
+            with agentwatch.tool_call("read", {}):
+                for name in names.split():
+                    try:
+                        print(open(name).read(), flush=True)
+                    except PermissionError:
+                        print("refused", flush=True)
+        """,
+        *(odd, "b b", "b", "more/c", "more/d"),
+    )
+    assert run.stdout.readline() == "up\n"
+    until(aw.calls)
+    piped = aw.spawn("watch", "--run", "last")
+    line = next(line for line in piped.stdout if "WAITING" in line)
+    assert f"read {work}/[red]a\\x1b[2J" in line
+
+    async def answered(me: Operator, *keys: str) -> None:
+        await me.press(*keys)
+        asked = me.pilot.app.board.asked
+        while me.pilot.app.board.asked is asked:
+            await me.pilot.pause(0.05)
+
+    async def script(me: Operator) -> None:
+        await me.sees("WAITING read ./[red]a\\x1b[2J  read [call_")
+        assert "1 WAITING" in me.lines[0]
+        await me.press("a")
+        assert "Allow this action?" in me.text and "c for the call" in me.text
+        await answered(me, "enter", "a", "y")  # Enter is not a yes
+        await me.sees("approved by olive")
+        await me.sees("WAITING read ./b")
+        await answered(me, "a", "c")
+        await me.sees("WAITING read ./b")
+        await answered(me, "r", "y")
+        await me.sees("WAITING read ./more/c")
+        await me.press("a", "plus", "plus", "minus", "y")  # a folder is not for once
+        assert "With all of" in me.text
+        await me.press("w")
+        await me.sees("exit 0")
+        await me.sees("refused, rejected by olive")
+
+    drive(watch(aw.layout, "last"), script)
+    assert run.stdout.read().split() == ["text", "text", "text", "refused", "text", "text"]
+    for command in ["report"], ["replay", "--run", "last"], ["events", "--run", "last"]:
+        shown = aw.cli(*command).stdout
+        assert "approved by olive" in shown and "rejected by olive" in shown, command
+
+
 def test_the_report_finds_the_gap_in_a_real_call(aw: Installation, work: Path) -> None:
     for name in "asked.txt", "other.txt":
         (work / name).write_text("text")

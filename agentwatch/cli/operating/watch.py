@@ -5,6 +5,7 @@ import pwd
 import sys
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from functools import partial
 
 import click
 
@@ -24,20 +25,22 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
     """Follow runs and calls live; approve, reject and stop. Piped, it prints plain lines."""
     from agentwatch.ui import timeline
     from agentwatch.ui.feeds.follower import Live
+    from agentwatch.ui.screen.control import Control
 
     ensure_readable(layout)
     ensure_access(layout.operator_socket, write=True)
     if not os.path.exists(layout.root) and not os.access(os.path.dirname(layout.root), os.W_OK):
         sudo.ensure_root()  # root will make it, closed to us, while we watch
     with database.explained(layout.store), closing(Live(layout, run)) as live:
+        control = Control(layout, _operator())
         if not _interactive():
+            waiting = partial(control.waiting_actions, live.run)
             with suppress(KeyboardInterrupt):
-                _print(timeline.follow(live, loading=loading), flush=True)
+                _print(timeline.follow(live, waiting, loading=loading), flush=True)
             return
-        from agentwatch.ui.screen.control import Control
         from agentwatch.ui.screen.watch_app import WatchApp
 
-        app = WatchApp(live, Control(layout, _operator()))
+        app = WatchApp(live, control)
         app.choices.loading = loading
         app.run()
     sys.exit(app.return_code)

@@ -44,8 +44,9 @@ def _event(event: Event) -> tuple[object, ...]:
     detail = outcomes.short_target(event)
     if event.count > 1:
         detail += f"  x{event.count}"
-    if event.is_breach:
-        detail += f"  ({outcomes.fate(event).short}; {event.rule or 'no rule'})"
+    notes = [outcomes.fate(event).short, event.rule or "no rule"] if event.is_breach else []
+    if said := "; ".join(filter(None, (*notes, outcomes.answer(event)))):
+        detail += f"  ({said})"
     clock = times.clock(event.time, precise=True)
     who = event.call, event.tool, event.pid
     return event.seq, clock, *who, event.op, outcomes.short_result(event), detail

@@ -15,10 +15,11 @@ from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
 from agentwatch.policy import verbs
 from agentwatch.policy.judge.actions import AddressUse, FileUse, ProgramStart
-from agentwatch.policy.judge.from_records import APPROVED, UNRESOLVED
+from agentwatch.policy.judge.from_records import UNRESOLVED
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.scopes import Grant, grants_of
 from agentwatch.policy.judge.verdicts import REFUSALS, judge, refused_label
+from agentwatch.records.event import APPROVED
 from agentwatch.sandbox.agent_view import AgentView
 from agentwatch.store.write.event_row import Extra
 

@@ -13,8 +13,6 @@ from agentwatch.records.event import Event
 
 # The rule of a breach whose path the kernel could not tell.
 UNRESOLVED = "agentwatch:unresolved"
-# The rule of an action that nothing grants and a person has allowed.
-APPROVED = "agentwatch:approved"
 
 
 @dataclass(eq=False, slots=True)

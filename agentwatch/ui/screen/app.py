@@ -131,7 +131,9 @@ class BoardApp(App[None]):
             return
         entry = row.entry
         run = self.board.runs.get(entry.run or "")
-        if row.action:
+        if entry.asked:
+            self.push_screen(Page("An action that waits", detail.action(entry.asked)))
+        elif row.action:
             event = row.action.event
             heading = lines.action_line(event, row.action.count, None).plain.strip()
             self.push_screen(Page(heading, detail.fields(event)))

@@ -6,6 +6,7 @@ from agentwatch.analysis.activity import Activity
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.records.waiting import WaitingAction
 from agentwatch.ui.feeds.steps import EventStep, RunStep, Step
 
 MAX_ENTRIES = 400
@@ -15,7 +16,7 @@ _MAX_DEPTH = 4  # of the indent for nested calls
 
 @dataclass(eq=False)
 class BoardEntry:
-    """A call, or a stretch between two calls in which the run acted outside any."""
+    """A call, a stretch in which the run acted outside any call, or an action that waits."""
 
     key: str
     run: str | None
@@ -25,10 +26,11 @@ class BoardEntry:
     activity: Activity = field(default_factory=lambda: Activity(_ACTIONS))
     unloaded: int = 0  # events that were never read
     version: int = 0  # rises with each change, so that its rows can be cached
+    asked: WaitingAction | None = None
 
     @property
     def waiting(self) -> bool:
-        return bool(self.call and self.call.pending)
+        return bool(self.asked or (self.call and self.call.pending))
 
     @property
     def incident(self) -> bool:
@@ -39,6 +41,7 @@ class Board:
     def __init__(self) -> None:
         self.runs: dict[str, Run] = {}
         self.entries: dict[str, BoardEntry] = {}
+        self.asked: list[BoardEntry] = []  # from the daemon: the store has them only afterwards
         self.breaches = 0
         self._outside: dict[str | None, BoardEntry] = {}
 
@@ -73,7 +76,16 @@ class Board:
         entry.version += 1
 
     def waiting(self) -> list[BoardEntry]:
-        return [entry for entry in self.entries.values() if entry.waiting]
+        """The one that has waited longest comes first."""
+        calls = [entry for entry in self.entries.values() if entry.waiting]
+        return sorted([*calls, *self.asked], key=lambda entry: entry.time)
+
+    def put_asked(self, actions: list[WaitingAction]) -> bool:
+        """Whether anything has changed."""
+        if actions == [entry.asked for entry in self.asked]:
+            return False
+        self.asked = [BoardEntry(each.id, each.run, each.since, asked=each) for each in actions]
+        return True
 
     def _stretch(self, event: Event) -> BoardEntry:
         entry = self._outside.get(event.run)

@@ -79,6 +79,10 @@ class View:
                 title = lines.run_line(run) if run else Text(_no_run(entry), "bold")
                 rows.append(Row((entry.key, "run"), entry, title))
             rows += known[1]
+        # Last, where the screen follows, and under any filter: a task stands still for each.
+        for entry in board.asked:
+            run = board.runs.get(entry.run or "")
+            rows.append(Row((entry.key, "head"), entry, _head(entry, run)))
         return rows
 
     def _of_entry(self, entry: BoardEntry, run: Run | None) -> list[Row]:
@@ -137,6 +141,8 @@ def _head(entry: BoardEntry, run: Run | None) -> Text:
     line = Text.assemble((times.clock(entry.time) + " ", lines.QUIET), "  " * entry.depth)
     if entry.call:
         line.append_text(lines.call_line(entry.call, run, breaches))
+    elif entry.asked:
+        line.append_text(lines.waiting_line(entry.asked, run.cwd if run else None))
     else:
         line.append_text(lines.badge("BREACH" if breaches else ""))
         line.append(" " + words.OUTSIDE, "italic")

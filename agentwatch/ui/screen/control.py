@@ -3,9 +3,16 @@
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.records.waiting import WaitingAction
 
 # How long the daemon may take to answer.
 _STATUS_SECONDS, _DECIDE_SECONDS, _STOP_SECONDS = 2, 5, 15
+
+
+def waiting_actions(status: wire.Message | None, run: str | None) -> list[WaitingAction]:
+    """Those of one run, or of all, in what `Control.status` gave."""
+    actions = map(WaitingAction.of, status["approvals"] if status else ())
+    return [each for each in actions if each and run in (None, each.run)]
 
 
 class Control:
@@ -23,12 +30,16 @@ class Control:
         except AgentwatchError:
             return None
 
-    def decide(self, op: str, uid: str) -> None:
+    def waiting_actions(self, run: str | None) -> list[WaitingAction]:
+        return waiting_actions(self.status(), run)
+
+    def decide(self, op: str, uid: str, lasting: str = "once", under: str | None = None) -> None:
+        answer = {"approver": self._approver, "for": lasting, "under": under}
         for waiting in self._ask(_DECIDE_SECONDS, op="approvals")["approvals"]:
             if waiting["uid"] == uid:
-                self._ask(_DECIDE_SECONDS, op=op, id=waiting["id"], approver=self._approver)
+                self._ask(_DECIDE_SECONDS, op=op, id=waiting["id"], **answer)
                 return
-        raise AgentwatchError("that call no longer waits")
+        raise AgentwatchError("it no longer waits")
 
     def stop(self, run: str) -> None:
         self._ask(_STOP_SECONDS, op="stop", run=run)

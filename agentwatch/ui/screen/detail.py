@@ -11,10 +11,11 @@ from agentwatch.analysis import sections
 from agentwatch.analysis.activity import Activity
 from agentwatch.analysis.grant_use import Grants
 from agentwatch.core.text import inert
-from agentwatch.records import quoting
+from agentwatch.records import outcomes, quoting
 from agentwatch.records.base import Record
 from agentwatch.records.call import Call
 from agentwatch.records.run import Run
+from agentwatch.records.waiting import WaitingAction
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import words
 from agentwatch.ui.report import terminal
@@ -55,6 +56,25 @@ def call(reader: Reader, record: Call, activity: Activity, run: Run | None) -> G
     # Only the report reads every event, so only it can say that a grant went unused.
     rows = terminal.section_rows(section, run.cwd if run else None)
     return Group(terminal.grid(row for row in rows if row[0] != "unused"), Text(), fields(record))
+
+
+def action(asked: WaitingAction) -> Table:
+    """For an approver. Its paths are whole, and each has a line to itself."""
+    pairs = [
+        ("action", asked.op),
+        ("path", quoting.path(asked.path)),
+        ("new path", asked.new_path and quoting.path(asked.new_path)),
+        ("program", asked.program and quoting.path(asked.program)),
+        ("asked by", asked.asker),
+        ("run", asked.run),
+        (
+            "waiting",
+            f"{outcomes.counted(asked.waiting, 'task')}, until {words.moment(asked.deadline)}",
+        ),
+    ]
+    if asked.op == "mkdir":
+        pairs.append(("note", "for a call or the run, it allows all in the new folder too"))
+    return table([(name, text) for name, text in pairs if text])
 
 
 def request(call: Call) -> Table:

@@ -10,6 +10,10 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from agentwatch.core.paths import ancestors
+from agentwatch.records import quoting
+from agentwatch.records.waiting import WaitingAction
+
 
 class Page(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,enter", "dismiss(False)")]
@@ -21,8 +25,12 @@ class Page(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="page"):
             yield Static(Text(self._heading, "bold"), classes="heading")
+            yield from self.above_body()
             yield Static(self._body)
         yield Static(Text(f" {self._keys}   ↑↓ scroll"), classes="keys")
+
+    def above_body(self) -> ComposeResult:
+        return ()
 
 
 class Question(Page):
@@ -35,3 +43,46 @@ class Question(Page):
 
     def __init__(self, heading: str, body: RenderableType) -> None:
         super().__init__(heading, body, "y yes   n no")
+
+
+class ActionQuestion(Page):
+    """Asks for how long an action is allowed, and whether a folder above it is allowed with it."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "allow('once')"),
+        Binding("c", "allow('call')"),
+        Binding("w", "allow('run')"),
+        Binding("plus", "widen(1)"),
+        Binding("minus", "widen(-1)"),
+        Binding("n", "dismiss(False)"),
+    ]
+
+    def __init__(self, action: WaitingAction, body: RenderableType) -> None:
+        for_call = "" if action.call is None else "c for the call  "
+        keys = f"y once  {for_call}w for the whole run  +/- folder  n no"
+        super().__init__("Allow this action?", body, keys)
+        self._in_call = action.call is not None
+        self._folders = [None, *ancestors(action.new_path or action.path)]
+        self._width = 0
+        self._extent = Static(classes="heading")
+        self.lasting = "once"
+
+    @property
+    def under(self) -> str | None:
+        return self._folders[self._width]
+
+    def above_body(self) -> ComposeResult:
+        self._extent.display = False
+        yield self._extent
+
+    def action_widen(self, by: int) -> None:
+        self._width = max(0, min(self._width + by, len(self._folders) - 1))
+        self._extent.display = bool(self.under)
+        text = f"With all of {quoting.path(self.under or '')}, for a call or the run"
+        self._extent.update(Text(text, "bold yellow"))
+
+    def action_allow(self, lasting: str) -> None:
+        if (lasting == "once" and self.under) or (lasting == "call" and not self._in_call):
+            return
+        self.lasting = lasting
+        self.dismiss(True)

@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.records import outcomes, quoting
+from agentwatch.records.waiting import WaitingAction
 from agentwatch.store.database import QueryError
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
@@ -21,8 +22,8 @@ from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.feeds.steps import Step
 from agentwatch.ui.screen import detail
 from agentwatch.ui.screen.app import BoardApp
-from agentwatch.ui.screen.control import Control
-from agentwatch.ui.screen.dialogs import Question
+from agentwatch.ui.screen.control import Control, waiting_actions
+from agentwatch.ui.screen.dialogs import ActionQuestion, Page, Question
 
 _LOOK_EVERY = 0.25
 _ASK_EVERY = 1.0
@@ -40,7 +41,7 @@ class WatchApp(BoardApp):
     KEYS = "? help  enter detail  / search  f filter  p pause  a/r approval  s stop  q quit"
     OWN_KEYS: ClassVar[list[tuple[str, str]]] = [
         ("p  space", "pause the screen; the agent goes on"),
-        ("a  r", "approve or reject the selected call, else the longest waiting"),
+        ("a  r", "approve or reject the selected call or action, else the longest waiting"),
         ("s", "stop the selected run"),
     ]
 
@@ -101,7 +102,10 @@ class WatchApp(BoardApp):
             else:
                 self._totals.append((time.monotonic(), daemon["events"]))
             if not self.paused:
-                self._catch_up({one["uid"] for one in daemon["approvals"]} if daemon else set())
+                listed = daemon["approvals"] if daemon else ()
+                self._catch_up({one["uid"] for one in listed if not WaitingAction.of(one)})
+                if self.board.put_asked(waiting_actions(daemon, self._live.run)):
+                    self.redraw()
             self.redraw_bars()
             await asyncio.sleep(_ASK_EVERY)
 
@@ -151,14 +155,28 @@ class WatchApp(BoardApp):
     def action_decide(self, op: str) -> None:
         row = self.listing.selected
         waiting = [row.entry] if row and row.entry.waiting else self.board.waiting()
+        if waiting and waiting[0].asked:
+            self._decide_action(op, waiting[0].asked)
+            return
         call = waiting[0].call if waiting else None
         if call is None:
-            self.say("no call is waiting")
+            self.say("no call is waiting, and no action")
             return
         self._confirm(
             Question(f"{op.capitalize()} this call?", detail.request(call)),
             partial(self._control.decide, op, call.uid),
             f"{'approved' if op == 'approve' else 'rejected'} {words.caller(call)}",
+        )
+
+    def _decide_action(self, op: str, asked: WaitingAction) -> None:
+        body, what = detail.action(asked), f"{asked.op} {asked.target()}"
+        decide = partial(self._control.decide, op, asked.id)
+        if op == "reject":
+            self._confirm(Question("Reject this action?", body), decide, f"rejected {what}")
+            return
+        question = ActionQuestion(asked, body)
+        self._confirm(
+            question, lambda: decide(question.lasting, question.under), f"approved {what}"
         )
 
     def action_stop(self) -> None:
@@ -173,7 +191,7 @@ class WatchApp(BoardApp):
             f"stopped run {words.run_title(run)}",
         )
 
-    def _confirm(self, question: Question, request: Callable[[], None], done: str) -> None:
+    def _confirm(self, question: Page, request: Callable[[], None], done: str) -> None:
         async def ask() -> None:
             if await self.push_screen_wait(question):
                 try:
