@@ -32,12 +32,13 @@ def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
 def _rules(paths: set[str], verb: str, evidence: Evidence) -> dict[str, Any]:
     """A folder that is closed is granted without its contents."""
     return {
-        name: _alone(name, verb) if evidence.is_closed_folder(name) else anchors.spell(name)
+        name: alone(name, verb) if evidence.is_closed_folder(name) else anchors.spell(name)
         for name in folding.fold(paths, folding.SIBLINGS[verb], evidence.is_closed)
     }
 
 
-def _alone(name: str, verb: str) -> dict[str, Any]:
+def alone(name: str, verb: str) -> dict[str, Any]:
+    """The rule for a folder without its contents."""
     if verb == "read":
         return {"path": anchors.spell(name), "names_only": True}
     return {"path": anchors.spell(name), "except": [anchors.spell(name) + "/*/**"]}
@@ -49,14 +50,14 @@ def _read(usages: Sequence[Usage], written: dict[str, Any], evidence: Evidence) 
     paths.difference_update(*(usage.files["exec"] for usage in usages))  # scripts
     paths = {name for name in paths if not folding.is_covered(name, trees, evidence.is_closed)}
     rules = _rules(paths - {"."}, "read", evidence)  # listing `.` must not grant its files
-    return {".": _alone(".", "read"), **rules} if "." in paths else rules
+    return {".": alone(".", "read"), **rules} if "." in paths else rules
 
 
 def _written(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
     paths = {name for usage in usages for name in usage.files["write"]}
     paths = {name for name in paths if not name.startswith(anchors.TMP)}  # one end of a rename
-    alone = {"."} & paths
-    paths -= alone
+    bare = {"."} & paths
+    paths -= bare
     held = {folder for name in paths for folder in anchors.above(name)} - {"."}
     ensured = {name for usage in usages for name in usage.ensured & held}
     # A write grant lets a run make the missing folders above it, so a closed one needs no rule.
@@ -68,14 +69,14 @@ def _written(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
                 continue
             # Landlock lets a name be removed only through a right on its folder.
             if folder == "." and (name not in usage.passing or evidence.is_closed(folder)):
-                alone.add(folder)
+                bare.add(folder)
             elif not evidence.is_closed(folder):
                 paths.add(folder)
             else:
                 who = usage.call.tool if usage.call else "the orchestrator"
                 why = "only this file is; to remove it or to vary its name takes the folder"
                 evidence.review[who, f"write {folder}, for {name}", why] += 1
-    return {**{name: _alone(name, "write") for name in alone}, **_rules(paths, "write", evidence)}
+    return {**{name: alone(name, "write") for name in bare}, **_rules(paths, "write", evidence)}
 
 
 def _targets(verb: str, endpoints: set[Endpoint], evidence: Evidence) -> Iterator[str]:

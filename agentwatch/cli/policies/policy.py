@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from agentwatch.cli.policies import authoring
+from agentwatch.cli.policies import allow, authoring
 from agentwatch.cli.policies.policy_files import compiled_here, loaded
 from agentwatch.core import wire
 from agentwatch.core.layout import Layout
@@ -23,6 +23,7 @@ def policy() -> None:
     """Write, test and change policies."""
 
 
+policy.add_command(allow.allow)
 policy.add_command(authoring.learn)
 policy.add_command(authoring.simulate)
 policy.add_command(authoring.schema)

@@ -5,7 +5,9 @@ import itertools
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.state.live import LiveCall
-from agentwatch.records import outcomes
+from agentwatch.policy.bound import GUARD
+from agentwatch.policy.judge.from_records import UNRESOLVED
+from agentwatch.records import outcomes, summary
 from agentwatch.store.query.reader import Reader
 
 _INCIDENTS_SHOWN = 5
@@ -20,10 +22,14 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
         f" {outcomes.breach_fate(each['outcome'], prevented=None).told} (rule {each['rule']})"
         for each in call.breaches
     )
-    return (
+    told = (
         f"agentwatch: call {call.id} of {call.tool} breached policy: {breaches}. "
         "Trying again will not help; go on without it."
     )
+    if all(each["rule"] in (GUARD, UNRESOLVED) for each in call.breaches):
+        return told
+    command = f"agentwatch policy allow {summary.incident_id(0, call.no)}"
+    return f"{told} If it is needed, the user can run `{command}` to see what would permit it."
 
 
 def of_run(layout: Layout, run_id: str) -> Message:
@@ -33,8 +39,12 @@ def of_run(layout: Layout, run_id: str) -> Message:
     totals = [outcomes.counted(counts.events, "event"), outcomes.counted(counts.breaches, "breach")]
     totals += [f"{run.lost:,} events LOST"] if run.lost else []
     lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
-    lines += [f"  {incident.summary}" for incident in incidents[:_INCIDENTS_SHOWN]]
+    lines += [f"  {each.id}  {each.summary}" for each in incidents[:_INCIDENTS_SHOWN]]
     if incidents:
         more = "more incidents are in" if len(incidents) > _INCIDENTS_SHOWN else "see"
         lines.append(f"{more} `agentwatch report --run {run_id}`")
+        command = f"agentwatch policy allow {incidents[0].id}"
+        lines.append(
+            f"`{command}` shows what would permit {'the first' if incidents[1:] else 'it'}"
+        )
     return {**counts._asdict(), "lost": run.lost, "summary": lines}

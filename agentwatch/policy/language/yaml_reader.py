@@ -8,6 +8,7 @@ import json
 import os
 import re
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,15 +87,24 @@ def decode(data: bytes, name: str) -> str:
         ) from None
 
 
+def events(text: str) -> Iterator[Any]:
+    """The parser's own. Their marks have the right line and column, whatever the line ends."""
+    return iter(yaml.parse(_with_plain_ends(text), _LOADER))
+
+
+def _with_plain_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
 def parse(text: str, name: str) -> Any:
     """One YAML or JSON document as `YamlTable`, `YamlItems`, `YamlText` and None."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    text = _with_plain_ends(text)
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise PolicyError(f"{name}:{line}: remove the control character U+{ord(control[0]):04X}")
     builder = _Builder(name)
     try:
-        for event in yaml.parse(text, _LOADER):
+        for event in events(text):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         lines = text.split("\n")

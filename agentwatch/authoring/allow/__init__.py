@@ -1,0 +1,1 @@
+"""From an incident to the narrowest change of a policy file that permits it."""
