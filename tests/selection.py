@@ -50,12 +50,15 @@ SLOW = [
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
     # A daemon, a gateway, a shipper or pytest itself is started for each case
+    "authoring/allow/test_allow.py",
+    "behaviour/test_asking.py",
     "behaviour/test_durability.py",
     "behaviour/test_starting.py",
     "bridges/gateway/test_gateway.py::test_alone_it_leaves_a_sound_record_no_key_and_no_daemon",
     "bridges/gateway/test_gateway.py::test_bad_options",
     "cli/reading/test_recorded_run.py",
     "cli/reading/test_tools.py",
+    "cli/support/test_prevention.py",
     "packaging/test_no_skips.py",
     "store/export/shipping/test_ship.py",
 ]

@@ -175,6 +175,45 @@ def test_an_answer_covers_no_more_than_was_asked(aw, work, outside, notes):
     assert agent.said() == "" and (outside / "new/f").read_text() == "x\n"
 
 
+def test_each_kind_of_change_can_wait_and_a_fifo_cannot(aw, outside, notes):
+    os.mkfifo(outside / "fifo")
+    agent = Agent(aw, POLICY.replace("exec: [sh,", "exec: [chmod, ln, ls, sh,"))
+    for command, op, path in (
+        (f"chmod 600 {notes}", "attr", notes),
+        (f"ln {notes} {outside}/hard", "link", notes),
+        (f"ln -s notes {outside}/soft", "link", outside / "soft"),
+        (f"rm {outside}/hard", "delete", outside / "hard"),
+        (f"echo new > {outside}/new", "write", outside / "new"),
+    ):
+        agent.does("c1", command)
+        answer(aw, path, op)
+        assert agent.said() == ""
+    agent.does("c2", f"ls {outside}", f"cat <> {outside}/fifo")
+    answer(aw, outside)
+    assert agent.said().split() == ["deploy.key", "fifo", "new", "notes", "soft"]
+    assert DENIED in agent.said() and notes.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folder_lifts_no_forbid(aw, outside, notes):
+    agent = Agent(aw)
+    agent.does("c1", f"cat {notes} {outside}/deploy.key")
+    aw.cli("approvals", "approve", asked(aw, notes)["id"], "--for", "call", "--under", outside)
+    assert agent.said() == f"text\ncat: {outside}/deploy.key: {DENIED}\n"
+
+
+def test_a_stuck_daemon_does_not_keep_a_signal_waiting(aw, notes):
+    agent = Agent(aw, POLICY.replace("exec: [sh,", "exec: [sleep, sh,"))
+    reader = f"sh -c 'trap \"exit 7\" USR1; read line < {notes}'"
+    agent.does(None, f"{reader} 2>&- & sleep 2; kill -USR1 $!; wait $!; echo $?")
+    asked(aw, notes)
+    aw.daemon.send_signal(signal.SIGSTOP)
+    try:
+        stopped = time.monotonic()
+        assert agent.said() == "7\n" and time.monotonic() - stopped < 4.5
+    finally:
+        aw.daemon.send_signal(signal.SIGCONT)
+
+
 def test_a_time_out_denies(aw, notes):
     agent = Agent(aw, POLICY + "ask_timeout: 500ms\n")
     agent.does("c1", f"echo gone > {notes}")
@@ -264,7 +303,6 @@ def test_a_signal_handler_runs_while_its_program_waits(aw, notes):
     assert run.communicate()[0] == "text True\n"
 
 
-@pytest.mark.slow
 def test_without_a_daemon_it_is_refused_and_the_next_daemon_asks_again(own, outside, notes):
     own.start()
     (outside / "kept").write_text("kept\n")
@@ -287,7 +325,6 @@ def test_without_a_daemon_it_is_refused_and_the_next_daemon_asks_again(own, outs
     ]
 
 
-@pytest.mark.slow
 def test_noisy_programs_ask_only_about_what_lies_outside(aw, work, outside, tmp_path):
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for words in (["init", "-q"], ["add", "notes"], ["commit", "-qm", "first"]):

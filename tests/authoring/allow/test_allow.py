@@ -4,11 +4,18 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from agentwatch.cli.support import sudo
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.linux.credentials import Credentials
+from agentwatch.policy.mistakes import PolicyError
 from tests.authoring.agent import call, perform, populate
+from tests.support import records
 
 pytestmark = pytest.mark.kernel
 
@@ -227,3 +234,29 @@ def test_bad_input_exits_2(aw, file):
         done = aw.cli("policy", "allow", *words)
         assert done.returncode == 2 and why in done.stderr, done.stderr
     assert "./docs/a" in aw.cli("policy", "allow", "last", "--policy", "moved.yaml").stdout
+
+
+def test_after_sudo_the_file_is_written_with_the_callers_rights(aw, allow, monkeypatch):
+    perform(aw, None, [["write", str(aw.folder / "note")]])
+    assert allow("last").exit_code == 0  # and it has imported what nobody may be unable to
+    nobody = sudo.caller()._replace(credentials=Credentials(65534, 65534, []))
+    monkeypatch.setattr(sudo, "caller", lambda: nobody)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        assert allow("last", "--write", f"{folder}/new.yaml").exit_code == 0
+        assert os.stat(f"{folder}/new.yaml").st_uid == 65534
+        roots = Path(folder, "root.yaml")
+        roots.write_text("version: 1\n")
+        with pytest.raises(PolicyError, match="cannot write the policy: Permission denied"):
+            allow("last", "--write", roots)
+        assert roots.read_text() == "version: 1\n"
+        assert sorted(os.listdir(folder)) == ["new.yaml", "root.yaml"]
+
+
+def test_a_block_at_a_gateway_needs_the_file_named(command, layout, writer, file):
+    fields = {"run": None, "origin": "gateway", "decision": "block", "tool": "refund"}
+    writer.append([records.call_begin(**fields)], [], {})
+    words = "--state-dir", layout.root, "policy", "allow", "last"
+    with pytest.raises(AgentwatchError, match="name its policy with --policy"):
+        command(*words)
+    assert added(command(*words, "--policy", file)) == ["refund:", "roles: [Researcher]"]
