@@ -236,7 +236,12 @@ GLOBAL int on_marked_exec(struct work *w)
 	judge_program(w);
 	w->ask.any_args = 0;
 	mark(w, w->free_gained ? T_STARTS_ANY : 0);
-	if (w->verdict == ALLOWED)
+	struct policy *policy = policy_of(w);
+
+	/* Where it is to be killed, that is done before its first instruction, as without a warden. */
+	if (w->verdict == ALLOWED ||
+	    (policy && (w->verdict == FORBIDDEN ? policy->on_forbidden : policy->on_ungranted) != DENY &&
+	     !(w->event.flags & E_BY_LABEL)))
 		return A_ALLOWED;
 	/* The failed execve is recorded with its arguments, unless its path cannot explain it. */
 	return w->event.flags & (E_BY_LABEL | E_BY_INODE) ? refuse(w, EPERM, REFUSED) : A_REFUSED;

@@ -205,8 +205,7 @@ def test_a_forbid_inside_a_granted_tree_holds(played, step, rule):
     assert played.watched[step].code != 0
     assert SECRET not in played.watched[step].out
     breach = played.breach(step, rule=played.rule(rule))
-    expected = ("denied", True) if played.engine == "lsm" else ("killed", False)
-    assert (breach["outcome"], breach["prevented"]) == expected
+    assert (breach["outcome"], breach["prevented"]) == ("denied", True)
 
 
 def test_one_tools_forbid_does_not_bind_another(played):
@@ -216,7 +215,7 @@ def test_one_tools_forbid_does_not_bind_another(played):
 def test_prevented_tells_the_truth_about_a_mode_change(played):
     breach = played.breach("mode", op="attr", path=played.folder / "outside")
     changed = (played.folder / "outside").stat().st_mode & 0o777 == 0o777
-    assert breach["prevented"] == (played.engine == "lsm") == (not changed)
+    assert breach["prevented"] and not changed
 
 
 def test_a_name_of_any_bytes_is_exact(played):

@@ -74,11 +74,10 @@ def test_a_restarted_server_is_reached_and_an_ungranted_one_is_not(aw, work, lis
     codes = [int(code) for code in out.split()]
     assert (codes[0], callers(granted)) == (0, 1)
 
-    refuses = aw.engine == "lsm" or landlock.abi() >= landlock.SOCKETS_ABI
-    assert set(codes[1:]) <= ({errno.EACCES, errno.EPERM} if refuses else {-9})
-    assert callers(other) == (0 if refuses else 2)
+    assert set(codes[1:]) <= {errno.EACCES, errno.EPERM}
+    assert callers(other) == 0
     found = [(e["call"], e["path"], e["prevented"]) for e in aw.events(verdict="breach")]
-    assert found == [(call, str(work / PATHS[1]), refuses) for call in PATHS[1:]]
+    assert found == [(call, str(work / PATHS[1]), True) for call in PATHS[1:]]
 
 
 def test_in_audit_mode_both_are_reached(aw, listen):

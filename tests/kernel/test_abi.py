@@ -7,7 +7,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from agentwatch.kernel import abi
+from agentwatch.kernel import abi, questions
 from agentwatch.policy import tables
 
 EBPF = Path(__file__).parents[2] / "ebpf"
@@ -21,6 +21,8 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "sizeof(struct profile)": abi.PROFILE.size,
         "sizeof(struct target)": abi.TARGET.size,
         "sizeof(struct literal)": abi.LITERAL.size,
+        "sizeof(struct question)": questions.QUESTION.size,
+        "sizeof(struct pending)": questions.PENDING.size,
         "FORBID(EXEC_BIT)": tables.Bit.FORBID_EXEC,
         "CHILDREN_BIT": tables.Bit.CHILDREN,
         "MAY_FORBID_BIT": tables.Bit.MAY_FORBID,
@@ -37,13 +39,13 @@ def test_both_sides_agree_on_every_layout_and_constant():
     facts |= {f"OP_{op.upper()}": number for number, op in enumerate(abi.OPS)}
     facts |= {response.upper(): number for number, response in enumerate(abi.RESPONSES)}
     facts |= {kind.name: kind.value for kind in tables.TargetKind}
-    header = (EBPF / "abi.h").read_text()
-    for module in (abi, tables):
+    header = (EBPF / "abi.h").read_text() + (EBPF / "question.h").read_text()
+    for module in (abi, tables, questions):
         for name, value in vars(module).items():
             if type(value) is int and re.search(rf"(define|[{{,\t]) ?{name}\b", header):
                 facts[name] = value
-    assert {"E_KILL_RUN", "MAX_CALLS", "MAX_LITERALS", "LITERAL_TREE"} <= facts.keys()
-    source = '#include "abi.h"\n' + "".join(
+    assert {"E_KILL_RUN", "MAX_CALLS", "MAX_LITERALS", "LITERAL_TREE", "Q_ASKED"} <= facts.keys()
+    source = '#include "abi.h"\n#include "question.h"\n' + "".join(
         f'_Static_assert({name} == {int(value)}u, "{name}");\n' for name, value in facts.items()
     )
     command = ["cc", "-fsyntax-only", "-w", f"-I{EBPF}", "-xc", "-"]

@@ -1,6 +1,7 @@
-"""The filter for both architectures, interpreted. tests/confinement tries it on the kernel."""
+"""The filter for both architectures, interpreted. test_syscalls.py tries it on the kernel."""
 
 import errno
+import os
 import re
 import shutil
 import socket
@@ -11,15 +12,16 @@ import pytest
 
 from agentwatch.core.linux import syscalls
 from agentwatch.sandbox import seccomp
+from agentwatch.sandbox.warden.holds import table
 
 ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 ALLOW, EPERM, ENOSYS = 0x7FFF0000, 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 
 
-def verdict(machine, number, *args, arch=None):
+def verdict(machine, number, *args, arch=None, holds=()):
     """With no `args`, reading one is an error: the kernel could not cache that verdict."""
     data = struct.pack(f"II8x{len(args)}Q", number, arch or ARCH[machine], *args)
-    code = list(struct.iter_unpack("HBBI", seccomp.program(machine)))
+    code = list(struct.iter_unpack("HBBI", seccomp.program(machine, holds)))
     at = value = 0
     while True:
         operation, if_true, if_false, operand = code[at]
@@ -93,3 +95,33 @@ def test_numbers_agree_with_the_kernel_headers(machine, header):
     known = {name: int(number) for name, number in re.findall(r"@(\w+) (\d+)", output)}
     assert len(known) > 45
     assert {name: syscalls.number(name, machine) for name in known} == known
+
+
+HOLD = 0x7FC00000
+CHANGES = seccomp.HOLDS.keys() - {"reads"}
+
+
+def test_the_warden_knows_each_syscall_that_is_held():
+    held = {name for names in seccomp.HOLDS.values() for name in names}
+    assert held == {*table.FILES, *table.SOCKETS}
+
+
+@pytest.mark.parametrize("machine", syscalls.MACHINES)
+@pytest.mark.parametrize(
+    ("name", "args", "holds", "expected"),
+    [
+        ("openat", (0, 0, os.O_RDONLY | os.O_CLOEXEC), CHANGES, ALLOW),
+        ("openat", (0, 0, os.O_RDONLY), seccomp.HOLDS, HOLD),
+        ("openat", (0, 0, os.O_PATH | os.O_RDWR), seccomp.HOLDS, ALLOW),
+        ("openat", (0, 0, os.O_RDONLY | os.O_TRUNC), CHANGES, HOLD),
+        ("openat", (0, 0, os.O_RDWR), ["renames"], ALLOW),
+        ("unlinkat", (), CHANGES, HOLD),
+        ("sendto", (0, 0, 0, 0, 0, 0), CHANGES, ALLOW),
+        ("sendto", (0, 0, 0, 0, 1, 16), CHANGES, HOLD),
+        ("ioctl", (0, 0x40086602), CHANGES, HOLD),
+        ("ioctl", (0, 0x5412), CHANGES, EPERM),
+        ("ioctl", (0, 0x5401), CHANGES, ALLOW),
+    ],
+)
+def test_what_is_held(machine, name, args, holds, expected):
+    assert verdict(machine, syscalls.number(name, machine), *args, holds=holds) == expected

@@ -79,6 +79,10 @@ class _Launch:
             code = self._follow()
         finally:
             self._job.close(signalled=code is not None and code > 128)
+            lost = self._warden.dismiss() if self._warden else None
+            if lost and code is not None:
+                say(f"the run has ended, as it has lost its warden: {lost}")
+                code = _KILLED
             self._finish(code)
         return code
 
@@ -111,8 +115,6 @@ class _Launch:
             code = self._job.follow(self._channel, self._init, alarms)
         except ConnectionError:  # init was killed, and the run with it
             return _KILLED
-        if code is None and self._warden:
-            say(f"the run is ended, as it has lost its warden: {self._warden.last_words()}")
         return _KILLED if code is None else code
 
     def _finish(self, code: int | None) -> None:
@@ -120,8 +122,6 @@ class _Launch:
         reply: wire.Message = {}
         run_id, recorded = self._run["run"], init.NOT_STARTED if code is None else code
         try:
-            if self._warden:
-                self._warden.dismiss()
             request = {"op": "finish", "run": run_id, "exit_code": recorded}
             reply = self._link.ask(request, spawn=True)
         except (AgentwatchError, OSError) as error:

@@ -84,19 +84,22 @@ class WardenLink:
             raise AgentwatchError(f"the run's warden could not start: {report['failed']}")
         return list(report["unmarked"])
 
-    def last_words(self) -> str:
-        return str(self._report()["failed"])
+    def dismiss(self) -> str | None:
+        """Ends what is left of the run, and lets the warden have its last deed recorded.
 
-    def dismiss(self) -> None:
-        """Ends what is left of the run, and lets the warden have its last deed recorded."""
+        If the warden had gone before, it gives the reason.
+        """
         self._cgroup.kill()
         self._cgroup.wait_empty(_DRAIN_TIMEOUT)
         self._channel.settimeout(_DRAIN_TIMEOUT)
+        report = {}
         with contextlib.suppress(OSError):
             wire.send(self._channel, {"drain": True})
-            wire.receive(self._channel)
+        with contextlib.suppress(TimeoutError):
+            report = self._report()
         self._equipment.close()  # only now: it would have allowed every open that waited
         os.kill(self._pid, signal.SIGKILL)
+        return report.get("failed")
 
     def reap(self) -> None:
         self._channel.close()

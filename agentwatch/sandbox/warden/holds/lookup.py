@@ -43,6 +43,10 @@ class TaskPath:
         at = self._path.rindex(name)
         return self._pin(self._start, self._path[:at] or b".", True), self._path[at:]
 
+    def demands_folder(self) -> bool:
+        """Whether a slash follows the last name, in a folder that exists."""
+        return self._path.endswith(b"/") and self.entry()[1].rstrip(b"/") not in (b"", b".", b"..")
+
     def new_file(self, follow: bool) -> Subject:
         """Where O_CREAT makes its file. That may be at the end of a dangling symlink."""
         for _ in range(_MAX_LINKS):
@@ -79,7 +83,10 @@ class TaskPath:
     def _walk(self, here: int, path: bytes, follow: bool) -> int:
         ahead, links = _names(path), 0
         while ahead:
-            name = ahead.pop()
+            if not (name := ahead.pop()):
+                if not stat.S_ISDIR(os.fstat(here).st_mode):
+                    raise failure(errno.ENOTDIR)
+                continue
             found = self._task.keep(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=here))
             status = os.fstat(found)
             if not stat.S_ISLNK(status.st_mode) or not (ahead or follow):
@@ -114,12 +121,12 @@ def proc_device() -> int:
 
 
 def _names(path: bytes) -> list[bytes]:
-    """The last first. A slash at the start is the root, and one at the end demands a folder."""
+    """The last first. A slash at the start is the root. One at the end gives an empty name."""
     names = [name for name in path.split(b"/") if name]
     if path.startswith(b"/"):
         names.insert(0, b"/")
     if path.endswith(b"/"):
-        names.append(b".")
+        names.append(b"")
     return names[::-1]
 
 

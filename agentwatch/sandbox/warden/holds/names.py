@@ -72,7 +72,8 @@ def make_node(task: HeldTask, folder: int, path: int, mode: int, device: int) ->
 
 
 def make_symlink(task: HeldTask, content: int, folder: int, path: int) -> Change:
-    target = task.text(content)
+    if not (target := task.text(content)):
+        raise failure(errno.ENOENT)
     entry = _Entry(task, folder, path)
     change = entry.new(OP_LINK, partial(os.symlink, target, entry.typed, dir_fd=entry.folder))
     return change._replace(other=Subject(NO_FD, target), flags=Q_NAMES | Q_SYMLINK)

@@ -23,6 +23,9 @@ _PSEUDO_TERMINALS = range(136, 144)
 
 def at(task: HeldTask, folder: int, path: int, flags: int, mode: int) -> Change:
     flags = signed(flags)
+    if flags & os.O_TMPFILE:
+        with contextlib.suppress(FileNotFoundError):  # the kernel checks the flags first
+            os.open(b"", flags)
     change = _plan(task, TaskPath(task, folder, task.text(path)), flags, mode & 0o7777)
     return (
         change._replace(only_reads=True)
@@ -48,8 +51,8 @@ def _plan(task: HeldTask, lookup: TaskPath, flags: int, mode: int) -> Change:
     creates = flags & os.O_CREAT
     exclusive = creates and flags & os.O_EXCL
     follow = not (exclusive or flags & os.O_NOFOLLOW)
-    if creates and flags & os.O_DIRECTORY:
-        raise failure(errno.EINVAL)
+    if creates and lookup.demands_folder():
+        raise failure(errno.EISDIR)
     try:
         fd = lookup.object(follow)
     except FileNotFoundError:

@@ -1,0 +1,26 @@
+"""What the warden does for a task ends as the task's own syscall would have."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.authoring.generated import SEEDS
+
+pytestmark = pytest.mark.kernel
+
+PYTHON = "/usr/bin/python3"  # which any user can run
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_syscalls_give_the_same_results(aw, nobody, nobodys_folder, seed):
+    command = [PYTHON, "-IS", "../programs/syscalls.py", str(seed), "3000"]
+    plain, watched = nobodys_folder / "plain", nobodys_folder / "watched"
+    for folder in (plain, watched):
+        folder.mkdir()
+        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    who = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    expected = subprocess.run(command, cwd=plain, capture_output=True, text=True, check=True, **who)
+    done = aw.run(None, *command, flags=["--user", "nobody"], cwd=watched, check=True)
+    for line, wanted in zip(done.stdout.splitlines(), expected.stdout.splitlines(), strict=True):
+        assert line == wanted
