@@ -16,7 +16,7 @@ from agentwatch.sandbox.warden.holds.change import Change, LookAgain
 from agentwatch.sandbox.warden.holds.task import HeldTask, failure
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
-from agentwatch.sandbox.warden.waiting import Plea, Ruling
+from agentwatch.sandbox.warden.waiting import Plea, PleaAnswer
 
 _LOOKS = 8  # at a name that processes outside the run keep changing
 
@@ -41,7 +41,7 @@ class Clerk:
         # a verdict and its deed.
         self.turn = threading.Lock()
 
-    def serve(self, hold: Hold, ruling: Ruling | None = None) -> None:
+    def serve(self, hold: Hold, ruling: PleaAnswer | None = None) -> None:
         task, name = HeldTask(hold.tid, self._proc), self._names.get(hold.number)
         result: int | None = None
         try:
@@ -74,7 +74,7 @@ class Clerk:
                     raise failure(errno.EACCES)
 
     def _change_files(
-        self, hold: Hold, task: HeldTask, name: str, ruling: Ruling | None
+        self, hold: Hold, task: HeldTask, name: str, ruling: PleaAnswer | None
     ) -> int | None:
         """The syscall's result, or None if the task is to do it itself."""
         for _ in range(_LOOKS):
@@ -87,7 +87,7 @@ class Clerk:
                 return self._settle(hold, change, ruling)
         raise failure(errno.EAGAIN)
 
-    def _settle(self, hold: Hold, change: Change, ruling: Ruling | None) -> int | None:
+    def _settle(self, hold: Hold, change: Change, ruling: PleaAnswer | None) -> int | None:
         answer, approved = self._verdict(hold.tid, change, ruling)
         if change.only_reads and not approved:
             return None  # Landlock and the marks check the real file
@@ -102,7 +102,7 @@ class Clerk:
                 return self._perform(hold, change, change.perform, answer)
         return self._perform(hold, change, change.perform, answer)
 
-    def _verdict(self, tid: int, change: Change, ruling: Ruling | None) -> tuple[int, bool]:
+    def _verdict(self, tid: int, change: Change, ruling: PleaAnswer | None) -> tuple[int, bool]:
         """The judge's answer, and whether it rests on a person's. Raises unless it is allowed."""
 
         def ask(flags: int) -> int:

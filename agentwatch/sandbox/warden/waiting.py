@@ -25,7 +25,7 @@ class Plea(NamedTuple):
     paths: tuple[bytes, ...]
 
 
-class Ruling(NamedTuple):
+class PleaAnswer(NamedTuple):
     plea: Plea
     approved: bool
 
@@ -44,7 +44,7 @@ class WaitingRoom:
         self._listener, self._proc, self._daemon, self._run = listener, proc, daemon, run
         self._socket: socket.socket | None = None
         self._arrivals = queue.SimpleQueue[_Parked]()
-        self.answered = queue.SimpleQueue[tuple[Hold, Ruling]]()
+        self.answered = queue.SimpleQueue[tuple[Hold, PleaAnswer]]()
 
     def add(self, hold: Hold, plea: Plea) -> None:
         self._arrivals.put(_Parked(hold, plea))
@@ -65,7 +65,7 @@ class WaitingRoom:
                 answers = [False if given_up else None] * len(parked)
             for each, answer in zip(list(parked), answers, strict=True):
                 if answer is not None:
-                    self.answered.put((each.hold, Ruling(each.plea, answer)))
+                    self.answered.put((each.hold, PleaAnswer(each.plea, answer)))
                 if answer is not None or self._leaves(each):
                     parked.remove(each)
             if parked:
