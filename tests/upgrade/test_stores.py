@@ -75,7 +75,7 @@ def test_reading_gives_everything_and_changes_nothing(any_release, old, kept, co
     assert bool(verified(old, kept).prune) == old.root.endswith("pruned")
     assert command("--state-dir", old.root, "report", "--run", "second").exit_code == 0
     with Reader(old) as reader:
-        shipped = {entry["record"] for entry in Log(reader).entries(0, reader.head())}
+        shipped = {entry.kind for entry in Log(reader).entries(0, reader.head())}
     assert {"run_start", "call_begin", "event", "checkpoint"} <= shipped
     for run in None, "second":
         path = bundled(old, tmp_path / "bundle", run)
