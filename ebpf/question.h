@@ -4,7 +4,7 @@
 #include "base.h"
 
 enum question_kind {
-	ASK_HELD, /* may the held task do `op`? A refusal is recorded. */
+	ASK_HELD, /* may the held task do `op`? A refusal is recorded, as a failure if `error` is set. */
 	ASK_DONE, /* the warden has done what ASK_HELD allowed: record it, with `error` */
 	ASK_MOVED, /* may this name move along with a folder above it? */
 	ASK_CONTINUED, /* the task will open a path that the warden could not pin */
@@ -23,6 +23,7 @@ enum question_flag {
 	Q_ASKED = 32, /* a person has been asked */
 	Q_APPROVED = 64,
 	Q_MAY_BE_NEW = 128, /* the marked file is empty, so the open may have made it */
+	Q_SOCKET = 256, /* `fd` is a socket that is about to listen */
 };
 
 /* Descriptors and pointers are the warden's. A subject is a descriptor's own file, or with a name

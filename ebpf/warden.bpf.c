@@ -110,6 +110,10 @@ GLOBAL int on_held(struct work *w)
 		return A_REFUSED;
 	u32 flags = w->question.flags;
 
+	if (flags & Q_SOCKET) {
+		w->sock = sock_of(file_of(w, w->question.fd));
+		return judge_listen(w) && w->verdict != ALLOWED ? refuse(w, EACCES, REFUSED) : A_ALLOWED;
+	}
 	judge_subjects(w);
 	if (w->verdict == UNGRANTED && !(w->event.flags & E_CUT)) {
 		if (flags & Q_MAY_WAIT && policy->asks) {
@@ -122,7 +126,7 @@ GLOBAL int on_held(struct work *w)
 	if (flags & Q_READS)
 		read_labels(w);
 	if (w->verdict != ALLOWED)
-		return refuse(w, EACCES, REFUSED);
+		return refuse(w, w->question.error ?: EACCES, w->question.error ? FAILED_ITSELF : REFUSED);
 	keep_pending(w);
 	u64 fs = READ(task_struct, w->waiting, fs);
 	u32 answer = A_ALLOWED | (READ(fs_struct, fs, umask) & 0777) << UMASK_SHIFT | w->actor.domain << DOMAIN_SHIFT;

@@ -47,6 +47,6 @@ def of(engine: str, landlock_abi: int, warden: bool = False) -> dict[str, str]:
         "another Unix socket made after the start": held,
         "reading a file with a refused label": held,
         "reading a FIFO, a device or /proc, where Landlock must allow it": hooked,
-        "listening on a socket that was never bound": hooked,
+        "listening on a socket that was never bound": held,
         "using a connection that another call opened": hooked,
     }

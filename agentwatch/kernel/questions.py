@@ -21,6 +21,7 @@ Q_MAY_WAIT = 1 << 4
 Q_ASKED = 1 << 5
 Q_APPROVED = 1 << 6
 Q_MAY_BE_NEW = 1 << 7
+Q_SOCKET = 1 << 8
 
 A_ALLOWED = 1 << 0
 A_WAIT = 1 << 1
@@ -97,7 +98,7 @@ class KernelJudge:
         flags: int = 0,
         number: int = 0,
     ) -> int:
-        """The A_ bits. `number` is ASK_DONE's errno, or ASK_DOMAIN's domain."""
+        """The A_ bits. `number` is the question's errno, or ASK_DOMAIN's domain."""
         buffers = self._buffers
         name = other_name = 0
         size = number

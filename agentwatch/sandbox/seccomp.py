@@ -40,7 +40,7 @@ HOLDS = {
         *("setxattr", "lsetxattr", "fsetxattr", "setxattrat"),
         *("removexattr", "lremovexattr", "fremovexattr", "removexattrat"),
     ),
-    "sockets": ("connect", "bind", "sendto", "sendmsg", "sendmmsg"),
+    "sockets": ("connect", "bind", "listen", "sendto", "sendmsg", "sendmmsg"),
 }
 
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}

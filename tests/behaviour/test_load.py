@@ -119,7 +119,7 @@ def test_a_hundred_thousand_short_processes_leave_no_trace(own, start_flood):
     for _ in range(10):
         play_round(run)
         own.ask("flush")
-        assert len(list(engine.tasks)) == len(list(engine.threads)) == 1
+        assert (len(list(engine.tasks)), len(list(engine.threads))) == (1, 2)  # under two names
         memory.append(resident_kib(own.daemon.pid))
     run.communicate()
     assert not list(engine.tasks)

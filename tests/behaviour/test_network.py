@@ -185,9 +185,10 @@ def test_what_is_granted_works_and_is_recorded(played, step):
 
 
 @pytest.mark.parametrize("step", ["listen unbound", "unix later", "reuse"])
-def test_what_only_lsm_can_refuse_is_killed_elsewhere(played, step):
+def test_what_no_socket_hook_sees_is_refused_but_for_reuse_outside_lsm(played, step):
     event = played["events"][step][-1]
-    expected = (13, "denied", True) if played["engine"] == "lsm" else (-9, "killed", False)
+    refuses = played["engine"] == "lsm" or step != "reuse"
+    expected = (13, "denied", True) if refuses else (-9, "killed", False)
     assert event["verdict"] == "breach"
     assert (played["codes"][step], event["outcome"], event["prevented"]) == expected
 

@@ -37,6 +37,7 @@ def outcome(code):
     return "ok"
 print(json.dumps([outcome(code) for code in sys.argv[1:]]))
 """
+BY_A_MOUNT = ("EROFS", "EBUSY", "EXDEV")
 both_modes = pytest.mark.parametrize("flags", [[], ["--audit"]], ids=["enforce", "audit"])
 audit_in_the_guest_too = pytest.mark.parametrize(
     "flags", [[], pytest.param(["--audit"], marks=pytest.mark.guest)], ids=["enforce", "audit"]
@@ -47,6 +48,13 @@ def attempt(aw, *attempts, policy=EVERYTHING, **options):
     result = aw.python(policy, ATTEMPTS, *attempts, **options)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def assert_ended(outcomes, expected, audit):
+    """A warden refuses with EACCES, before a mount gets to. Audit mode has the mounts alone."""
+    for (code, wanted), outcome in zip(expected.items(), outcomes, strict=True):
+        held = wanted in BY_A_MOUNT and not audit
+        assert outcome == wanted or (held and outcome == "EACCES"), code
 
 
 def unwatched(*attempts):
@@ -70,7 +78,7 @@ def test_the_cgroup_the_daemon_and_the_store_are_out_of_reach(aw, flags):
         f"os.listdir({layout.pins!r})": "EACCES",
     }
     assert unwatched(*attempts) == ["ok"] * len(attempts)
-    assert attempt(aw, *attempts, flags=flags) == list(attempts.values())
+    assert_ended(attempt(aw, *attempts, flags=flags), attempts, flags)
     assert {procs, layout.store, layout.keys} <= tampered(aw)
     assert any(layout.operator_socket in str(event) for event in aw.breaches(op="tamper"))
 
@@ -102,7 +110,7 @@ def test_the_policy_cannot_be_changed_replaced_or_moved_away(aw, work, flags):
         "os.rename('conf/deep/neighbour', 'moved')": "ok",
     }
     outcomes = attempt(aw, *attempts, policy=Path("link.yaml"), flags=flags)
-    assert dict(zip(attempts, outcomes, strict=True)) == attempts
+    assert_ended(outcomes, attempts, flags)
     assert {f"{work}/conf/real.yaml", f"{work}/conf/deep/base.yaml"} <= tampered(aw)
 
 
@@ -121,7 +129,7 @@ def test_agentwatchs_own_files_are_read_only(aw, work, flags):
         f"write({os.__file__!r})": "EROFS",
     }
     env = {"PYTHONPATH": str(copy.parent)}
-    assert attempt(aw, *attempts, flags=flags, env=env) == list(attempts.values())
+    assert_ended(attempt(aw, *attempts, flags=flags, env=env), attempts, flags)
     assert f"{copy}/__init__.py" in tampered(aw)
 
 

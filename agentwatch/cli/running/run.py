@@ -22,7 +22,7 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
 @click.option(
     "--require-prevention",
     is_flag=True,
-    help="Fail if the run would have neither a warden nor the lsm engine to refuse breaches.",
+    help="Fail if this machine could only kill, not refuse, a breach of the rules on files.",
 )
 @click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_obj

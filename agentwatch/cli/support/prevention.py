@@ -51,8 +51,8 @@ def why_no_warden(status: Mapping[str, Any], lacking: Mapping[str, str]) -> str 
 
 def of_policy(layout: Layout, compiled: "Compiled") -> PolicyHere:
     """It loads no engine and calls no sudo. A warning names the engine that it holds for."""
-    from agentwatch.authoring.kill_only import kill_only
     from agentwatch.policy.binding import scan
+    from agentwatch.policy.kill_only import kill_only
 
     name, scanned, status = compiled.bound.name, scan.scan(compiled.bound), _status(layout)
     warden, why_none = _warden(status)

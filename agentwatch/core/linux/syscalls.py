@@ -86,6 +86,7 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "lchown": (94, None),
     "link": (86, None),
     "linkat": (265, 37),
+    "listen": (50, 201),
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
     "mkdir": (83, None),

@@ -23,6 +23,7 @@ from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.binding import scan
+from agentwatch.policy.kill_only import kill_only
 from agentwatch.sandbox.agent_view import AgentView
 
 _log = logging.getLogger(__name__)
@@ -53,10 +54,12 @@ class Runs:
             raise AgentwatchError("--require-prevention: audit mode prevents nothing")
         lacks = request.get("lacks", {"holds": "its supervisor is of an earlier release"})
         warden, why_none = (None, None) if audit else wardens.duties(engine, compiled, lacks)
-        if request["require_prevention"] and why_none and engine.name != "lsm":
-            raise AgentwatchError(
-                f"--require-prevention: {abilities.without_warden(engine.name, why_none)}"
-            )
+        if request["require_prevention"] and engine.name != "lsm":
+            gaps = kill_only(compiled, found, warden=True)
+            if why_none:
+                gaps = [abilities.without_warden(engine.name, why_none)]
+            if gaps:
+                raise AgentwatchError(f"--require-prevention: {gaps[0]}")
         if not audit and not landlock.abi() and engine.name != "lsm":
             raise AgentwatchError(abilities.NO_LANDLOCK)
         masks = [] if audit else list(found.masks)

@@ -46,8 +46,6 @@ def supervise(plan: Plan, options: Options) -> int:
     except AgentwatchError:
         link.await_exit(None, _IDLE_DAEMON_WAIT)
         raise
-    for warning in run["warnings"]:
-        say(f"warning: {warning}")
     return _Launch(plan, options, link, run, equipment).run()
 
 
@@ -103,6 +101,8 @@ class _Launch:
         _expect(self._channel)
         if warden:
             warden.enter(self._init)
+        for warning in self._run["warnings"]:
+            say(f"warning: {warning}")
         self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
         for place in warden.await_marks() if warden else ():
             say(f"warning: {place} takes no fanotify mark, so a read there is killed, not refused")

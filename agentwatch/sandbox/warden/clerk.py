@@ -70,7 +70,9 @@ class Clerk:
     def _check_sockets(self, task: HeldTask, changes: Iterable[Change]) -> None:
         for change in changes:
             with self.turn:
-                if not self._judge.ask(q.ASK_HELD, task.tid, change.subject, op=change.op):
+                if not self._judge.ask(
+                    q.ASK_HELD, task.tid, change.subject, op=change.op, flags=change.flags
+                ):
                     raise failure(errno.EACCES)
 
     def _change_files(
@@ -106,12 +108,12 @@ class Clerk:
         """The judge's answer, and whether it rests on a person's. Raises unless it is allowed."""
 
         def ask(flags: int) -> int:
-            subjects = change.subject, change.other
-            return self._judge.ask(q.ASK_HELD, tid, *subjects, change.op, change.flags | flags)
+            about = change.subject, change.other, change.op
+            return self._judge.ask(q.ASK_HELD, tid, *about, change.flags | flags, change.fails)
 
         if change.subject is q.NOTHING:
             return q.A_ALLOWED, False
-        answer, approved = ask(q.Q_MAY_WAIT if change.perform else 0), False
+        answer, approved = ask(q.Q_MAY_WAIT if change.perform and not change.fails else 0), False
         if answer & q.A_WAIT:
             plea = Plea(change.op, *self._judge.pending(change.other.fd != q.NO_FD))
             if ruling is None or ruling.plea != plea:  # it may name another file by now
@@ -120,7 +122,7 @@ class Clerk:
             answer = ask(q.Q_ASKED | q.Q_APPROVED if approved else q.Q_ASKED)
         looks_inside = change.moves if answer & q.A_LOOK_INSIDE else ()
         if not answer or not all(moves.may_move(self._judge, tid, *move) for move in looks_inside):
-            raise failure(errno.EACCES)
+            raise failure(errno.EACCES if answer else change.fails or errno.EACCES)
         return answer, approved
 
     def _perform(

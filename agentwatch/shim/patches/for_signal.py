@@ -65,6 +65,9 @@ def _patch_sockets() -> None:
     def bind(self: Any, address: Any) -> None:
         _Retried(plain.bind)(self, address)
 
+    def listen(self: Any, *backlog: int) -> None:
+        _Retried(plain.listen)(self, *backlog)
+
     def connect(self: Any, address: Any) -> None:
         """After EINTR, Python waits for the connection to go on. This one has never begun."""
         while True:
@@ -81,7 +84,7 @@ def _patch_sockets() -> None:
             if error != errno.EINTR and (error or not _never_began(self)):
                 return error
 
-    for patch in (bind, connect, connect_ex):
+    for patch in (bind, listen, connect, connect_ex):
         setattr(socket.socket, patch.__name__, patch)
 
 

@@ -75,6 +75,9 @@ def test_with_a_warden(aw, work):
     checked = answer(aw, AGENTWATCH, "policy", "check", "--json", "p.yaml")
     assert (checked["warden"], checked["note"]) == (True, None)
     assert killed_for(checked) == ([] if aw.engine == "lsm" else ["p.yaml:8"])
+    done = aw.run(work / "p.yaml", "sh", "-c", ":", flags=["--require-prevention"])
+    assert aw.engine == "lsm" or (done.returncode, "p.yaml:8" in done.stderr) == (125, True)
+    (work / "p.yaml").write_text(POLICY.replace("      - /proc/*/environ\n", ""))
     done = aw.run(work / "p.yaml", "sh", "-c", "echo > secret", flags=["--require-prevention"])
     assert "Permission denied" in done.stderr and "no warden" not in done.stderr
     assert (work / "secret").read_text() == "secret\n"
@@ -117,3 +120,14 @@ def test_check_needs_no_daemon_and_without_root_claims_only_what_it_can_try(own)
     assert killed_for(unsure) == ["p.yaml:8"]
     sure = answer(own, sys.executable, "-c", CHECK_AS_NOBODY, listener=False)
     assert sure["warden"] is False and "p.yaml:7" in killed_for(sure)
+
+
+def test_only_without_a_warden_is_a_missing_write_grant_warned_of(aw, work):
+    (work / "p.yaml").write_text("extends: [builtin:python]\neverywhere: {allow: {write: [./new]}}")
+    command = [AGENTWATCH, "run", "--policy", "p.yaml", "--", "mkdir", "new"]
+    for listener in (True, False):
+        done = start(aw, *command, listener=listener)
+        assert (f"not there yet: {work}/new" in done.stderr) == (
+            not listener and aw.engine != "lsm"
+        )
+        (work / "new").rmdir()

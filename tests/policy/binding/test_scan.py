@@ -1,6 +1,6 @@
 import os
 
-from agentwatch.authoring import kill_only
+from agentwatch.policy import kill_only
 from agentwatch.policy.binding import scan
 from tests.support.policies import Bench
 

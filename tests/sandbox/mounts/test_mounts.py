@@ -50,8 +50,9 @@ def test_masks_hide_and_freeze(aw, work):
 def test_the_working_folder_is_entered_afresh(aw, work):
     policy = POLICY.replace("./secret, ./vault", f"{work}/vault").replace("./deep", f"{work}/deep")
     result = aw.run(policy, "sh", "-c", "cat file; echo changed >file", cwd=work / "deep/kept")
-    assert "Read-only file system" in result.stderr
+    assert "cannot create file" in result.stderr
     assert result.stdout == (work / "deep/kept/file").read_text() == "<deep/kept/file>"
+    assert aw.run(policy, "test", "-w", "file", cwd=work / "deep/kept").returncode == 1
     result = aw.run(policy, "cat", "key", cwd=work / "vault")
     assert (result.returncode, result.stdout) == (125, "")
     assert "the working folder lies in" in result.stderr

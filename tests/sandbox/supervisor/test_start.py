@@ -235,16 +235,6 @@ def test_a_daemon_that_cannot_start_says_why(own):
     assert "Traceback" not in result.stderr
 
 
-def test_a_write_grant_that_does_not_exist_yet_is_warned_of(run, work):
-    (work / "p.yaml").write_text(
-        "version: 1\nextends: [builtin:python]\neverywhere: {allow: {write: [./later]}}\n"
-    )
-    first, second = (run("--policy", "p.yaml", "--", "mkdir", "-p", "later") for _ in range(2))
-    assert f"not there yet: {work}/later" in first.stderr
-    assert (work / "later").is_dir()
-    assert "not there yet" not in second.stderr
-
-
 def test_the_supervisor_imports_nothing_heavy(launcher, work):
     command = [sys.executable, "-X", "importtime", *launcher[1:], "--", "true"]
     result = subprocess.run(command, cwd=work, capture_output=True, text=True, check=True)

@@ -19,6 +19,7 @@ class Change(NamedTuple):
     only_reads: bool = False  # and its flags are in a register, so it may as well do that itself
     folders: Sequence[int] = ()  # that get a new name
     moves: Sequence[tuple[Subject, Subject]] = ()  # folders, by their old and their new names
+    fails: int = 0  # the errno that it would end in under any policy, so it is no breach
 
 
 class LookAgain(Exception):

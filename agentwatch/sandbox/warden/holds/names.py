@@ -60,6 +60,12 @@ class _Entry:
     def is_folder(self) -> bool:
         return self.object is not None and stat.S_ISDIR(os.fstat(self.object.fd).st_mode)
 
+    def misfit(self, folder: bool) -> int:
+        """The error of taking it for a folder, or for none."""
+        if self.object is None or self.is_folder() == folder:
+            return 0
+        return errno.ENOTDIR if folder else errno.EISDIR
+
 
 def make_folder(task: HeldTask, folder: int, path: int, mode: int) -> Change:
     entry = _Entry(task, folder, path)
@@ -103,7 +109,8 @@ def remove(task: HeldTask, folder: int, path: int, flags: int) -> Change:
     perform = syscall("unlinkat", entry.folder, entry.typed, flags)
     if entry.is_dots:
         perform()  # for its error
-    return Change(OP_DELETE, entry.existing(), perform)
+    fails = entry.misfit(bool(flags & AT_REMOVEDIR))
+    return Change(OP_DELETE, entry.existing(), perform, fails=fails)
 
 
 def rename(
@@ -126,4 +133,5 @@ def rename(
         flags=Q_NAMES | (Q_FOLDER_MOVES if moves else 0),
         folders=[other.folder for _, other in moving],
         moves=moves,
+        fails=0 if flags & _RENAME_EXCHANGE else new.misfit(old.is_folder()),
     )

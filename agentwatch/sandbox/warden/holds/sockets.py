@@ -1,4 +1,7 @@
-"""Syscalls that name a Unix socket. The task does them itself: a server asks who its peer is."""
+"""`listen`, and the syscalls that name a Unix socket.
+
+The task does them itself, since a server asks who its peer is.
+"""
 
 import errno
 import os
@@ -8,7 +11,7 @@ import struct
 from collections.abc import Iterator
 
 from agentwatch.core.layout import RUN_SOCKET
-from agentwatch.kernel.questions import NO_FD, OP_CONNECT, OP_LISTEN, Subject
+from agentwatch.kernel.questions import NO_FD, OP_CONNECT, OP_LISTEN, Q_SOCKET, Subject
 from agentwatch.sandbox.warden.holds.change import Change, pinned
 from agentwatch.sandbox.warden.holds.lookup import TaskPath
 from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, signed
@@ -61,6 +64,11 @@ def bind(task: HeldTask, address: int, size: int) -> Iterator[Change]:
     taken = os.access(last, os.F_OK, dir_fd=folder, follow_symlinks=False)
     if not taken and not last.endswith(b"/"):
         yield Change(OP_LISTEN, Subject(folder, last), None)
+
+
+def listen(task: HeldTask, descriptor: int) -> Iterator[Change]:
+    """On a socket that was never bound it takes a port, and no hook on the cgroup sees that."""
+    yield Change(OP_LISTEN, Subject(task.borrow(descriptor)), None, flags=Q_SOCKET)
 
 
 def _name(task: HeldTask, address: int, size: int) -> bytes | None:

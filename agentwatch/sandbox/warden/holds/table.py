@@ -58,11 +58,12 @@ FILES: dict[str, Callable[[HeldTask, list[int]], Change | None]] = {
     "ioctl": lambda t, a: attr.by_ioctl(t, *a[:3]),
 }
 
-# Each gives every Unix socket that the syscall names. Most name none.
+# Each gives all that is to be judged of the syscall. For most there is nothing.
 SOCKETS: dict[str, Callable[[HeldTask, list[int]], Iterable[Change]]] = {
     "connect": lambda t, a: sockets.connect(t, *a[1:3]),
     "sendto": lambda t, a: sockets.connect(t, *a[4:6]),
     "sendmsg": lambda t, a: sockets.send(t, a[1], 1),
     "sendmmsg": lambda t, a: sockets.send(t, *a[1:3]),
     "bind": lambda t, a: sockets.bind(t, *a[1:3]),
+    "listen": lambda t, a: sockets.listen(t, a[0]),
 }
