@@ -8,6 +8,7 @@ import sys
 
 NAMES = (
     "opens",
+    "warden",
     "workloads",
     "calls",
     "startup",

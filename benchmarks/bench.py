@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from tests.support.installation import Installation
+from tests.support.installation import AGENTWATCH, Installation
 
 Figures = dict[str, float]
 
 
 @contextlib.contextmanager
-def installation(start: bool = True) -> Iterator[Installation]:
+def installation(start: bool = True, program: str = AGENTWATCH) -> Iterator[Installation]:
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
-        made = Installation(Path(folder))
+        made = Installation(Path(folder), program)
         made.work = made.folder / "work"
         made.work.mkdir()
         try:

@@ -31,7 +31,8 @@ def until(condition, what="a condition", patience=PATIENCE / 2):
 
 
 class Installation:
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, program: str = AGENTWATCH):
+        self.program = program
         self.folder = folder
         self.state = folder / "state"
         self.layout = Layout(self.state)
@@ -53,7 +54,11 @@ class Installation:
     def start(self):
         with (self.folder / "daemon.out").open("ab") as log:
             self.daemon = subprocess.Popen(
-                [AGENTWATCH, "daemon"], env=self.env, stdout=log, stderr=log, start_new_session=True
+                [self.program, "daemon"],
+                env=self.env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         until(lambda: self.daemon.poll() is not None or self.is_up(), "the daemon")
         assert self.daemon.poll() is None, self.log()
@@ -97,7 +102,7 @@ class Installation:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options = {"timeout": PATIENCE, "capture_output": True, **self._how(cwd, env), **options}
-        done = subprocess.run([AGENTWATCH, *map(str, args)], **options)
+        done = subprocess.run([self.program, *map(str, args)], **options)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -105,7 +110,7 @@ class Installation:
         """Starts `agentwatch ARGS` with pipes. It is killed when the test ends."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(
-            [AGENTWATCH, *map(str, args)], **{**pipes, **self._how(cwd, env), **options}
+            [self.program, *map(str, args)], **{**pipes, **self._how(cwd, env), **options}
         )
         self._started.append(process)
         return process
