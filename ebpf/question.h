@@ -22,8 +22,7 @@ enum question_flag {
 	Q_MAY_WAIT = 16, /* for a person, if the policy asks */
 	Q_ASKED = 32, /* a person has been asked */
 	Q_APPROVED = 64,
-	Q_MAY_BE_NEW = 128, /* the marked file is empty, so the open may have made it */
-	Q_SOCKET = 256, /* `fd` is a socket that is about to listen */
+	Q_SOCKET = 128, /* `fd` is a socket that is about to listen */
 };
 
 /* Descriptors and pointers are the warden's. A subject is a descriptor's own file, or with a name

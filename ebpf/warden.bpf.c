@@ -219,8 +219,11 @@ GLOBAL int on_marked_open(struct work *w)
 	read_labels(w);
 	if (w->verdict == ALLOWED)
 		return A_ALLOWED;
-	/* The path was changed after the hold. A file is made before a mark is asked. */
-	return refuse(w, EPERM, flags & T_CONTINUED && w->question.flags & Q_MAY_BE_NEW ? HAPPENED : REFUSED);
+	/* The path was changed after the hold. A file is made before a mark is asked, so an empty
+	 * one may be new. */
+	u64 inode = READ(file, w->file, f_inode);
+
+	return refuse(w, EPERM, flags & T_CONTINUED && !READ(inode, inode, i_size) ? HAPPENED : REFUSED);
 }
 
 /* The arguments are not known yet, so this refuses only what no arguments could allow. */

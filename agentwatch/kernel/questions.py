@@ -20,8 +20,7 @@ Q_FOLDER_MOVES = 1 << 3
 Q_MAY_WAIT = 1 << 4
 Q_ASKED = 1 << 5
 Q_APPROVED = 1 << 6
-Q_MAY_BE_NEW = 1 << 7
-Q_SOCKET = 1 << 8
+Q_SOCKET = 1 << 7
 
 A_ALLOWED = 1 << 0
 A_WAIT = 1 << 1
@@ -112,6 +111,16 @@ class KernelJudge:
             *(kind, self._slot, tid, op, flags, number, size),
             *(subject.fd, other.fd, name, other_name),
         )
+        return self._run(buffers)
+
+    def ask_marked(self, fd: int, tid: int, starts: bool) -> int:
+        """ASK_OPEN or ASK_EXEC, with no step to spare: a read may wait for each."""
+        buffers = self._buffers
+        kind = ASK_EXEC if starts else ASK_OPEN
+        QUESTION.pack_into(buffers.memory, 0, kind, self._slot, tid, 0, 0, 0, 0, fd, NO_FD, 0, 0)
+        return self._run(buffers)
+
+    def _run(self, buffers: _Buffers) -> int:
         if _syscall(self._bpf, _PROG_TEST_RUN, buffers.run, _TEST_RUN.size):
             raise RuntimeError(f"the kernel's judge failed: {os.strerror(ctypes.get_errno())}")
         return buffers.answer.value

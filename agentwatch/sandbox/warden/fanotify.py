@@ -3,7 +3,6 @@
 import os
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from agentwatch.core.linux import syscalls
 
@@ -12,8 +11,8 @@ OPEN_EXEC_PERM = 0x40000
 ON_CHILD = 0x8000000
 ON_FOLDER = 0x40000000
 
-# CLOEXEC, NONBLOCK, CLASS_CONTENT, UNLIMITED_QUEUE (a full one would allow), UNLIMITED_MARKS, TID.
-_GROUP = 0x1 | 0x2 | 0x4 | 0x10 | 0x20 | 0x100
+# CLOEXEC, CLASS_CONTENT, UNLIMITED_QUEUE (a full one would allow), UNLIMITED_MARKS, TID.
+_GROUP = 0x1 | 0x4 | 0x10 | 0x20 | 0x100
 _ADD, _MOUNT, _FLUSH = 0x1, 0x10, 0x80
 _IGNORE = 0x400 | 0x200 | 0x40  # IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY
 _ALLOW, _DENY = 1, 2
@@ -21,19 +20,13 @@ _EVENT = struct.Struct("8xQii")
 _AT_FDCWD = -100
 
 
-class StoppedOpen(NamedTuple):
-    mask: int
-    fd: int  # the reader's to close
-    tid: int
+StoppedOpen = tuple[int, int, int]  # the mask, a descriptor that is the reader's to close, the tid
 
 
 class Fanotify:
     def __init__(self) -> None:
         flags = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC | os.O_LARGEFILE
         self._fd = syscalls.syscall("fanotify_init", _GROUP, flags)
-
-    def fileno(self) -> int:
-        return self._fd
 
     def close(self) -> None:
         """When the last copy is closed, every open that waits is allowed."""
@@ -49,16 +42,19 @@ class Fanotify:
         self._mark(_FLUSH, 0, None)
 
     def take(self) -> Iterator[StoppedOpen]:
-        """The kernel itself refuses an open whose file it cannot give us a descriptor of."""
+        """Waits. The kernel itself refuses an open whose file it can give no descriptor of."""
         try:
             data = os.read(self._fd, 64 * _EVENT.size)
         except OSError:
             data = b""
-        return map(StoppedOpen._make, _EVENT.iter_unpack(data))
+        return _EVENT.iter_unpack(data)
 
-    def answer(self, stopped: StoppedOpen, allow: bool) -> None:
+    def answer(self, fd: int, allow: bool) -> None:
         """A refusal is EPERM."""
-        os.write(self._fd, struct.pack("iI", stopped.fd, _ALLOW if allow else _DENY))
+        try:
+            os.write(self._fd, struct.pack("iI", fd, _ALLOW if allow else _DENY))
+        except FileNotFoundError:  # its task has died
+            return
 
     def _mark(self, flags: int, mask: int, path: str | bytes | None) -> None:
         syscalls.syscall("fanotify_mark", self._fd, flags, mask, _AT_FDCWD, path)

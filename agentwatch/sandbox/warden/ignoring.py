@@ -10,7 +10,9 @@ import os
 import stat
 import struct
 import threading
+import time
 from collections.abc import Iterable, Iterator
+from typing import NoReturn
 
 from agentwatch.core.linux import syscalls
 from agentwatch.kernel import questions as q
@@ -23,6 +25,7 @@ MAX_WATCHES = 2048
 MAX_MARKS = 32768
 # Listing this much of a folder costs about as much as one open that waits.
 _BYTES_AN_OPEN = 4096
+_NOTICE_PAUSE = 0.005  # most notices are of the run's own changes, and are cheaper in batches
 _IN_MOVED_TO, _IN_CREATE, _IN_MOVE_SELF, _IN_OVERFLOW, _IN_GONE = 0x80, 0x100, 0x800, 0x4000, 0x8000
 _NOTICE = struct.Struct("iI4xI")
 _DIRENT = struct.Struct("=16xHx")  # its size. The inode is left at 0, and the name follows.
@@ -32,13 +35,11 @@ Identity = tuple[int, int]
 
 
 class IgnoreMarks:
-    """`consider` and `follow_changes` are for the thread that answers the marks."""
-
     def __init__(self, group: Fanotify, judge: KernelJudge, cwd: str) -> None:
         self._group, self._judge = group, judge
         # People save files here while an agent runs, and a notice of that comes a moment late.
         self._never_whole = os.fsencode(cwd)
-        self._notices = syscalls.syscall("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        self._notices = syscalls.syscall("inotify_init1", os.O_CLOEXEC)
         self._lock = threading.RLock()
         self._pauses = 0
         self.epoch = 0  # changes whenever an earlier verdict may no longer hold
@@ -47,30 +48,37 @@ class IgnoreMarks:
         self._waits: dict[Identity, int] = {}  # in folders that are large to list
         self._watched: dict[int, tuple[bytes, Identity]] = {}
 
-    def fileno(self) -> int:
-        return self._notices
-
-    def consider(self, fd: int, status: os.stat_result, epoch: int) -> None:
+    def consider(self, fd: int, epoch: int) -> None:
         """Every scope may read this file, as the judge said in that epoch."""
         path = os.path.dirname(os.readlink(pinned(fd)))
-        with self._lock, _folder(path) as (folder, about):
+        with self._lock:
             if len(self._watched) >= MAX_WATCHES or len(self._covered) >= MAX_MARKS:
                 self.drop_all()
             if self._pauses or epoch != self.epoch:
                 return
+            if _identity(os.stat(path)) in self._mixed or self._is_mixed(path):
+                self._cover_file(fd)
+
+    def _is_mixed(self, path: bytes) -> bool:
+        """False if the folder has got a mark for all its files, or is too large to list yet."""
+        with _folder(path) as (folder, about):
             identity = _identity(about)
-            if identity not in self._mixed:
-                waits = self._waits[identity] = self._waits.get(identity, 0) + 1
-                patient = waits < about.st_size // _BYTES_AN_OPEN
-                if self._cover_folder(path, folder, identity, patient) or patient:
-                    return
-                self._watch(path, identity)
-                self._mixed.add(identity)
-                self._covered.add(identity)
-            is_folder = stat.S_ISDIR(status.st_mode)
-            if is_folder or status.st_nlink == 1:  # a mark would hold under its other names too
-                self._group.ignore(pinned(fd), OPEN_PERM | ON_FOLDER if is_folder else OPEN_PERM)
-                self._covered.add(_identity(status))
+            waits = self._waits[identity] = self._waits.get(identity, 0) + 1
+            patient = waits < about.st_size // _BYTES_AN_OPEN
+            if self._cover_folder(path, folder, identity, patient) or patient:
+                return False
+            self._watch(path, identity)
+            self._mixed.add(identity)
+            self._covered.add(identity)
+            return True
+
+    def _cover_file(self, fd: int) -> None:
+        status = os.fstat(fd)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        # A mark would hold under a file's other names too. An empty file is most often a new one.
+        if is_folder or (status.st_nlink == 1 and status.st_size):
+            self._group.ignore(pinned(fd), OPEN_PERM | ON_FOLDER if is_folder else OPEN_PERM)
+            self._covered.add(_identity(status))
 
     def drop_all(self) -> None:
         with self._lock:
@@ -98,11 +106,16 @@ class IgnoreMarks:
                 self._pauses -= 1
                 self.epoch += 1
 
-    def follow_changes(self) -> None:
-        """Judges the names that have appeared in watched folders, also from outside the run."""
+    def follow_changes(self) -> NoReturn:
+        """Judges the names that appear in watched folders, also from outside the run."""
+        while True:
+            self._judge_notices(os.read(self._notices, 1 << 16))
+            time.sleep(_NOTICE_PAUSE)
+
+    def _judge_notices(self, data: bytes) -> None:
         with self._lock:
             new: dict[int, list[bytes]] = {}
-            for watch, mask, name in _notices(os.read(self._notices, 1 << 16)):
+            for watch, mask, name in _notices(data):
                 if mask & _IN_GONE:
                     self._watched.pop(watch, None)
                 elif mask & _IN_OVERFLOW or (mask & _IN_MOVE_SELF and watch in self._watched):

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from agentwatch.core.linux import mountinfo
 from agentwatch.kernel import questions as q
-from agentwatch.kernel.questions import KernelJudge, Subject
-from agentwatch.sandbox.warden.fanotify import OPEN_EXEC_PERM, Fanotify, StoppedOpen
+from agentwatch.kernel.questions import KernelJudge
+from agentwatch.sandbox.warden.fanotify import OPEN_EXEC_PERM, Fanotify
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.stand_in import with_reserve
 
@@ -50,29 +50,12 @@ class Marks:
             self.mark_mounts()
 
     def serve(self) -> NoReturn:
-        ready = select.poll()
-        ready.register(self._group, select.POLLIN)
-        ready.register(self._ignored, select.POLLIN)
         while True:
-            for fd, _ in ready.poll():
-                if fd == self._ignored.fileno():
-                    self._ignored.follow_changes()
-                    continue
-                for stopped in self._group.take():
-                    self._answer(stopped)
-
-    def _answer(self, stopped: StoppedOpen) -> None:
-        kind = q.ASK_EXEC if stopped.mask & OPEN_EXEC_PERM else q.ASK_OPEN
-        epoch = self._ignored.epoch
-        try:
-            status = os.fstat(stopped.fd)
-        except OSError:  # as on a stale network file system
-            status = None
-        flags = 0 if status and status.st_size else q.Q_MAY_BE_NEW
-        answer = self._judge.ask(kind, stopped.tid, Subject(stopped.fd), flags=flags)
-        if answer & q.A_COMMON and status:
-            with contextlib.suppress(OSError):
-                self._ignored.consider(stopped.fd, status, epoch)
-        with contextlib.suppress(FileNotFoundError):  # its task has died
-            self._group.answer(stopped, bool(answer))
-        os.close(stopped.fd)
+            for mask, fd, tid in self._group.take():
+                epoch = self._ignored.epoch
+                answer = self._judge.ask_marked(fd, tid, bool(mask & OPEN_EXEC_PERM))
+                if answer & q.A_COMMON:
+                    with contextlib.suppress(OSError):
+                        self._ignored.consider(fd, epoch)
+                self._group.answer(fd, bool(answer))
+                os.close(fd)

@@ -107,6 +107,7 @@ class _Warden:
         self._spawn(marks.serve)
         unmarked = marks.mark_mounts()
         self._spawn(marks.follow_mounts)
+        self._spawn(self._ignored.follow_changes)
         return unmarked
 
     def _take_listener(self) -> SeccompListener | None:

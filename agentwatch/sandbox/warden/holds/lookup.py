@@ -41,7 +41,8 @@ class TaskPath:
         if not name:
             return self.object(True), b"/"
         at = self._path.rindex(name)
-        return self._pin(self._start, self._path[:at] or b".", True), self._path[at:]
+        folder = self._pin(self._start, self._path[:at], True) if at else self._start
+        return folder, self._path[at:]
 
     def demands_folder(self) -> bool:
         """Whether a slash follows the last name, in a folder that exists."""

@@ -41,11 +41,13 @@ class _Entry:
         self.place = Subject(self.folder, name)
         self.is_dots = name in (b".", b"..")  # which nothing can make, remove or move
         self.object: Subject | None = None
+        self.is_folder = False
         try:
             fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.folder)
         except FileNotFoundError:
             return
         self.object = Subject(task.keep(fd))
+        self.is_folder = stat.S_ISDIR(os.fstat(fd).st_mode)
 
     def existing(self) -> Subject:
         if self.object is None:
@@ -57,12 +59,9 @@ class _Entry:
             raise failure(errno.EEXIST)
         return Change(op, self.place, perform, flags=Q_NAMES, folders=[self.folder])
 
-    def is_folder(self) -> bool:
-        return self.object is not None and stat.S_ISDIR(os.fstat(self.object.fd).st_mode)
-
     def misfit(self, folder: bool) -> int:
         """The error of taking it for a folder, or for none."""
-        if self.object is None or self.is_folder() == folder:
+        if self.object is None or self.is_folder == folder:
             return 0
         return errno.ENOTDIR if folder else errno.EISDIR
 
@@ -124,7 +123,7 @@ def rename(
     if new.object and flags & _RENAME_NOREPLACE:
         raise failure(errno.EEXIST)
     moving = [(old, new), (new, old)] if flags & _RENAME_EXCHANGE else [(old, new)]
-    moves = [(one.place, other.place) for one, other in moving if one.is_folder()]
+    moves = [(one.place, other.place) for one, other in moving if one.is_folder]
     return Change(
         OP_RENAME,
         source,
@@ -133,5 +132,5 @@ def rename(
         flags=Q_NAMES | (Q_FOLDER_MOVES if moves else 0),
         folders=[other.folder for _, other in moving],
         moves=moves,
-        fails=0 if flags & _RENAME_EXCHANGE else new.misfit(old.is_folder()),
+        fails=0 if flags & _RENAME_EXCHANGE else new.misfit(old.is_folder),
     )

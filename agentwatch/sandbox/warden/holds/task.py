@@ -1,9 +1,11 @@
 """The task behind a hold: its memory, its descriptors, and the descriptors opened on its behalf."""
 
+import array
 import ctypes
 import errno
 import mmap
 import os
+import struct
 from functools import cached_property
 
 from agentwatch.core.linux import syscalls
@@ -12,8 +14,9 @@ from agentwatch.sandbox.warden.stand_in import with_reserve
 AT_FDCWD = -100
 PATH_MAX = 4096
 
-_Vector = ctypes.c_ulong * 2
+_VECTOR = struct.Struct("QQ")
 _read_memory = ctypes.CDLL(None, use_errno=True).process_vm_readv
+_ONE, _NONE = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
 
 def failure(code: int) -> OSError:
@@ -116,10 +119,9 @@ class HeldTask:
         return os.read(fd, 1 << 20).decode("latin-1")
 
     def _read(self, address: int, size: int) -> bytes:
-        buffer = ctypes.create_string_buffer(size)
-        here, there = _Vector(ctypes.addressof(buffer), size), _Vector(address, size)
-        one, none = ctypes.c_ulong(1), ctypes.c_ulong(0)
-        count = _read_memory(self.tid, here, one, there, one, none)
+        buffer = array.array("B", bytes(size))
+        here, there = _VECTOR.pack(*buffer.buffer_info()), _VECTOR.pack(address, size)
+        count = _read_memory(self.tid, here, _ONE, there, _ONE, _NONE)
         if count < 0:
             raise failure(ctypes.get_errno())
-        return buffer.raw[:count]
+        return buffer.tobytes()[:count]
