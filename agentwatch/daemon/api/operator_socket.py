@@ -103,6 +103,7 @@ class Operator:
             "serves_wardens": daemon.engine.has_judge,
             "passed_over": daemon.passed_over,
             "lost": daemon.runs.lost + sum(map(daemon.runs.lost_by, running)),
+            "interrupted": sum(daemon.engine.runs[run.slot].interrupted for run in running),
             "runs": [run.id for run in running],
             "events": daemon.recorder.events,
             "ring_bytes": daemon.engine.ring.produced - daemon.engine.ring.consumed,

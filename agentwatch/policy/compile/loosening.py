@@ -25,8 +25,7 @@ def loosened(trees: Iterable[Tree], cwd: str, *, writes_are_held: bool) -> list[
     """With `writes_are_held` the warden does the writing, so the run itself gets no more of it."""
     rights: dict[str, int] = {}
     for path, own in trees:
-        folder = _folder_above(path, cwd) if not own & landlock.CONNECT else None
-        if folder is not None:
+        if (folder := _folder_above(path, cwd)) is not None:
             if own & landlock.WRITE and writes_are_held:
                 own = own & ~landlock.WRITE | landlock.SPECIAL
             path, own = folder, own & ~landlock.ONLY | landlock.OR_ABOVE

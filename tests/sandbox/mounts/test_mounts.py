@@ -88,6 +88,19 @@ def test_mounts_reach_the_run_and_none_leaks_back(aw, host, work):
     assert process.communicate("\n")[0] == "ramfs\n"
 
 
+def test_a_later_mount_is_marked_too(aw, work, host):
+    (work / "later").mkdir()
+    script = "echo ready; read go; sleep 0.3; cat later/plain later/.env"
+    process = host.do(
+        aw.spawn, *aw.run_args(None, "agentwatch", "call", "t", "--", "sh", "-c", script)
+    )
+    assert process.stdout.readline() == "ready\n"
+    host.do(syscalls.mount, "none", str(work / "later"), "tmpfs")
+    for name in ("plain", ".env"):
+        host.do((work / "later" / name).write_text, name)
+    assert (process.communicate("\n")[0], process.returncode) == ("plain", 1)
+
+
 def test_name_service_sockets_are_gone_but_their_settings_stay(aw, host):
     host.do(syscalls.mount, "none", "/run", "tmpfs")
     for folder, name in (("/run/nscd", "socket"), ("/run/systemd/resolve", "io.systemd.Resolve")):

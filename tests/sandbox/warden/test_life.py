@@ -145,6 +145,19 @@ def test_a_reload_reaches_files_that_were_read_before(aw, work):
     assert tell(run, "open('folder/plain').read()") == "refused"
 
 
+def test_a_syscall_that_a_signal_breaks_off_is_counted_and_tried_again(aw, work):
+    run = start(aw)
+    tell(run, "(signal := __import__('signal')).signal(signal.SIGALRM, lambda *_: None)")
+    os.kill(warden := warden_of(run), signal.SIGSTOP)
+    try:
+        print("signal.setitimer(0, 0.1), os.mkdir('made')", file=run.stdin, flush=True)
+        until(lambda: aw.ask("status")["interrupted"])
+    finally:
+        os.kill(warden, signal.SIGCONT)
+    assert run.stdout.readline().endswith("None)\n")
+    assert (work / "made").is_dir()
+
+
 OWN_SANDBOX = """
 import ctypes, json, os, struct, subprocess, threading
 libc = ctypes.CDLL(None)
