@@ -89,6 +89,7 @@ def test_mounts_reach_the_run_and_none_leaks_back(aw, host, work):
 
 
 def test_a_later_mount_is_marked_too(aw, work, host):
+    host.do(syscalls.mount, None, "/", None, MS_REC | MS_SHARED)
     (work / "later").mkdir()
     script = "echo ready; read go; sleep 0.3; cat later/plain later/.env"
     process = host.do(
@@ -98,7 +99,8 @@ def test_a_later_mount_is_marked_too(aw, work, host):
     host.do(syscalls.mount, "none", str(work / "later"), "tmpfs")
     for name in ("plain", ".env"):
         host.do((work / "later" / name).write_text, name)
-    assert (process.communicate("\n")[0], process.returncode) == ("plain", 1)
+    out, err = process.communicate("\n")
+    assert (out, process.returncode) == ("plain", 1), err
 
 
 def test_name_service_sockets_are_gone_but_their_settings_stay(aw, host):

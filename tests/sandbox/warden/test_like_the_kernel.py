@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from agentwatch.core.linux import syscalls
+from agentwatch.sandbox import seccomp
 from tests.authoring.generated import SEEDS
 
 pytestmark = pytest.mark.kernel
@@ -24,3 +26,14 @@ def test_generated_syscalls_give_the_same_results(aw, nobody, nobodys_folder, se
     done = aw.run(None, *command, flags=["--user", "nobody"], cwd=watched, check=True)
     for line, wanted in zip(done.stdout.splitlines(), expected.stdout.splitlines(), strict=True):
         assert line == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_arguments_end_the_warden(aw, nobodys_folder, seed):
+    names = {name for names in seccomp.HOLDS.values() for name in names}
+    # A FIFO would block the next open of its name.
+    numbers = filter(None, map(syscalls.number, sorted(names - {"mknod", "mknodat"})))
+    command = [PYTHON, "-IS", "programs/nonsense.py", seed, *numbers]
+    done = aw.run(None, *command, flags=["--user", "nobody"], cwd=nobodys_folder)
+    assert (done.returncode, "alive\n" in done.stderr) == (0, True), done.stderr
