@@ -16,7 +16,7 @@ from agentwatch.sandbox.supervisor import init
 from agentwatch.sandbox.supervisor.agent_process import Inheritance
 from agentwatch.sandbox.supervisor.daemon_link import Link
 from agentwatch.sandbox.supervisor.job_control import JobControl
-from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink
+from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink, importing_meanwhile
 
 _KILLED = 128 + signal.SIGKILL
 _IDLE_DAEMON_WAIT = 3.0
@@ -42,7 +42,8 @@ def supervise(plan: Plan, options: Options) -> int:
     link, equipment = Link(plan.layout), Equipment()
     request = _request(plan, options, equipment)
     try:
-        run = link.ask(request, spawn=not options.require_daemon, patient=False)
+        with importing_meanwhile():
+            run = link.ask(request, spawn=not options.require_daemon, patient=False)
     except AgentwatchError:
         link.await_exit(None, _IDLE_DAEMON_WAIT)
         raise

@@ -1,10 +1,12 @@
 """The supervisor's side of the warden: what this machine offers one, and its start and end."""
 
 import contextlib
+import importlib
 import os
 import signal
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
@@ -14,6 +16,7 @@ from agentwatch.sandbox import seccomp
 from agentwatch.sandbox.plan import Plan
 from agentwatch.sandbox.warden.fanotify import Fanotify
 
+_PROCESS = "agentwatch.sandbox.warden.process"
 _DRAIN_TIMEOUT = 10.0  # it may be stuck in a file system that does not answer
 
 
@@ -36,6 +39,17 @@ class Equipment:
         if self.group:
             self.group.close()
             self.group = None
+
+
+@contextlib.contextmanager
+def importing_meanwhile() -> Iterator[None]:
+    """Loads the warden's code while the block waits for something else."""
+    loading = threading.Thread(target=importlib.import_module, args=[_PROCESS])
+    loading.start()
+    try:
+        yield
+    finally:
+        loading.join()  # no fork may follow while it runs
 
 
 class WardenLink:
