@@ -129,15 +129,29 @@ class Clerk:
         self, hold: Hold, change: Change, perform: Callable[[], int | None], answer: int
     ) -> int:
         os.umask(answer >> q.UMASK_SHIFT & 0o777)
+        fd = None
         try:
             fd = self._domains.run(answer >> q.DOMAIN_SHIFT, perform)
+            result = 0 if fd is None else self._hand_over(hold, change, fd)
         except OSError as error:
             self._judge.ask(q.ASK_DONE, hold.tid, number=error.errno or errno.EIO)
             raise
-        self._judge.ask(q.ASK_DONE, hold.tid, q.NOTHING if fd is None else Subject(fd))
-        if fd is None:
-            return 0
-        return self._listener.give(hold, fd, bool((change.open_flags or 0) & os.O_CLOEXEC))
+        else:
+            self._judge.ask(q.ASK_DONE, hold.tid, q.NOTHING if fd is None else Subject(fd))
+            return result
+        finally:
+            if fd is not None:
+                os.close(fd)  # before the task wakes, or running the file would give ETXTBSY
+
+    def _hand_over(self, hold: Hold, change: Change, fd: int) -> int:
+        try:
+            return self._listener.give(hold, fd, bool((change.open_flags or 0) & os.O_CLOEXEC))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ESRCH):
+                return 0  # the task has died, and the file was opened all the same
+            if change.subject.name:  # the task's own open would have made nothing
+                os.unlink(change.subject.name, dir_fd=change.subject.fd)
+            raise
 
 
 class _Waits(Exception):

@@ -57,16 +57,9 @@ class SeccompListener:
         self._try(_SEND, _RESPONSE.pack(hold.id, 0, 0, _CONTINUE))
 
     def give(self, hold: Hold, fd: int, close_on_exec: bool) -> int:
-        """Moves a descriptor into the task, and gives its number there.
-
-        The task is not woken in the same step. It could close the file and run it while this copy
-        is still open for writing, and get ETXTBSY.
-        """
+        """Copies a descriptor into the task, which sleeps on, and gives its number there."""
         request = struct.pack("Q4I", hold.id, 0, fd, 0, os.O_CLOEXEC if close_on_exec else 0)
-        try:
-            return int(fcntl.ioctl(self._fd, _ADD_FD, bytearray(request)))
-        finally:
-            os.close(fd)
+        return int(fcntl.ioctl(self._fd, _ADD_FD, bytearray(request)))
 
     def _try(self, request: int, data: bytes) -> bool:
         try:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
 
-MAX_THREADS = 256
+MAX_THREADS = 64  # each takes about 60 kB
 
 
 class Receivers:

@@ -115,6 +115,8 @@ def test_a_warden_stays_small_and_keeps_no_descriptor(aw, work):
     run = start(aw)
     churn = "[os.rename(open(p := f'{d}/{f}').name, p) for d, _, fs in os.walk('.') for f in fs]"
     assert tell(run, f"len({churn})") == "2001"
+    pool = "__import__('concurrent.futures').futures.ThreadPoolExecutor(400)"
+    assert tell(run, f"len(list({pool}.map(os.mkdir, map(str, range(4000)))))") == "4000"
     folder = Path(f"/proc/{warden_of(run)}")
     assert len(list((folder / "fd").iterdir())) < 30
     [peak] = [line for line in (folder / "status").read_text().splitlines() if "VmHWM" in line]

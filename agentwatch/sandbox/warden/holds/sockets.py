@@ -68,7 +68,11 @@ def bind(task: HeldTask, address: int, size: int) -> Iterator[Change]:
 
 def listen(task: HeldTask, descriptor: int) -> Iterator[Change]:
     """On a socket that was never bound it takes a port, and no hook on the cgroup sees that."""
-    yield Change(OP_LISTEN, Subject(task.borrow(descriptor)), None, flags=Q_SOCKET)
+    try:
+        fd = task.borrow(descriptor)
+    except OSError:  # as when its main thread has ended. The engine still judges it.
+        return
+    yield Change(OP_LISTEN, Subject(fd), None, flags=Q_SOCKET)
 
 
 def _name(task: HeldTask, address: int, size: int) -> bytes | None:
