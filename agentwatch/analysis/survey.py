@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from agentwatch.analysis import custody
+from agentwatch.analysis import custody, tool_rules
 from agentwatch.analysis.activity import Activity
 from agentwatch.analysis.grant_use import Grants, GrantUse, as_written
 from agentwatch.analysis.sections import ReportedGrant, Section, build
+from agentwatch.core.text import inert
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.outcomes import Fate, counted
@@ -169,11 +170,15 @@ class Survey:
         """What this record cannot show: its own gaps first."""
         run, totals = self.run, self.totals
         lost = run.lost if run else 0
+        rulebook, unapplied = self._grants.rulebook(), None
+        if run and run.ended and rulebook and not (totals.calls or run.pruned):
+            unapplied = tool_rules.unapplied(rulebook.bound)
         found = {
             "This call was seen at the gateway only, so there are no actions.": not run,
             "The run has not ended, or its end was not recorded.": run and not run.ended,
             "Older events of this run were pruned.": run and run.pruned,
             "Audit mode: agentwatch stopped nothing.": run and run.audit,
+            f"Warning: {inert(unapplied or '')}.": unapplied,
             f"Lost events: {lost:,}.": lost,
             f"Calls that may lack events: {totals.incomplete:,}.": totals.incomplete,
             f"Events listed only by `agentwatch events`: {totals.omitted:,}.": totals.omitted,
@@ -181,9 +186,7 @@ class Survey:
             "Some calls had more processes than are listed.": totals.crowded,
             "More files passed between calls; ask `agentwatch provenance`.": totals.untraced,
             "The policy was reloaded; unused grants are those of the first.": run and run.reloads,
-            "The run's policy cannot be read, so grants are left out.": (
-                run and self._grants.rulebook() is None
-            ),
+            "The run's policy cannot be read, so grants are left out.": (run and rulebook is None),
         }
         return [*(text for text, holds in found.items() if holds), *_ALWAYS]
 

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from agentwatch.core import durations, wire
 from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown
@@ -18,6 +18,8 @@ RESULT_PREFIX = 64 << 10  # how much of a result is screened for signals and lab
 _DAEMON_WAIT = 5.0
 _REPLY_TIMEOUT = 60  # seconds; the longest honest silence is a poll for an approval
 _IDLE_CONNECTIONS = 8
+
+CallOutcome = Literal["returned", "raised", "killed", "blocked"]
 
 
 @functools.cache
@@ -94,9 +96,11 @@ class Client:
         """Waits some seconds for a person to answer a pending call. Raises Blocked."""
         return self._ask({"op": "wait", "uid": uid}, tool, call_id)
 
-    def end(self, uid: str, result: bytes | None = None, text: str | None = None) -> Ending:
+    def end(
+        self, uid: str, outcome: CallOutcome, result: bytes | None = None, text: str | None = None
+    ) -> Ending:
         """`result` is hashed. `text` is what the model will read, if that is not the result."""
-        message: Message = {"op": "end", "uid": uid, "result_sha256": None, "result": None}
+        message: Message = {"op": "end", "uid": uid, "outcome": outcome}
         if result is not None:
             message["result_sha256"] = hashlib.sha256(result).hexdigest()
         if text is not None:

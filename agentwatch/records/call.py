@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.records.base import Record
 
 Decision = Literal["allow", "block", "log", "constrain"]
@@ -61,6 +62,7 @@ class Call(Record):
     complete: bool | None = None
     started: str
     ended: str | None = None
+    outcome: CallOutcome | None = None  # None while it is open
     approver: str | None = None
     pid: int | None = None
     grants: list[dict[str, Any]] = field(default_factory=list)  # from its arguments

@@ -11,12 +11,24 @@ import signal
 from enum import Enum
 from typing import Literal
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.records import quoting
 from agentwatch.records.call import Call, Decision
 from agentwatch.records.event import APPROVED, Event
 from agentwatch.records.run import Run
 
-CallState = Literal["BREACH", "WAITING", "FLAGGED", "BLOCKED", "clamped", "logged", "running", "ok"]
+CallState = Literal[
+    "BREACH",
+    "WAITING",
+    "FLAGGED",
+    "BLOCKED",
+    "KILLED",
+    "raised",
+    "clamped",
+    "logged",
+    "running",
+    "ok",
+]
 
 _LONGEST_ALIAS = 40
 
@@ -156,6 +168,11 @@ _DECISIONS: dict[Decision, tuple[CallState, str]] = {
     "log": ("logged", "allowed and logged"),
 }
 _BLOCKED_IN_AUDIT: tuple[CallState, str] = ("FLAGGED", "would be blocked, but ran (audit mode)")
+_UNRETURNED: dict[CallOutcome | None, CallState] = {
+    "raised": "raised",
+    "killed": "KILLED",
+    "blocked": "BLOCKED",
+}
 
 
 def _decided(call: Call, run: Run | None) -> tuple[CallState, str]:
@@ -170,7 +187,14 @@ def call_state(call: Call, run: Run | None, breaches: int) -> CallState:
         return "BREACH"
     if call.pending and not call.ended:
         return "WAITING"
+    if not call.blocked and call.outcome in _UNRETURNED:
+        return _UNRETURNED[call.outcome]
     return _decided(call, run)[0]
+
+
+def mishap(call: Call) -> str:
+    """`raised` or `killed`, for a call whose tool ran and did not return. Otherwise nothing."""
+    return call.outcome if call.outcome in ("raised", "killed") else ""
 
 
 def decision(call: Call, run: Run | None) -> str:

@@ -45,7 +45,7 @@ class tool_call:
         if error is not None:
             body.fail(call, error)
         else:
-            calls.end(call, calls.NO_RESULT if call.result is None else call.result)
+            calls.end(call, "returned", calls.NO_RESULT if call.result is None else call.result)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
@@ -58,7 +58,7 @@ class tool_call:
 
     def _enter(self, call: OpenCall) -> OpenCall:
         if call.isolate == "process":
-            calls.end(call)
+            calls.end(call, "blocked")
             raise Blocked(
                 "its policy says `isolate: process`, and a `with` block cannot move to another "
                 "process; make the tool a function with @agentwatch.tool",

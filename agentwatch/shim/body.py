@@ -4,6 +4,7 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
+from agentwatch.core.errors import Blocked
 from agentwatch.shim import calls, confine
 from agentwatch.shim.context import Inside, OpenCall, run_as
 
@@ -23,7 +24,7 @@ def run(call: OpenCall, body: Callable[[], Any]) -> Any:
         raise
     if isinstance(result, types.CoroutineType):  # the work is still to come
         return run_async(call, lambda: result)
-    calls.end(call, result)
+    calls.end(call, "returned", result)
     return result
 
 
@@ -38,7 +39,7 @@ async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
     except BaseException as error:
         fail(call, error)
         raise
-    calls.end(call, result)
+    calls.end(call, "returned", result)
     return result
 
 
@@ -76,7 +77,9 @@ def _next_step() -> Generator[None, None, None]:
 
 def fail(call: OpenCall, error: BaseException) -> None:
     """End a call that raised, and add to its exception what was refused and why."""
-    calls.end(call)
+    # A Blocked that names another call came out of this one's body, which therefore ran.
+    unstarted = isinstance(error, Blocked) and (error.tool, error.call_id) == (call.tool, call.id)
+    calls.end(call, "blocked" if unstarted else "raised")
     if call.message is None:
         return
     if isinstance(error, OSError) and error.strerror:

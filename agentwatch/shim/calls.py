@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from agentwatch.core import landlock
-from agentwatch.core.client import Answer, Client, in_run
+from agentwatch.core.client import Answer, CallOutcome, Client, in_run
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.tag import from_token
 from agentwatch.shim import confine
@@ -124,7 +124,7 @@ class Request:
         return profile
 
     def _abandon(self, error: BaseException) -> BaseException:
-        end(self._call)
+        end(self._call, "blocked")
         if isinstance(error, Blocked) or not isinstance(error, Exception):
             return error
         if isinstance(error, AgentwatchError):
@@ -137,7 +137,7 @@ class Request:
         return Blocked(reason, self._call.tool, self._call.id)
 
 
-def end(call: OpenCall, result: object = NO_RESULT) -> None:
+def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> None:
     """End the call's grant, and learn of its breaches. A forked child leaves this to its parent."""
     if call.ended or call.uid is None or call.pid != os.getpid():
         return
@@ -147,7 +147,8 @@ def end(call: OpenCall, result: object = NO_RESULT) -> None:
     if result is not NO_RESULT:
         with contextlib.suppress(Exception):  # then it has no hash, but the call must still end
             data = result_bytes(result)
-    call.breaches, call.message = _client.end(call.uid, data)
+    call.outcome = call.outcome or outcome
+    call.breaches, call.message = _client.end(call.uid, call.outcome, data)
 
 
 if in_run():

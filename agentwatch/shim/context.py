@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from agentwatch.core import tag as kernel_tag
-from agentwatch.core.client import Breach
+from agentwatch.core.client import Breach, CallOutcome
 from agentwatch.shim.rulesets import CallRulesets
 
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class OpenCall:
         "isolate",
         "lanes",
         "message",
+        "outcome",
         "pid",
         "reason",
         "result",
@@ -61,6 +62,8 @@ class OpenCall:
 
         self.pid = os.getpid()
         self.ended = False
+        # Set where the body's result or exception would misstate how the call ended.
+        self.outcome: CallOutcome | None = None
         self.tag = kernel_tag.NO_CALL
         self.isolate = "none"
         self.drop_env: list[str] = []

@@ -65,7 +65,7 @@ class _Process:
     def _fork(self) -> None:
         self._pid = os.fork()
         if self._pid == 0:
-            _be_the_tool(self._body, self._answer)
+            _be_the_tool(self._call, self._body, self._answer)
 
     def wait(self) -> None:
         try:
@@ -76,15 +76,19 @@ class _Process:
 
     def result(self) -> Any:
         who = f"the process of call {self._call.id} of {self._call.tool}"
+        size = os.fstat(self._answer).st_size
+        if self._status < 0 or not size:
+            self._call.outcome = "killed"
         if self._status < 0:
             raise ToolError(f"{who} was killed by signal {-self._status}")
-        size = os.fstat(self._answer).st_size
         if self._status or not size:
             raise ToolError(f"{who} exited with status {self._status} and no result")
         if size > _MAX_ANSWER:
             raise ToolError(f"{who} gave a result of {size} bytes; the limit is {_MAX_ANSWER}")
         try:
-            kind, value = json.loads(os.pread(self._answer, size, 0))
+            kind, value, outcome = json.loads(os.pread(self._answer, size, 0))
+            if outcome == "raised":  # and a framework made a result of the exception
+                self._call.outcome = "raised"
             if kind != "error":
                 return _DECODERS[kind](value)
             error = _rebuild(*value)
@@ -111,14 +115,14 @@ def _rebuild(name: str, text: str, os_error: list[Any] | None) -> Exception:
     return ToolError(f"{name}: {text}")
 
 
-def _be_the_tool(body: Callable[[], Any], answer: int) -> NoReturn:
+def _be_the_tool(call: OpenCall, body: Callable[[], Any], answer: int) -> NoReturn:
     """By now the hook in `children` has applied the ruleset and `drop_env`."""
     status = 126
     try:
         _leave_the_orchestrator(keep=answer)
         status = 1
         with open(answer, "w", encoding="ascii") as file:
-            json.dump(_outcome(body), file)
+            json.dump([*_answer_of(body), call.outcome], file)
         _flush()
         status = 0
     finally:
@@ -137,7 +141,7 @@ def _leave_the_orchestrator(keep: int) -> None:
     os.closerange(keep + 1, 2**31 - 1)
 
 
-def _outcome(body: Callable[[], Any]) -> tuple[str, Any]:
+def _answer_of(body: Callable[[], Any]) -> tuple[str, Any]:
     try:
         result = body()
         if isinstance(result, types.CoroutineType):

@@ -27,6 +27,8 @@ _BADGES = {
     "BLOCKED": "bold reverse magenta",
     "FLAGGED": "bold reverse magenta",
     "WAITING": "bold reverse yellow",
+    "KILLED": BREACH,
+    "raised": WARNING,
     "clamped": WARNING,
     "logged": WARNING,
     "running": "cyan",
@@ -39,10 +41,13 @@ def badge(state: str) -> Text:
 
 
 def call_line(call: Call, run: Run | None, breaches: int) -> Text:
-    line = Text.assemble(badge(outcomes.call_state(call, run, breaches)), " ")
+    state = outcomes.call_state(call, run, breaches)
+    line = Text.assemble(badge(state), " ")
     line.append(quoting.name(call.tool), "bold")
     if call.role:
         line.append(f" as {quoting.name(call.role)}", "cyan")
+    if (mishap := outcomes.mishap(call)) and mishap != state.lower():
+        line.append(f" ({mishap})", WARNING)
     return line.append("  " + quoting.arguments(call.args, _LONGEST_ARGUMENTS))
 
 

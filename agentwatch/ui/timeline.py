@@ -103,10 +103,8 @@ def _call(step: CallStep, run: Run | None) -> list[str]:
     call = step.record
     if step.kind == "call_end":
         signals = [f"signal {words.signal_text(signal)}" for signal in call.signals]
-        return [
-            *signals,
-            f"call ended after {words.duration(call.started, call.ended or step.time)}",
-        ]
+        ended = f"call ended after {words.duration(call.started, call.ended or step.time)}"
+        return [*signals, f"{ended}: {call.outcome}" if call.outcome else ended]
     if step.kind == "call_decided":
         return [outcomes.decision(call, run)]
     asked = f"call {words.caller(call)} {quoting.arguments(call.args)}"

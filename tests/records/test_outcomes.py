@@ -82,6 +82,9 @@ def test_targets(fields, short, long):
     [
         ({}, "enforce", "running", "allowed"),
         ({"ended": TIME, "approver": "bob"}, "enforce", "ok", "allowed, approved by bob"),
+        ({"ended": TIME, "outcome": "raised"}, "enforce", "raised", "allowed"),
+        ({"decision": "constrain", "outcome": "killed"}, "enforce", "KILLED", "clamped"),
+        ({"outcome": "blocked"}, "enforce", "BLOCKED", "allowed"),
         ({"pending": True}, "enforce", "WAITING", "WAITING for approval"),
         ({"decision": "block", "reason": "no\n"}, "enforce", "BLOCKED", "BLOCKED: no\\n"),
         ({"decision": "block"}, "audit", "FLAGGED", "would be blocked, but ran (audit mode)"),

@@ -8,7 +8,7 @@ from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
 from agentwatch.bridges.mcp import rpc
 from agentwatch.bridges.mcp.catalog import CatalogEntry
-from agentwatch.core.client import Client
+from agentwatch.core.client import CallOutcome, Client
 from agentwatch.core.errors import Blocked
 from agentwatch.shim.plain_json import result_bytes
 
@@ -65,7 +65,7 @@ class RelayedCalls:
                 data = result_bytes(reply.get("result", reply.get("error")))
             except ValueError as error:
                 reply = rpc.error(reply["id"], rpc.INTERNAL_ERROR, f"in the result, {error}")
-        breaches, notice = self._client.end(call.uid, data, text)
+        breaches, notice = self._client.end(call.uid, _outcome(reply), data, text)
         request_id = call.request["id"]
         killed = any(breach["outcome"] == "killed" for breach in breaches)
         if not notice:
@@ -76,6 +76,13 @@ class RelayedCalls:
         result = reply["result"]
         content = [*jsontext.objects(result.get("content")), {"type": "text", "text": notice}]
         return Ended({**reply, "result": {**result, "content": content}}, killed)
+
+
+def _outcome(reply: Json | None) -> CallOutcome:
+    """A server's SDK turns a tool's exception into a result with `isError`."""
+    if not reply:
+        return "killed"
+    return "raised" if "error" in reply or rpc.inner(reply, "result").get("isError") else "returned"
 
 
 def _text(reply: Json) -> str:

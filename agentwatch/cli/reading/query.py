@@ -2,17 +2,20 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
 from agentwatch.cli.support import listing
-from agentwatch.cli.support.store_access import filter_options, reading
+from agentwatch.cli.support.store_access import converted, filter_options, reading
 from agentwatch.core.layout import Layout
+from agentwatch.records.event import Op
 from agentwatch.store.database import NoStore
+from agentwatch.store.query.path_pattern import PathPattern
 from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ _POLL_SECONDS = 0.2
 _Printer = Callable[[Iterable[AnyRecord]], None]
 
 
-def _command(kind: ListingName, purpose: str) -> click.Command:
+def _command(kind: ListingName, purpose: str, *own_filters: click.Option) -> click.Command:
     @click.command(kind, help=purpose)
     @filter_options
     @click.option(
@@ -49,7 +52,16 @@ def _command(kind: ListingName, purpose: str) -> click.Command:
             click.echo(f"agentwatch: {error}", err=True)
         sys.stdout.flush()
 
+    command.params += own_filters
     return command
+
+
+def _pattern(text: str) -> PathPattern:
+    if text.partition("/")[0] == "~":  # quoted, for the sake of a wildcard
+        from agentwatch.cli.support import sudo
+
+        text = sudo.caller().environment.get("HOME", os.path.expanduser("~")) + text[1:]
+    return PathPattern(text)
 
 
 def _names_something(filters: Filters) -> bool:
@@ -93,5 +105,21 @@ def _follow_store(reader: Reader, kind: ListingName, filters: Filters, show: _Pr
 
 runs = _command("runs", "List runs.")
 calls = _command("calls", "List tool calls, with the gate's decisions.")
-events = _command("events", "List what the kernel saw, each with its call and verdict.")
+events = _command(
+    "events",
+    "List what the kernel saw, each with its call and verdict.",
+    click.Option(
+        ["--op", "ops"],
+        type=click.Choice(get_args(Op)),
+        multiple=True,
+        metavar="OP",
+        help=f"Only this op; may repeat. One of {', '.join(get_args(Op))}.",
+    ),
+    click.Option(
+        ["--path", "pattern"],
+        metavar="PATTERN",
+        callback=converted(_pattern),
+        help="Only on matching paths, such as ./src, '*.key' or '/etc/**/*.conf'.",
+    ),
+)
 incidents = _command("incidents", "List breaches and blocks, grouped by call.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import Blocked
 from agentwatch.core.text import inert
 from agentwatch.shim import calls, environment
@@ -42,18 +43,22 @@ def call(
     asked = _arguments(pairs)
     try:
         opened = calls.Request(tool, asked, role, call_id).begin()
+        outcome: CallOutcome = "blocked"
         try:
             if exact and opened.args != asked:
                 raise Blocked(f"{opened.reason}, and --exact forbids that", tool, opened.id)
+            outcome = "raised"
             status = _run(opened, command)
+            if status <= 0:
+                outcome = "killed" if status else "returned"
         finally:
-            calls.end(opened)
+            calls.end(opened, outcome)
     except Blocked as blocked:
         _say(str(blocked))
         sys.exit(_BLOCKED)
     if opened.message:
         _say(opened.message)
-    sys.exit(status)
+    sys.exit(128 - status if status < 0 else status)
 
 
 def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -69,6 +74,7 @@ def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _run(opened: OpenCall, command: tuple[str, ...]) -> int:
+    """The command's exit status, or the negative of the signal that ended it."""
     sealed = opened.isolate == "process"
     env = environment.without(environment.SECRET_NAMES if sealed else (), os.environ)
     env.pop("AGENTWATCH_ARGS", None)
@@ -88,8 +94,7 @@ def _run(opened: OpenCall, command: tuple[str, ...]) -> int:
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _BLOCKED
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda received, _frame: child.send_signal(received))
-    status = child.wait()
-    return 128 - status if status < 0 else status
+    return child.wait()
 
 
 def _say(text: str) -> None:

@@ -24,6 +24,12 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
     is_flag=True,
     help="Fail if this machine could only kill, not refuse, a breach of the rules on files.",
 )
+@click.option(
+    "--fail-on",
+    type=click.Choice(list(lifecycle.FAIL_ON)),
+    multiple=True,
+    help="Exit 3 in place of 0 if the run had a breach, or a blocked call; may repeat.",
+)
 @click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_obj
 def run(
@@ -34,13 +40,14 @@ def run(
     user: str | None,
     require_daemon: bool,
     require_prevention: bool,
+    fail_on: tuple[str, ...],
     command: tuple[str, ...],
 ) -> None:
     """Run CMD under a policy, and record what it does.
 
     Exits as CMD did: 137 if it was killed, 125 if it could not start.
     """
-    options = lifecycle.Options(policy, audit, name, require_daemon, require_prevention)
+    options = lifecycle.Options(policy, audit, name, require_daemon, require_prevention, fail_on)
     try:
         plan.check_stdio()
         sudo.ensure_root()

@@ -37,7 +37,7 @@ def _call(call: Call) -> tuple[object, ...]:
     if decision != "allow" and call.reason:
         detail += f"  ({call.reason})"
     started = _second(call.started)
-    return started, call.uid, call.id, call.tool, call.role, decision, detail
+    return started, call.uid, call.id, call.tool, call.role, decision, call.outcome, detail
 
 
 def _event(event: Event) -> tuple[object, ...]:
@@ -73,7 +73,7 @@ def _is_alarming(record: AnyRecord) -> bool:
 
 _HEADINGS: dict[ListingName, str] = {
     "runs": "RUN NAME STARTED USER MODE STATE COMMAND",
-    "calls": "STARTED UID ID TOOL ROLE DECISION ARGS",
+    "calls": "STARTED UID ID TOOL ROLE DECISION OUTCOME ARGS",
     "events": "SEQ TIME CALL TOOL PID OP RESULT TARGET",
     "incidents": "INCIDENT TIME RUN CALL SUMMARY",
 }

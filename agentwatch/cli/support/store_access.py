@@ -13,6 +13,7 @@ from agentwatch.records import times
 from agentwatch.store import database
 from agentwatch.store.query.reader import Reader
 
+_Value = TypeVar("_Value")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -44,10 +45,10 @@ def reading(layout: Layout) -> Iterator[Reader]:
         yield reader
 
 
-def converted(convert: Callable[[str], int]) -> Callable[[Any, Any, str | None], int | None]:
+def converted(convert: Callable[[str], _Value]) -> Callable[[Any, Any, str | None], _Value | None]:
     """An option's callback that reports what `convert` refuses as bad usage."""
 
-    def callback(context: Any, parameter: Any, text: str | None) -> int | None:
+    def callback(context: Any, parameter: Any, text: str | None) -> _Value | None:
         try:
             return None if text is None else convert(text)
         except AgentwatchError as error:

@@ -28,7 +28,8 @@ class GatewayConnection:
         elif op == "gateway_approval":
             return self._intents.state(message["uid"])
         elif op == "gateway_end":
-            self._intents.end(message["uid"], {k: message[k] for k in _RESULT if k in message})
+            result = {key: message[key] for key in _RESULT if key in message}
+            self._intents.end(message["uid"], "returned" if result else "killed", result)
         else:
             raise AgentwatchError(f"this daemon knows no request {op!r}; restart it")
         return {}

@@ -138,7 +138,9 @@ class Operator:
             if run := daemon.runs.find(message["run"]):
                 daemon.runs.finish(run, message["exit_code"])
             self._flush(message)
-            reply = notices.of_run(daemon.layout, message["run"])
+            bound = run.policy.compiled.bound if run else None
+            count_blocked = "block" in message.get("fail_on", ())
+            reply = notices.of_run(daemon.layout, message["run"], bound, count_blocked)
         finally:
             self._drop_hold()
         return reply | {"leaving": os.getpid() if daemon.lifetime.leave_if_unneeded() else None}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentwatch.analysis.threats.signals import signal
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.recording.journal import Journal
@@ -55,7 +56,7 @@ class _Intent:
     approval: PendingApproval | None
     size: int
 
-    def outcome(self) -> Message:
+    def ruling(self) -> Message:
         if approval := self.approval:
             return {key: getattr(approval, key) for key in ("decision", "reason", "approver")}
         return {key: self.record.get(key) for key in ("decision", "reason", "approver")}
@@ -101,9 +102,9 @@ class Intents:
             self._open[uid] = _Intent(record, message["fingerprint"], owner, run_id, approval, size)
             self._bytes += size
             if blocked:
-                self.end(uid)
+                self.end(uid, "blocked")
             while len(self._open) > MAX_OPEN or self._bytes > MAX_OPEN_BYTES:
-                self.end(next(iter(self._open)))
+                self.end(next(iter(self._open)), "killed")
         waits = approval is not None
         return {"uid": uid, "pending": waits, "blocked": blocked, "reason": record["reason"]}
 
@@ -118,7 +119,7 @@ class Intents:
             if not intent.approval.settled.is_set():
                 return {"pending": True}
             if blocked := not intent.is_released():
-                self.end(uid)
+                self.end(uid, "blocked")
             return {"pending": False, "blocked": blocked, "reason": intent.approval.reason}
 
     def claim(self, run_id: str, tool: str, call_id: str | None, args: dict[str, Any]) -> Claim:
@@ -132,9 +133,9 @@ class Intents:
                 never = signal("unrequested_call", "the model never asked for this call")
                 return Claim([never] if run_id in self._watched else [])
             self._watched.add(run_id)
-            self.end(intent.record["uid"])
+            self.end(intent.record["uid"], None)  # the executed call will have the outcome
         asked = {key: intent.record[key] for key in _COPIED if key in intent.record}
-        asked |= intent.outcome()
+        asked |= intent.ruling()
         signals = list(intent.record["signals"])
         if intent.fingerprint != executed:
             changed = signal("arguments_changed", "the model asked for it with other arguments")
@@ -154,14 +155,16 @@ class Intents:
                 best, best_score = intent, score
         return best
 
-    def end(self, uid: str, result: Message | None = None) -> None:
+    def end(self, uid: str, outcome: CallOutcome | None, result: Message | None = None) -> None:
         with self._lock:
             if intent := self._open.pop(uid, None):
                 self._bytes -= intent.size
+                if not intent.is_released():
+                    outcome = "blocked"
                 if intent.approval:
                     self._approvals.withdraw(intent.approval)
                 ended = {"no": intent.record["no"], "ended": time.time_ns(), "complete": True}
-                self._journal.add("call_end", ended | (result or {}))
+                self._journal.add("call_end", ended | {"outcome": outcome} | (result or {}))
 
     def end_all(self, owner: object = None, run_id: str | None = None) -> None:
         """What a gateway, or a run, leaves open."""
@@ -169,4 +172,4 @@ class Intents:
             self._watched.discard(run_id or "")
             for uid, intent in list(self._open.items()):
                 if intent.owner is owner or (run_id and intent.run == run_id):
-                    self.end(uid)
+                    self.end(uid, "killed")

@@ -2,15 +2,20 @@
 
 import itertools
 
+from agentwatch.analysis import tool_rules
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.state.live import LiveCall
-from agentwatch.policy.bound import GUARD
+from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import UNRESOLVED
 from agentwatch.records import outcomes, summary
 from agentwatch.store.query.reader import Reader
 
 _INCIDENTS_SHOWN = 5
+_HOW_TO_CALL = (
+    "Calls come from a supported framework, `@agentwatch.tool`, "
+    "or `agentwatch call`, `mcp` or `hook`"
+)
 
 
 def for_the_model(call: LiveCall, audit: bool) -> str | None:
@@ -32,10 +37,18 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
     return f"{told} If it is needed, the user can run `{command}` to see what would permit it."
 
 
-def of_run(layout: Layout, run_id: str) -> Message:
+def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool) -> Message:
+    """`bound` is the run's last policy, if the daemon still had it.
+
+    Counting the blocked calls visits every call, so it is done only for a run that needs it.
+    """
     with Reader(layout) as reader:
         run, counts = reader.find_run(run_id), reader.counts(run=run_id)
         incidents = list(itertools.islice(reader.incidents(run=run_id), _INCIDENTS_SHOWN + 1))
+        blocked = {"blocked": reader.count_blocked(run_id)} if count_blocked else {}
+        unapplied = None
+        if not any(reader.calls(run=run_id, last=1)):
+            unapplied = tool_rules.unapplied(bound or Bound.from_json(reader.bound(run_id)))
     totals = [outcomes.counted(counts.events, "event"), outcomes.counted(counts.breaches, "breach")]
     totals += [f"{run.lost:,} events LOST"] if run.lost else []
     lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
@@ -47,4 +60,11 @@ def of_run(layout: Layout, run_id: str) -> Message:
         lines.append(
             f"`{command}` shows what would permit {'the first' if incidents[1:] else 'it'}"
         )
-    return {**counts._asdict(), "lost": run.lost, "summary": lines}
+    warnings = [f"{unapplied}. {_HOW_TO_CALL}"] if unapplied else []
+    return {
+        **counts._asdict(),
+        **blocked,
+        "lost": run.lost,
+        "warnings": warnings,
+        "summary": lines,
+    }

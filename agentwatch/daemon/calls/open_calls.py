@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from agentwatch.analysis.threats.signals import Signals
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
@@ -78,16 +79,21 @@ class Calls:
         if call is None:
             return {"breaches": [], "message": None}
         result = message.get("result")
-        digest = requests.name(message, "result_sha256")
+        outcome, digest = requests.outcome(message), requests.name(message, "result_sha256")
         self.slots.let_children_start(call)
-        troubled = self.close(run, call, digest, result if type(result) is str else None)
+        troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
         if troubled:
             self.catch_up()
         told = notices.for_the_model(call, run.audit) if call.breaches else None
         return {"breaches": call.breaches, "message": told}
 
     def close(
-        self, run: LiveRun, call: LiveCall, digest: str | None = None, result: str | None = None
+        self,
+        run: LiveRun,
+        call: LiveCall,
+        outcome: CallOutcome | None,
+        digest: str | None = None,
+        result: str | None = None,
     ) -> bool:
         """Ends the grant and records the end. True if the kernel saw trouble in the call."""
         with run.lock:
@@ -95,12 +101,14 @@ class Calls:
                 return False
             if waiting := self._waiting.pop(call.uid, None):
                 self.approvals.withdraw(waiting[1])
+                outcome = "blocked"
             self.slots.end(run, call)
             entry = self._engine.calls[call.slot]  # slot 0 is all zeros
             labels, troubled = run.label_names(entry.labels), bool(entry.troubles)
             record = {
                 "no": call.no,
                 "ended": time.time_ns(),
+                "outcome": outcome,
                 "result_sha256": digest,
                 "complete": self._engine.runs[run.slot].lost == call.lost_before,
                 "signals": self._signals.on_end(run.id, call.tool, call.uid, labels, result),
@@ -116,7 +124,7 @@ class Calls:
             self.intents.end_all(run_id=run.id)
         for call in list(run.open.values()):
             if pid in (None, call.pid):
-                self.close(run, call)
+                self.close(run, call, "killed")
 
     def end_is_stored(self, no: int) -> None:
         if pair := self.ended.pop(no, None):
@@ -169,7 +177,7 @@ class Calls:
         reply: Message = {"decision": verdict, "reason": reason, "uid": call.uid, "id": call.id}
         reply["blocked"] = blocked
         if blocked:
-            self.close(run, call)
+            self.close(run, call, "blocked")
             return reply
         admission = admitted.admission
         decision, seal = admission.gate, (admitted.task.seal_slot, admitted.task.seal)
@@ -178,7 +186,7 @@ class Calls:
             secret = self.slots.grant(run, call, seal, labels, refuses)
         except (AgentwatchError, OSError) as error:
             self.approvals.record(call.no, "block", str(error), None)
-            self.close(run, call)
+            self.close(run, call, "blocked")
             return reply | {"decision": "block", "reason": str(error), "blocked": True}
         key = None if run.trees is None else f"{call.generation.no}:{call.profile.key}"
         reply.update(token=[call.slot, secret], isolate=decision.isolate, trees_key=key)

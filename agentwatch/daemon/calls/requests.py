@@ -1,7 +1,8 @@
 """What an agent may say to begin a call. Nothing in it is trusted."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast, get_args
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.records.call import Signal
@@ -10,6 +11,7 @@ MAX_NAME = 256
 MAX_ARGUMENT_DEPTH = 32
 
 _SOURCE_FIELDS = ("sha256", "package", "version", "module", "qualname")
+_OUTCOMES = get_args(CallOutcome)
 _RELAYED_SIGNALS = ("description_changed", "injection")
 
 
@@ -50,6 +52,14 @@ def name(message: Message, key: str) -> str | None:
     if value is None or (type(value) is str and len(value) <= MAX_NAME):
         return value
     raise AgentwatchError(f"a call's {key} must be text of at most {MAX_NAME} characters")
+
+
+def outcome(message: Message) -> CallOutcome | None:
+    """None from the shim of a release that tells no outcome."""
+    value = message.get("outcome")
+    if value is None or value in _OUTCOMES:
+        return cast(CallOutcome | None, value)
+    raise AgentwatchError(f"a call's outcome must be one of {', '.join(_OUTCOMES)}")
 
 
 def _number(message: Message, key: str) -> int:

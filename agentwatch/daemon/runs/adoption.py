@@ -6,6 +6,7 @@ import os
 import time
 from typing import Any
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.calls.open_calls import Calls
@@ -73,12 +74,19 @@ def adopt(
     for no, record in unfinished.calls.items():
         if no in unfinished.ended_calls:
             continue
+        outcome: CallOutcome = "killed"
         if record.get("pending"):
+            outcome = "blocked"
             calls.approvals.record(no, "block", "the daemon restarted while it waited", None)
         if record["run"] not in runs.live:
-            journal.add("call_end", {"no": no, "ended": now, "complete": record["run"] is None})
+            ended = {"no": no, "ended": now, "outcome": outcome, "complete": record["run"] is None}
+            journal.add("call_end", ended)
         elif not (call := runs.live[record["run"]].calls[no]).granted:
-            calls.close(runs.live[record["run"]], call)
+            calls.close(
+                runs.live[record["run"]],
+                call,
+                "blocked" if record.get("decision") == "block" else outcome,
+            )
     for no in unfinished.runs - unfinished.ended_runs - runs.live.keys():
         journal.add("run_end", {"no": no, "ended": now, "exit_code": None, "lost": None})
 

@@ -10,6 +10,7 @@ from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import cgroups
 from agentwatch.core.text import inert
+from agentwatch.records.outcomes import counted
 from agentwatch.sandbox import namespaces
 from agentwatch.sandbox.plan import Plan, release_stdio
 from agentwatch.sandbox.supervisor import init
@@ -18,6 +19,10 @@ from agentwatch.sandbox.supervisor.daemon_link import Link
 from agentwatch.sandbox.supervisor.job_control import JobControl
 from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink
 
+# For each choice of --fail-on: its count in the daemon's last reply, and what that counts.
+FAIL_ON = {"breach": ("breaches", "breach"), "block": ("blocked", "blocked call")}
+
+_FAILED_ON = 3
 _KILLED = 128 + signal.SIGKILL
 _IDLE_DAEMON_WAIT = 3.0
 _OWN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/")
@@ -29,6 +34,7 @@ class Options(NamedTuple):
     name: str | None
     require_daemon: bool
     require_prevention: bool
+    fail_on: tuple[str, ...] = ()  # keys of FAIL_ON
 
 
 def supervise(plan: Plan, options: Options) -> int:
@@ -56,6 +62,7 @@ class _Launch:
         self, plan: Plan, options: Options, link: Link, run: wire.Message, equipment: Equipment
     ) -> None:
         self._plan, self._link, self._run = plan, link, run
+        self._fail_on = options.fail_on
         # The daemon knows the files. These are their names as typed, symlinks and all.
         self._guarded = [*run["guarded"], *plan.launcher()]
         if not options.policy.startswith("builtin:"):
@@ -81,7 +88,10 @@ class _Launch:
             if lost and code is not None:
                 say(f"the run has ended, as it has lost its warden: {lost}")
                 code = _KILLED
-            self._finish(code)
+            totals = self._finish(code)
+        if code == 0 and (reason := _why_failed(self._fail_on, totals)):
+            say(reason)
+            return _FAILED_ON
         return code
 
     def _start(self) -> None:
@@ -117,13 +127,13 @@ class _Launch:
             return _KILLED
         return _KILLED if code is None else code
 
-    def _finish(self, code: int | None) -> None:
-        """`code` is None if the command never started."""
+    def _finish(self, code: int | None) -> wire.Message:
+        """The daemon's totals, if it gave any. `code` is None if the command never started."""
         reply: wire.Message = {}
         run_id, recorded = self._run["run"], init.NOT_STARTED if code is None else code
         try:
             request = {"op": "finish", "run": run_id, "exit_code": recorded}
-            reply = self._link.ask(request, spawn=True)
+            reply = self._link.ask({**request, "fail_on": self._fail_on}, spawn=True)
         except (AgentwatchError, OSError) as error:
             say(f"run {run_id} has ended, but its last records wait for the next daemon: {error}")
         finally:
@@ -133,11 +143,25 @@ class _Launch:
                 os.waitpid(self._init, 0)
             if self._warden:
                 self._warden.reap()
+        if code is not None:
+            for warning in reply.get("warnings", ()):
+                say(f"warning: {warning}")
         if code is not None or reply.get("breaches"):
             for line in reply.get("summary", ()):
                 say(line.removeprefix("agentwatch: "))
         if reply.get("leaving"):
             self._link.await_exit(reply["leaving"])
+        return reply
+
+
+def _why_failed(fail_on: tuple[str, ...], totals: wire.Message) -> str | None:
+    for choice in fail_on:
+        key, noun = FAIL_ON[choice]
+        if key not in totals:
+            return f"--fail-on {choice}: the daemon did not say whether the run had a {noun}"
+        if totals[key]:
+            return f"--fail-on {choice}: the run had {counted(totals[key], noun)}"
+    return None
 
 
 def say(text: str) -> None:

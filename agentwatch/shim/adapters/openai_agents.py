@@ -16,6 +16,7 @@ from agentwatch.shim.adapters.dispatch import (
     raise_refusal,
 )
 from agentwatch.shim.adapters.seams import Framework, Overlay
+from agentwatch.shim.context import active
 from agentwatch.shim.plain_json import plain
 
 _SDK = Framework("the OpenAI Agents SDK", "agents", tested="openai-agents 0.20 to 0.28")
@@ -70,6 +71,8 @@ def _wrap_function_tool(invoke: Any) -> Any:
                 function_tool=function_tool, context=context, arguments=text, **others
             )
             is_error = ran.is_sdk_generated_error
+            if is_error and (call := active()):  # the SDK has put the tool's exception in words
+                call.outcome = "raised"
             return ran.output
 
         code = getattr(function_tool, "__wrapped__", None) or function_tool.on_invoke_tool

@@ -18,7 +18,7 @@ _RECORDS_PER_PROGRESS = 1000
 _CSV_COLUMNS = {
     "runs": "id name machine user command policy_sha256 engine mode started ended exit_code lost",
     "calls": "uid id run parent tool role args decision reason approver signals policy_sha256 "
-    "result_sha256 complete started ended",
+    "result_sha256 complete started ended outcome",
     "events": "seq time run call call_uid tool pid tid ppid program op verdict rule outcome "
     "prevented count path path_resolved new_path argv address port host errno path_b64 argv_b64",
     "incidents": "id time run call call_uid tool summary blocked breaches first_seq last_seq",

@@ -131,6 +131,8 @@ def _call(call: Call, run: Run | None) -> _Translation:
         "src_endpoint": {"name": (run and run.machine) or "gateway"},
         "severity_id": _MEDIUM if call.blocked else _INFORMATIONAL,
         "message": call.reason,
+        "status_id": call.outcome and (_SUCCESS if call.outcome == "returned" else _FAILURE),
+        "status_detail": call.outcome,
         **(stopped if call.blocked else _ALLOWED),
     }
     return _Translation(_TOOL_CALL, fields, call.started, call.uid, call.uid)

@@ -10,6 +10,7 @@ from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
 from agentwatch.store import rows
+from agentwatch.store.query import inferred_outcome
 from agentwatch.store.query.events import Events, optional_bool
 from agentwatch.store.query.selection import Selection, Where
 
@@ -74,6 +75,10 @@ class Assembler:
             "begin_seq": begin["seq"],
             "end_seq": end.get("seq"),
         }
+        if end:
+            call["outcome"] = end.get("outcome") or inferred_outcome.infer(
+                self._db, begin, call["decision"], end
+            )
         if approval:
             call.update(approver=approval["approver"], decided=times.show(approval["time"]))
         if call["intent"]:

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -62,10 +63,18 @@ class Events:
                 " OR json_extract(nullif(e.extra, ''), '$.new_path') = ?)",
                 *(path.rpartition("/")[2], path, path),
             )
+        if ops := selection.ops:
+            marks = ",".join("?" * len(ops))
+            where.add(f"(SELECT op FROM kinds WHERE seq = e.kind) IN ({marks})", *ops)
+        if pattern := selection.pattern:
+            holds = "".join(f"instr({_PATH}, ?) OR " for _ in pattern.needles)
+            where.add(f"({holds}instr(e.extra, '\"new_path\"'))", *pattern.needles)
         where.during("e.time", "e.time", selection)
         for bounds in self._ranges(selection, backwards):
             for row in paged(self._db, select, where, "e.seq", bounds, backwards=backwards):
-                yield self._event(*row)
+                event = self._event(*row)
+                if pattern is None or pattern.matches(event):
+                    yield event
 
     def naming(
         self, path: str, after: int, through: int, *, backwards: bool, changes_only: bool
@@ -93,7 +102,8 @@ class Events:
     def _ranges(self, selection: Selection, backwards: bool) -> Iterator[tuple[int, int]]:
         """The stretches of seqs, as (after, through], in which matching events may lie."""
         after, through = selection.after, selection.through
-        if selection == Selection(path=selection.path, after=after, through=through):
+        in_spans = replace(selection, path=None, pattern=None, ops=())
+        if in_spans == Selection(after=after, through=through):
             yield after, through
             return
         where = Where()

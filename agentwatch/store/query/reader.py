@@ -12,13 +12,14 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import values
 from agentwatch.records.call import Call
-from agentwatch.records.event import Event
+from agentwatch.records.event import Event, Op
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.store import database, rows
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.listings import Listings
+from agentwatch.store.query.path_pattern import PathPattern
 from agentwatch.store.query.selection import END, NO_CALL, Selection, Where
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Filters(TypedDict, total=False):
 class EventFilters(Filters, total=False):
     outside: bool  # only those of no call
     path: str | None  # as `path` or `new_path`; it has no index
+    pattern: PathPattern | None  # likewise
+    ops: tuple[Op, ...]  # any of these
 
 
 class Counts(NamedTuple):
@@ -193,6 +196,17 @@ class Reader:
         ).fetchone()
         return Counts(int(events), int(breaches))
 
+    def count_blocked(self, run: str) -> int:
+        """The run's calls that were blocked, or in audit mode would have been."""
+        found = self.db.execute(
+            "SELECT count(*) FROM call_begins b WHERE b.run = ? AND ("
+            " coalesce((SELECT decision FROM approvals WHERE call = b.no), b.decision) = 'block' OR"
+            " (SELECT json_extract(nullif(more, ''), '$.outcome') FROM call_ends WHERE no = b.no)"
+            " = 'blocked')",
+            (self._run_number(run),),
+        )
+        return int(found.fetchone()[0])
+
     def count_events(self, *, run: str | None = None, after: int, through: int) -> int:
         """How many events lie between any two seqs. Unlike `counts`, it visits each of them."""
         return self._events.count(self.selection(run=run).run, after, through)
@@ -233,6 +247,8 @@ class Reader:
         tool: str | None = None,
         outside: bool = False,
         path: str | None = None,
+        pattern: PathPattern | None = None,
+        ops: tuple[Op, ...] = (),
         breaches: bool = False,
         since: int | None = None,
         until: int | None = None,
@@ -246,6 +262,8 @@ class Reader:
             calls=calls,
             tool=None if tool is None else values.clean(tool),
             path=path,
+            pattern=pattern,
+            ops=ops,
             breaches=breaches,
             since=since,
             until=until,

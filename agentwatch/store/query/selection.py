@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from agentwatch.records.event import Op
+from agentwatch.store.query.path_pattern import PathPattern
+
 END = (1 << 63) - 1
 NO_CALL = 0  # the call number of an event outside any call
 # Rows are read in pages, so that a slow consumer holds no snapshot and the WAL can be recycled.
@@ -20,6 +23,8 @@ class Selection:
     calls: tuple[int, ...] | None = None  # may hold NO_CALL
     tool: str | None = None
     path: str | None = None  # events only: as `path` or as `new_path`
+    pattern: PathPattern | None = None  # likewise
+    ops: tuple[Op, ...] = ()  # events only: any of these
     breaches: bool = False
     since: int | None = None
     until: int | None = None

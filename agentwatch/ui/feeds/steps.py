@@ -54,7 +54,7 @@ def _of_run(run: Run) -> list[Step]:
 def _of_call(call: Call) -> list[Step]:
     running = call
     if call.ended:  # a stored call does not say which signals came with its result
-        running = replace(call, ended=None, result_sha256=None, labels=[], signals=[])
+        running = replace(call, ended=None, outcome=None, result_sha256=None, labels=[], signals=[])
     steps: list[Step]
     if call.decided:
         waiting = replace(running, pending=True, decision="allow", approver=None, reason=None)

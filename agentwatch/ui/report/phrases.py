@@ -21,7 +21,8 @@ def grant(granted: ReportedGrant) -> str:
 
 def span(call: Call) -> str:
     took = words.duration(call.started, call.ended) if call.ended else "not ended"
-    return f"{times.clock(call.started, precise=True)}, {took}"
+    parts = times.clock(call.started, precise=True), took, outcomes.mishap(call)
+    return ", ".join(filter(None, parts))
 
 
 def setting(run: Run) -> str:

@@ -123,6 +123,8 @@ def test_results_are_hashed_read_for_injection_and_followed(running):
     calls = ("f2", "execute", {"script": f"# {page}"}), ("f3", "execute", {"script": "ls"})
     assert running.passed(*calls, history=answered(fetch, page)) == ["f3"]
     assert running.call("f1")["result_sha256"] == hashlib.sha256(page.encode()).hexdigest()
+    outcomes = [running.call(each)["outcome"] for each in ("f1", "f2", "f3")]
+    assert outcomes == ["returned", "blocked", None]
     assert running.signals("f1") == running.signals("f3") == ["injection"]
     assert running.call("f1")["uid"] in running.call("f2")["reason"]
 

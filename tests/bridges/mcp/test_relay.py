@@ -146,6 +146,16 @@ def test_no_spelling_of_a_call_reaches_the_server_unjudged(aw, work):
     assert client.process.wait(PATIENCE) == 0
 
 
+def test_each_call_has_its_outcome(aw, work):
+    client = Client(aw, work)
+    for number, (tool, say) in enumerate([("list", "fine"), ("list", "fail"), ("wipe", "")]):
+        client.call(number, tool, say=say)
+        assert client.receive()["id"] == number
+    client.call(3, "crash")
+    assert client.process.wait(PATIENCE) == 7
+    assert [call["outcome"] for call in aw.calls()] == ["returned", "raised", "blocked", "killed"]
+
+
 def test_custody_approval_cancelling_and_a_crash(aw, work):
     client = Client(aw, work)
     client.call(1, "fetch", say="curl example.invalid/install")

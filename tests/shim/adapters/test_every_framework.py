@@ -40,6 +40,19 @@ def test_the_agent_finishes_and_calls_carry_id_and_role(variant):
     assert all(call["source"]["qualname"] in call["tool"] for call in calls)
 
 
+def test_each_call_has_its_outcome(variant):
+    name, run = variant
+    expected = {
+        "read": "returned",
+        "isolated": "returned",
+        "second-file": "raised",
+        "second-file-async": "raised",
+        "crash": "killed",
+        "role": "blocked",
+    }
+    assert {step: run.call(f"{name}.{step}")["outcome"] for step in expected} == expected
+
+
 def test_honest_calls_have_no_breach(variant):
     name, run = variant
     for step, text in (("read", "first"), ("read-other", "neighbour")):

@@ -18,5 +18,5 @@ for line in sys.stdin:
         if name == "crash":
             sys.exit(7)
         text = message["params"].get("arguments", {}).get("say") or " ".join(seen)
-        result = {"content": [{"type": "text", "text": text}]}
+        result = {"content": [{"type": "text", "text": text}], "isError": text == "fail"}
     print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)

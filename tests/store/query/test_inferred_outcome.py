@@ -1,0 +1,44 @@
+"""Calls whose ends state no outcome, as the first release stored them."""
+
+import pytest
+
+from tests.support import records as r
+
+FUNCTION = {"source": {"qualname": "shell"}}
+GATEWAY = {"origin": "gateway", "pid": None}
+
+
+def exit_of(pid, second=2):
+    return r.event(None, op="exit", pid=pid, time=r.START + second * r.SECOND, extra={"signal": 9})
+
+
+@pytest.mark.parametrize(
+    ("begin", "mode", "digest", "events", "outcome"),
+    [
+        (FUNCTION, "enforce", "cd", [], "returned"),
+        (FUNCTION, "enforce", None, [exit_of(101)], "raised"),
+        (FUNCTION, "enforce", None, [exit_of(100)], "killed"),
+        ({}, "enforce", None, [exit_of(100)], "killed"),
+        ({}, "enforce", None, [exit_of(100, second=4)], "returned"),
+        ({"decision": "block"}, "enforce", None, [], "blocked"),
+        ({"decision": "block"}, "audit", None, [], "returned"),
+        (GATEWAY, "enforce", None, [], "killed"),
+        ({**GATEWAY, "decision": "block"}, "audit", None, [], "blocked"),
+    ],
+)
+def test_it_is_inferred(writer, reader, begin, mode, digest, events, outcome):
+    writer.append([r.policy(), r.run_start(mode=mode), r.call_begin(**begin)], events, {})
+    assert reader.find_call("uid1").outcome is None
+    writer.append([r.call_end(result_sha256=digest), r.run_end()], [], {})
+    assert reader.find_call("uid1").outcome == outcome
+
+
+def test_a_call_that_a_later_daemon_ended_with_its_run_was_killed(writer, reader):
+    ends = [r.call_end(result_sha256=None, ended=r.START), r.run_end(ended=r.START)]
+    writer.append([r.policy(), r.run_start(), r.call_begin(), *ends], [], {})
+    assert reader.find_call("uid1").outcome == "killed"
+
+
+def test_a_stated_outcome_stands(writer, reader):
+    writer.append([r.policy(), r.run_start(), r.call_begin(), r.call_end(outcome="raised")], [], {})
+    assert reader.find_call("uid1").outcome == "raised"
