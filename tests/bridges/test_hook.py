@@ -160,6 +160,7 @@ def test_each_command_is_a_call_that_the_kernel_holds_to_the_policy(aw, work):
     assert blocked[0] == long[0] == 126
     assert not (work / "blocked.txt").exists() and not (work / "long.txt").exists()
     assert [c["id"] for c in aw.calls()][:3] == ["toolu_01ABC", "call_codex", "toolu_blocked"]
+    assert [c["outcome"] for c in aw.calls()] == ["raised", "raised", "blocked", "blocked"]
     assert aw.calls(id="call_codex")[0]["args"] == {"command": "cat private.txt"}
     assert {e["call"] for e in aw.events(op="write", path=work / "out.txt")} == {"toolu_01ABC"}
     assert {(e["call"], e["path"]) for e in aw.breaches()} == {
@@ -167,6 +168,7 @@ def test_each_command_is_a_call_that_the_kernel_holds_to_the_policy(aw, work):
     }
 
     assert agent(aw, work, None, [peek])[0][:2] == [0, "hidden"]
+    assert [c["outcome"] for c in aw.calls()] == ["returned"]
 
 
 @pytest.mark.kernel

@@ -33,7 +33,7 @@ def _outlasted_its_caller(db: sqlite3.Connection, begin: Fields, end: Fields) ->
     return _exists(
         db,
         "event_rows e WHERE e.seq > ? AND e.seq < ? AND e.time BETWEEN ? AND ?"
-        " AND (SELECT op FROM kinds WHERE seq = e.kind) = 'exit'"
+        " AND e.extra != '' AND (SELECT op FROM kinds WHERE seq = e.kind) = 'exit'"
         " AND (SELECT pid FROM actors WHERE seq = e.actor) = ?",
         *(max(begin["seq"], end["seq"] - _ROWS_SEARCHED), end["seq"]),
         *(begin["started"], end["ended"], begin.get("pid")),

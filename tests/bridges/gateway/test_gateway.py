@@ -287,6 +287,8 @@ def test_under_run_the_asked_and_the_executed_call_are_one_record(running):
         ("own", "agent", ["unrequested_call"]),
     ]
     assert all(call["ended"] for call in calls)
+    outcomes = [running.call(each)["outcome"] for each in ("j1", "j5", "j6")]
+    assert outcomes == ["returned", "blocked", "killed"]
     assert (running.call("j2")["intent"]["args"], running.call("j2")["args"]) == (
         {"n": 2},
         {"n": 3},

@@ -2,7 +2,10 @@
 
 import pytest
 
+from agentwatch.core.layout import Layout
+from agentwatch.store.query.reader import Reader
 from tests.support import records as r
+from tests.support import releases
 
 FUNCTION = {"source": {"qualname": "shell"}}
 GATEWAY = {"origin": "gateway", "pid": None}
@@ -42,3 +45,10 @@ def test_a_call_that_a_later_daemon_ended_with_its_run_was_killed(writer, reader
 def test_a_stated_outcome_stands(writer, reader):
     writer.append([r.policy(), r.run_start(), r.call_begin(), r.call_end(outcome="raised")], [], {})
     assert reader.find_call("uid1").outcome == "raised"
+
+
+def test_the_first_releases_own_store(tmp_path):
+    samples = releases.unpack_samples(releases.FIRST, tmp_path)
+    with Reader(Layout(samples / "plain")) as reader:
+        found = {call.id: call.outcome for call in reader.calls(run="second")}
+    assert found == {"open": "returned", "later": "returned", "refused": "blocked"}
