@@ -123,6 +123,8 @@ def test_results_are_hashed_read_for_injection_and_followed(running):
     calls = ("f2", "execute", {"script": f"# {page}"}), ("f3", "execute", {"script": "ls"})
     assert running.passed(*calls, history=answered(fetch, page)) == ["f3"]
     assert running.call("f1")["result_sha256"] == hashlib.sha256(page.encode()).hexdigest()
+    outcomes = [running.call(each)["outcome"] for each in ("f1", "f2", "f3")]
+    assert outcomes == ["returned", "blocked", None]
     assert running.signals("f1") == running.signals("f3") == ["injection"]
     assert running.call("f1")["uid"] in running.call("f2")["reason"]
 
@@ -285,6 +287,8 @@ def test_under_run_the_asked_and_the_executed_call_are_one_record(running):
         ("own", "agent", ["unrequested_call"]),
     ]
     assert all(call["ended"] for call in calls)
+    outcomes = [running.call(each)["outcome"] for each in ("j1", "j5", "j6")]
+    assert outcomes == ["returned", "blocked", "killed"]
     assert (running.call("j2")["intent"]["args"], running.call("j2")["args"]) == (
         {"n": 2},
         {"n": 3},
