@@ -1,11 +1,12 @@
 """A policy file's own data while rules are added to it, however briefly the file spells it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agentwatch.policy.bound import Bound, FileRule
 from agentwatch.policy.judge.rulebook import role_name
 from agentwatch.policy.language.fields import as_list, fold
+from agentwatch.policy.matching import role_names
 from agentwatch.records.call import Call
 
 Section = dict[str, Any]
@@ -32,11 +33,11 @@ class Draft:
                 if _get(entry, "role") == role:
                     _add(entry, "allowed_tools", {"name": call.tool})
         elif not known:
-            self._tool(call).update({"roles": [role]} if role else {})
+            self._tool(call).update({"roles": [role_names.escape(role)]} if role else {})
         elif role and isinstance(roles := _get(self._tool(call), "roles"), dict):
-            roles.setdefault(role, {})
+            roles.setdefault(_role_key(roles, call), {})
         elif role and roles is not None:
-            _add(self._tool(call), "roles", role)
+            _add(self._tool(call), "roles", _role_key(list(map(str, as_list(roles))), call))
 
     def widen_checks(self, call: Call, argument: str, key: str, value: Any) -> None:
         """Adds to that list in each of this file's checks of the argument that has one."""
@@ -89,7 +90,7 @@ class Draft:
             return _section(self.data, "orchestrator")
         tool, known = self._tool(call), self._bound.tools.get(call.tool)
         listed: Sequence[str] = list(known.roles or ()) if known else ()
-        if len(listed) < 2 or role_name(call.role) not in listed:
+        if len(listed) < 2 or not role_names.entry_for(role_name(call.role), listed):
             return tool
         key = _key(tool, "roles")
         if not isinstance(tool.get(key), dict):
@@ -103,9 +104,10 @@ def _key(section: Section, word: str) -> str:
     return next((key for key in section if fold(key) == word), word)
 
 
-def _role_key(roles: Section, call: Call) -> str:
-    role = role_name(call.role) or ""
-    return next((key for key in roles if key.strip() == role), role)
+def _role_key(roles: Iterable[str], call: Call) -> str:
+    """The entry that the role falls under. A new one beside a wildcard would shed its forbids."""
+    role, keys = role_name(call.role) or "", {key.strip(): key for key in roles}
+    return keys.get(role_names.entry_for(role, keys) or "", role_names.escape(role))
 
 
 def _get(section: Any, word: str) -> Any:

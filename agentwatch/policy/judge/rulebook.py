@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from agentwatch.policy.bound import Bound, BoundScope
 from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.redact import Redactor
+from agentwatch.policy.matching.role_names import entry_for
 
 P = TypeVar("P", bound=Profile, covariant=True)
 
@@ -39,7 +40,7 @@ class Rulebook(Generic[P]):
                 self._tools[name, role] = join(key, where, (*scopes, scope))
 
     def profile(self, tool: str, role: str | None) -> P:
-        found = self._tools.get((tool, role_name(role)))
+        found = self._tools.get((tool, self._entry(tool, role)))
         return found or self._tools.get((tool, None)) or self.residual
 
     def profiles(self) -> list[P]:
@@ -47,8 +48,11 @@ class Rulebook(Generic[P]):
 
     def may_use(self, tool: str, role: str | None) -> bool:
         """Whether a listed tool is open to the role."""
-        roles = self.bound.tools[tool].roles
-        return roles is None or role_name(role) in roles
+        return self.bound.tools[tool].roles is None or self._entry(tool, role) is not None
+
+    def _entry(self, tool: str, role: str | None) -> str | None:
+        known = self.bound.tools.get(tool)
+        return entry_for(role_name(role), known.roles) if known and known.roles else None
 
 
 def rulebook_of(bound: Bound) -> Rulebook[Profile]:

@@ -33,7 +33,7 @@ _KEYS = {
     "children": "Lets the program start others, under the call's other rules.",
     "missing": "What to do with a path that does not exist when the run starts.",
     "drop_env": "Variables, with `*`, that the call's child processes do not get.",
-    "roles": "The roles that may call the tool: names, or names with what each gets on top.",
+    "roles": "The roles that may call the tool: names or `*` patterns, each with any extras.",
     "when": "CEL over tool, role and args. The call is blocked unless it is true.",
     "within": "The folders that a path may name, or the targets that a URL may reach.",
     "otherwise": "`constrain` clamps to min, max or max_length in place of blocking.",

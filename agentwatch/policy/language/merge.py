@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from agentwatch.policy.language.fields import Model
-from agentwatch.policy.language.models import Approval
+from agentwatch.policy.language.models import Approval, Role, Rules
+from agentwatch.policy.matching import role_names
 from agentwatch.policy.mistakes import PolicyError
 
 M = TypeVar("M", bound=Model)
@@ -32,6 +33,27 @@ def merge(base: M, own: M, warnings: list[str]) -> M:
     return own.model_copy(update=values)
 
 
+def _roles(old: dict[str, Role], new: dict[str, Role], warnings: list[str]) -> dict[str, Role]:
+    """The entries of either list that the other admits, each with the rules of both."""
+    pairs = {}
+    for entry in {**new, **old}:
+        theirs, ours = role_names.covering(entry, old), role_names.covering(entry, new)
+        if theirs is not None and ours is not None:
+            pairs[entry] = theirs, ours
+    roles = {}
+    for entry, (theirs, ours) in pairs.items():
+        role = merge(old[theirs], new[ours], warnings)
+        # Some of this entry's roles may fall under a closer pattern in one file. Its limits stay.
+        for listed, chosen in ((old, theirs), (new, ours)):
+            for rival, limits in listed.items():
+                closer = role_names.rank(rival) > role_names.rank(chosen)
+                applies = rival in pairs and role_names.rank(rival) > role_names.rank(entry)
+                if closer and not applies and role_names.overlap(rival, entry):
+                    role = merge(limits.model_copy(update={"allow": Rules()}), role, warnings)
+        roles[entry] = role
+    return roles
+
+
 def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list[str]) -> Any:
     if name in _LOOSE_TO_STRICT:
         strictest = max(old, new, key=_LOOSE_TO_STRICT[name].index)
@@ -43,9 +65,12 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
     if name == "sha256" and old != new:
         raise PolicyError(f"{own.where}: `sha256` differs from the pin at {base.where}; keep one")
     if name == "roles":
-        for role in new.keys() - old.keys():
-            warnings.append(f"{own.where}: role `{role}` is shut out by the list at {base.where}")
-        return {role: merge(old[role], new[role], warnings) for role in new if role in old}
+        roles = _roles(old, new, warnings)
+        for role in new:
+            if not any(role_names.covering(kept, [role]) for kept in roles):
+                fate = "narrowed or shut out" if role_names.is_pattern(role) else "shut out"
+                warnings.append(f"{own.where}: role `{role}` is {fate} by the list at {base.where}")
+        return roles
     if name == "args":
         return {key: old.get(key, []) + new.get(key, []) for key in {**old, **new}}
     if name == "tools":

@@ -260,3 +260,15 @@ def test_a_block_at_a_gateway_needs_the_file_named(command, layout, writer, file
     with pytest.raises(AgentwatchError, match="name its policy with --policy"):
         command(*words)
     assert added(command(*words, "--policy", file)) == ["refund:", "roles: [Researcher]"]
+
+
+def test_a_role_under_a_pattern_gets_its_grant_there_and_a_star_stays_a_star(aw, allow, file):
+    roles = '{Reader: {}, "* Intern": {forbid: {read: [./docs/b]}}}'
+    file.write_text(POLICY.replace("[Reader, Writer]", roles))
+    steps = [call("shell", ["read", "docs/a"], role="AI Intern"), call("shell", role="*")]
+    perform(aw, file, steps)
+    allow_all(aw, allow, file)
+    others = [call("shell", ["read", "docs/b"], role="AI Intern"), call("shell", role="Boss")]
+    perform(aw, file, [*steps, *others])
+    assert [breach["path"] for breach in aw.breaches()] == [str(file.with_name("docs") / "b")]
+    assert [each["role"] for each in aw.calls(decision="block")] == ["Boss"]
