@@ -7,7 +7,7 @@ from typing import Any
 
 from agentwatch.authoring.allow.draft import Draft
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors, grants
+from agentwatch.authoring.learn import anchors, files
 from agentwatch.authoring.learn.needs import is_key
 from agentwatch.authoring.replay import Level, Replay
 from agentwatch.core.layout import RUN_TMP
@@ -99,7 +99,7 @@ class Remedies:
         if verb == "write" and path == "/":
             raise NoRemedy("only a grant of the whole file system would permit it")
         is_alone = os.path.isdir(path) and event.tried not in ("mkdir", "rename")
-        rule = grants.alone(self._name(path), verb) if is_alone else self._spell(path)
+        rule = files.alone(self._name(path), verb) if is_alone else self._spell(path)
         self._draft.grant(call, verb, rule)
         self._granted.update((uid, implied, path) for implied in verbs.on_files(verb, False))
 

@@ -16,6 +16,7 @@ from agentwatch.policy.matching import patterns, targets
 from agentwatch.records.event import Event
 
 TMP = "${tmp}"
+ANY = "\0"  # a wildcard in a name. No path holds this character.
 
 # Many unrelated programs keep their files in these, as in each folder just under the root.
 _SHARED = re.compile(
@@ -49,7 +50,7 @@ def is_shared(name: str) -> bool:
 
 def spell(name: str) -> str:
     anchor, slash, rest = name.partition("/")
-    return anchor + patterns.spell(slash + rest)
+    return anchor + "*".join(map(patterns.spell, (slash + rest).split(ANY)))
 
 
 def spell_socket(name: str) -> str:
@@ -91,6 +92,12 @@ class Namer:
         for shape, general in _PER_PROCESS if path.startswith(("/proc/", "/dev/")) else ():
             path = shape.sub(general, path)
         return path
+
+    def path(self, name: str) -> str | None:
+        """The reverse of `name`. None if this run has no such anchor."""
+        anchor, slash, rest = name.partition("/")
+        folders = {each: folder for folder, each in self._anchors} | {"": ""}
+        return folders[anchor] + slash + rest or "/" if anchor in folders else None
 
     def program(self, event: Event) -> str:
         """The rule's text: a bare name where PATH leads to it."""

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from agentwatch.authoring.learn import anchors, folding
+from agentwatch.authoring.learn import anchors, folding, ports
 from agentwatch.authoring.learn.folding import IsClosed
-from agentwatch.authoring.learn.needs import Endpoint, Usage
+from agentwatch.authoring.learn.needs import Endpoint, Evidence, Usage
+from agentwatch.authoring.learn.varying import Generaliser
 from agentwatch.core.paths import beneath
 from agentwatch.policy.matching import targets
 from agentwatch.policy.tables import MAX_LITERALS
@@ -20,7 +21,7 @@ class Argument(NamedTuple):
     check: dict[str, Any]
 
 
-def find(usages: Sequence[Usage], is_closed: IsClosed) -> Iterator[Argument]:
+def find(usages: Sequence[Usage], evidence: Evidence, names: Generaliser) -> Iterator[Argument]:
     """Takes what each argument explains out of the usages."""
     calls = [usage for usage in usages if usage.call and not usage.suspect]
     room = MAX_LITERALS
@@ -30,7 +31,7 @@ def find(usages: Sequence[Usage], is_closed: IsClosed) -> Iterator[Argument]:
         most = 2 * max((len(usage.named.get(key, ())) for usage in giving), default=0)
         if not _IDENTIFIER.fullmatch(key) or not 0 < most <= room:
             continue
-        if found := _url(key, giving) or _path(key, giving, is_closed):
+        if found := _url(key, giving, evidence) or _path(key, giving, evidence, names):
             room -= most
             if len(giving) < len(calls):
                 found.check["required"] = False
@@ -56,7 +57,7 @@ def _as_seen(endpoint: Endpoint) -> set[Endpoint]:
     return {(each, port) for each in hosts}
 
 
-def _url(key: str, usages: list[Usage]) -> Argument | None:
+def _url(key: str, usages: list[Usage], evidence: Evidence) -> Argument | None:
     try:
         named = [_endpoints(_args(usage)[key]) for usage in usages]
     except ValueError:
@@ -70,11 +71,12 @@ def _url(key: str, usages: list[Usage]) -> Argument | None:
         usage.endpoints["connect"] -= {
             (host, port) for each in own for host, _ in _as_seen(each) for port in (0, each[1])
         }
-    within = [f"{host}:{port}" for host, port in sorted(reached)]
+    within = list(dict.fromkeys(ports.targets("connect", reached, evidence)))
     return Argument(key, {"connect": f"{{{key}}}"}, {"within": within})
 
 
-def _path(key: str, usages: list[Usage], is_closed: IsClosed) -> Argument | None:
+def _path(key: str, usages: list[Usage], evidence: Evidence, names: Generaliser) -> Argument | None:
+    is_closed = evidence.is_closed
     if any(key not in usage.named for usage in usages):
         return None
     grants: dict[str, str] = {}
@@ -89,6 +91,8 @@ def _path(key: str, usages: list[Usage], is_closed: IsClosed) -> Argument | None
         ]
         if not hits or (verb == "write" and not all(_writes_only(key, u) for u in usages)):
             continue
+        if verb == "write" and any(evidence.is_database(value) for value, _ in hits):
+            continue  # its journals have other names
         folders = {value for value, name in hits if value != name}
         grants[verb] = f"{{{key}}}/**" if folders else f"{{{key}}}"
         folders.update(*(usage.listed for usage in usages))
@@ -103,7 +107,13 @@ def _path(key: str, usages: list[Usage], is_closed: IsClosed) -> Argument | None
         for verb in grants:
             own = usage.named[key]
             usage.files[verb] -= {n for n in usage.files[verb] if any(_within(n, v) for v in own)}
-    return Argument(key, grants, {"within": sorted(map(anchors.spell, roots))})
+    return Argument(key, grants, {"within": sorted({_limit(root, names) for root in roots})})
+
+
+def _limit(root: str, names: Generaliser) -> str:
+    """`within` takes no exceptions, so a pattern that needs some gives way to the name."""
+    general = names.general(root)
+    return anchors.spell(root) if names.has_exceptions(general) else names.rule(general, tree=True)
 
 
 def _within(name: str, folder: str) -> bool:

@@ -2,16 +2,18 @@
 
 import errno
 import os
+import stat
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors
+from agentwatch.authoring.learn import anchors, bases
 from agentwatch.authoring.learn.anchors import Namer
 from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself
 from agentwatch.policy import verbs
+from agentwatch.policy.binding.disk import entries
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import is_settled, outlives
 from agentwatch.policy.judge.rulebook import rulebook_of
@@ -29,7 +31,7 @@ every_tool:
 """
 _MAX_NAME = 256
 _ORCHESTRATOR = "the orchestrator"
-_CREWAI = "-packages/crewai/__init__.py", "-packages/crewai/__pycache__/__init__."
+_SQLITE = b"SQLite format 3\0"
 
 Endpoint = tuple[str, int]  # port 0 for a name that was only looked up
 
@@ -38,6 +40,7 @@ Endpoint = tuple[str, int]  # port 0 for a name that was only looked up
 class Usage:
     """Of one call, or of one run's orchestrator. Paths are names, as in `names`."""
 
+    run: str
     call: Call | None = None
     named: dict[str, list[str]] = field(default_factory=dict)  # what arguments name, as paths
     files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by verb
@@ -57,9 +60,14 @@ class Evidence:
     usages: list[Usage] = field(default_factory=list)
     policies: list[Bound] = field(default_factory=list)  # those that the runs were under
     closed: set[str] = field(default_factory=set)  # folders that must not be granted whole
-    plain_files: set[str] = field(
-        default_factory=set
-    )  # files whose path looks like a shared folder's
+    plain_files: set[str] = field(default_factory=set)  # their paths look like shared folders'
+    written: set[str] = field(default_factory=set)  # by any scope
+    passing: set[str] = field(default_factory=set)  # of those, what did not last
+    withheld: set[str] = field(default_factory=set)  # the names under review
+    ports: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # and their runs
+    served: set[int] = field(default_factory=set)  # the ports that a run listened on
+    namers: list[Namer] = field(default_factory=list)  # one for each run
+    generalised: dict[str, str] = field(default_factory=dict)  # why a rule is wider than the record
     review: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # who, what, why
 
     def is_closed(self, folder: str) -> bool:
@@ -68,13 +76,45 @@ class Evidence:
     def is_closed_folder(self, name: str) -> bool:
         return self.is_closed(name) and name not in self.plain_files
 
+    def names_in(self, folder: str) -> set[str]:
+        """What it holds now, and what is under review there."""
+        found = {entry.name for path in self._paths(folder) for entry in entries(path)}
+        kept = (name for name in self.withheld | self.closed if anchors.parent(name) == folder)
+        return found | {name.rpartition("/")[2] for name in kept}
+
+    def is_database(self, name: str) -> bool:
+        return any(head_of(path, len(_SQLITE)) == _SQLITE for path in self._paths(name))
+
+    def _paths(self, name: str) -> set[str]:
+        return {path for namer in self.namers if (path := namer.path(name))}
+
 
 def gather(histories: Sequence[History]) -> Evidence:
-    framework = "crewai" if any(map(_uses_crewai, histories)) else "python"
-    evidence = Evidence([f"builtin:{framework}", "builtin:credentials"])
+    framework = bases.framework(histories)
+    evidence = _gather(histories, [framework])
+    # That built-in opens the working folder, which must not hold anything under review.
+    if "." not in evidence.closed and (why := bases.coding(histories)):
+        evidence = _gather(histories, [*{framework} - {bases.PYTHON}, bases.CODING])
+        evidence.generalised[bases.CODING] = why
+    return evidence
+
+
+def _gather(histories: Sequence[History], builtins: list[str]) -> Evidence:
+    evidence = Evidence([*builtins, "builtin:credentials"])
     for history in histories:
         _Gatherer(history, evidence).run()
     return evidence
+
+
+def head_of(path: str, length: int) -> bytes:
+    """Empty unless it is a plain file: an agent may have left a FIFO or a symlink in its place."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return b""
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            return file.read(length) or b""
+    except OSError:
+        return b""
 
 
 def is_key(text: object) -> bool:
@@ -85,31 +125,33 @@ def is_key(text: object) -> bool:
     return len(odd) < 32 and not any("\ud800" <= char <= "\udfff" for char in odd)
 
 
-def _uses_crewai(history: History) -> bool:
-    paths = (event.path or "" for event in history.events() if not event.errno)
-    return any(sign in path for path in paths for sign in _CREWAI)
-
-
 class _Gatherer:
     def __init__(self, history: History, evidence: Evidence) -> None:
         self._history, self._evidence, self._namer = history, evidence, Namer(history)
         self._enforced = history.run.mode == "enforce"
         self._secrets = self._replay(_SECRETS)
         self._recorded = [Replay(history, rulebook_of(b)) for b in history.policies.values()]
-        self._usages: dict[str | None, Usage] = {None: Usage()}
+        self._usages: dict[str | None, Usage] = {None: self._usage()}
+
+    def _usage(self, call: Call | None = None) -> Usage:
+        return Usage(self._history.run.id, call, dict(self._named(call.args)) if call else {})
 
     def run(self) -> None:
         evidence = self._evidence
+        evidence.namers.append(self._namer)
         evidence.closed |= self._namer.wide
         evidence.policies += self._history.policies.values()
         for uid, call in self._history.calls.items():
             if why := self._against_call(call):
                 evidence.review[call.tool, f"the call {call.id}", why] += 1
             else:
-                self._usages[uid] = Usage(call, dict(self._named(call.args)))
+                self._usages[uid] = self._usage(call)
         for judgement in self._replay(f"extends: [{', '.join(evidence.bases)}]").judgements():
             self._take(judgement)
         evidence.usages += self._usages.values()
+        for usage in self._usages.values():
+            evidence.written |= usage.files["write"]
+            evidence.passing |= usage.passing
 
     def _replay(self, text: str) -> Replay:
         document = load.load_text(text, "learn", self._history.machine.cwd)
@@ -184,6 +226,7 @@ class _Gatherer:
 
     def _withhold(self, event: Event, why: str) -> None:
         paths = [self._namer.name(path) for path in event.paths]
+        self._evidence.withheld.update(paths)
         if not failed_by_itself(event):
             self._evidence.closed.update(folder for path in paths for folder in anchors.above(path))
         place = event.host or event.address or event.syscall or ""
@@ -197,11 +240,18 @@ class _Gatherer:
             usage.endpoints["connect"].add((self._namer.host(event), 0))
         elif not paths:
             usage.endpoints[op].add((self._namer.host(event), event.port or 0))
+            self._evidence.ports[event.port or 0].add(usage.run)
+            if op == "listen":
+                self._evidence.served.add(event.port or 0)
         elif op == "exec":
             usage.rules[op].add(self._namer.program(event))
             usage.files[op].update(paths)
-        elif op in ("connect", "listen"):
+        elif op in ("connect", "listen") and paths[0].startswith("@"):
             usage.rules[op].add("unix:" + anchors.spell_socket(paths[0]))
+        elif op in ("connect", "listen"):
+            usage.files[op].add(paths[0])
+            if op == "listen":
+                self._evidence.written.add(paths[0])
         else:
             written = op in ("delete", "rename") and paths[0] in usage.files["write"]
             if written and not os.path.lexists(event.paths[0]):

@@ -1,23 +1,25 @@
 """The learned policy as a page of YAML. Recorded text is either quoted or made inert."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentwatch.authoring.learn import grants
+from agentwatch.authoring.learn import grants, roles
 from agentwatch.authoring.learn.needs import Evidence, Usage, is_key
 from agentwatch.core.text import inert
-from agentwatch.policy.bound import GUARD, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import GUARD, BoundScope, BoundTool, FileRule, NetworkRule
 from agentwatch.policy.judge.rulebook import role_name
 from agentwatch.policy.language import yaml_writer
+from agentwatch.policy.matching import role_names
 from agentwatch.records.run import Run
 
 _MAX_REVIEWED = 40
 _MAX_COMMENT = 200
 
 
-def write(evidence: Evidence, runs: Sequence[Run], pin: bool) -> str:
-    return "".join(line + "\n" for line in _lines(evidence, runs, pin))
+def write(evidence: Evidence, runs: Sequence[Run], templates: roles.Templates, pin: bool) -> str:
+    return "".join(line + "\n" for line in _lines(evidence, runs, templates, pin))
 
 
 def _comment(text: str) -> str:
@@ -25,7 +27,9 @@ def _comment(text: str) -> str:
     return "# " + (text if len(text) <= _MAX_COMMENT else f"{text[:half]}...{text[-half:]}")
 
 
-def _lines(evidence: Evidence, runs: Sequence[Run], pin: bool) -> Iterator[str]:
+def _lines(
+    evidence: Evidence, runs: Sequence[Run], templates: roles.Templates, pin: bool
+) -> Iterator[str]:
     ids = ", ".join(run.id for run in runs)
     yield _comment(f"Learned from run{'s' * (len(runs) > 1)} {ids}.")
     yield "# It grants what was done there, whether or not that was wise. Read it before use."
@@ -46,9 +50,11 @@ def _lines(evidence: Evidence, runs: Sequence[Run], pin: bool) -> Iterator[str]:
             yield from _scope(key, scope, 0, note)
     if by_tool:
         yield from ("", "tools:")
+    entries = roles.entries(evidence, templates)
     for name, usages in sorted(by_tool.items()):
         count = f"{len(usages)} call{'s' * (len(usages) != 1)}"
-        yield from _scope(str(name), _tool(str(name), usages, evidence, pin), 1, count)
+        yield from _scope(str(name), _tool(str(name), usages, evidence, entries, pin), 1, count)
+    yield from _generalised(evidence)
     yield from _review(evidence)
 
 
@@ -72,18 +78,24 @@ def _scope(key: str, scope: dict[str, Any], depth: int, note: str) -> Iterator[s
             yield from yaml_writer.lines(name, value, depth + 1)
 
 
-def _tool(name: str, usages: list[Usage], evidence: Evidence, pin: bool) -> dict[str, Any]:
+def _tool(
+    name: str, usages: list[Usage], evidence: Evidence, entries: dict[str, str], pin: bool
+) -> dict[str, Any]:
     calls = [usage.call for usage in usages if usage.call]
     earlier = [bound.tools[name] for bound in evidence.policies if name in bound.tools]
     by_role: dict[str, list[Usage]] = defaultdict(list)
     for usage, call in zip(usages, calls, strict=True):
-        by_role[role_name(call.role) or ""].append(usage)
+        by_role[entries[role_name(call.role) or ""]].append(usage)
     kept = [tool.scope for tool in earlier]
     if all(map(is_key, by_role)):
-        roles = {role: grants.of(own, evidence) for role, own in sorted(by_role.items())}
-        for role, scope in roles.items():
-            scope.update(_kept([t.roles[role] for t in earlier if t.roles and role in t.roles]))
-        tool = _shared(roles)
+        scopes = {entry: grants.of(own, evidence) for entry, own in sorted(by_role.items())}
+        for entry, scope in scopes.items():
+            scope.update(_kept(list(_role_scopes(entry, earlier))))
+        tool = _shared(scopes)
+        others = [role for role, entry in sorted(entries.items()) if entry not in scopes]
+        if others := [role for role in others if role_names.entry_for(role, scopes)]:
+            # These agents never used the tool, and a wildcard would let them in.
+            tool["when"] = f"!(role in {json.dumps(others, ensure_ascii=False)})"
     else:  # a list of roles would shut out the calls that had none
         tool = grants.of(usages, evidence)
         kept += [scope for each in earlier for scope in (each.roles or {}).values()]
@@ -99,28 +111,39 @@ def _tool(name: str, usages: list[Usage], evidence: Evidence, pin: bool) -> dict
     return tool
 
 
+def _role_scopes(entry: str, earlier: list[BoundTool]) -> Iterator[BoundScope]:
+    """Those that held for some role which the entry admits."""
+    for tool in earlier:
+        listed = tool.roles or {}
+        own = role_names.covering(entry, listed)
+        for other, scope in listed.items():
+            narrower = role_names.is_pattern(entry) and role_names.covering(other, [entry])
+            if other == own or narrower or role_names.overlap(entry, other):
+                yield scope
+
+
 def _is_hash(text: str) -> bool:
     return len(text) == 64 and not text.strip("0123456789abcdef")
 
 
-def _shared(roles: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _shared(by_role: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """What every role needs goes to the tool."""
-    first, *others = roles.values()
+    first, *others = by_role.values()
     if all(other == first for other in others):
-        return {"roles": list(roles), **first}
+        return {"roles": list(by_role), **first}
     common: dict[str, list[Any]] = {}
     for verb, rules in list(first.get("allow", {}).items()):
         for rule in [rule for rule in rules if not (isinstance(rule, str) and rule[0] == "{")]:
             if all(rule in other.get("allow", {}).get(verb, ()) for other in others):
                 common.setdefault(verb, []).append(rule)
-    for scope in roles.values():
+    for scope in by_role.values():
         left = {
             verb: [rule for rule in rules if rule not in common.get(verb, ())]
             for verb, rules in scope.pop("allow", {}).items()
         }
         if any(left.values()):
             scope["allow"] = {verb: rules for verb, rules in left.items() if rules}
-    return {**({"allow": common} if common else {}), "roles": roles}
+    return {**({"allow": common} if common else {}), "roles": by_role}
 
 
 def _kept(scopes: list[BoundScope]) -> dict[str, Any]:
@@ -141,6 +164,13 @@ def _as_written(rule: FileRule | NetworkRule) -> Any:
         return rule.text
     written = {"program" if rule.verb == "exec" else "path": rule.text, "args": rule.args}
     return {key: v for key, v in {**written, "except": rule.excepts}.items() if v}
+
+
+def _generalised(evidence: Evidence) -> Iterator[str]:
+    if evidence.generalised:
+        yield from ("", "# GENERALISED. These rules allow more than the runs did.")
+    for rule, why in sorted(evidence.generalised.items()):
+        yield _comment(f"- {rule}: {why}")
 
 
 def _review(evidence: Evidence) -> Iterator[str]:

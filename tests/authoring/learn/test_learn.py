@@ -5,7 +5,6 @@ import random
 import shutil
 
 import pytest
-import yaml
 
 from agentwatch.policy.language.load import load_text
 from tests.authoring.agent import OPEN, call, perform, populate
@@ -13,36 +12,6 @@ from tests.authoring.generated import SEEDS, reset, workload
 from tests.support.network import NAME_SERVER, Host, NameServer
 
 pytestmark = pytest.mark.kernel
-
-
-class Lesson:
-    def __init__(self, aw, command, home):
-        self.aw, self.command, self.home = aw, command, home
-        self.env = {"HOME": str(home)}
-
-    def learn(self, steps, policy=OPEN, flags=("--audit",)):
-        self.steps = steps
-        perform(self.aw, policy, steps, *flags, env=self.env)
-        return self.read()
-
-    def read(self, *flags):
-        done = self.command("--state-dir", self.aw.state, "policy", "learn", *flags)
-        assert done.exit_code == 0
-        self.text, self.stderr = done.stdout, done.stderr
-        self.review = self.text.partition("# REVIEW")[2]
-        return yaml.safe_load(self.text)
-
-    def enforce(self, steps=None):
-        """What was stopped, as blocked tools and as breaches."""
-        perform(self.aw, self.text, steps or self.steps, env=self.env, check=False)
-        blocked = [each["tool"] for each in self.aw.calls(decision="block")]
-        return blocked + [each.get("path") or each["port"] for each in self.aw.breaches()]
-
-
-@pytest.fixture
-def lesson(aw, command, tmp_path):
-    (tmp_path / "home").mkdir()
-    return Lesson(aw, command, tmp_path / "home")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -89,13 +58,13 @@ def test_what_a_tool_writes_and_replaces_is_granted_for_the_next_run(lesson, wor
         return [call("edit", *edit), call("build", *build, *cache), tidy]
 
     populate(work, "src/main", "old")
-    tools = lesson.learn(steps("tmp1"))["tools"]
-    assert tools["edit"]["allow"] == {"write": ["./src"]}
-    assert tools["build"]["allow"] == {"write": ["./out", "~/.cache/app"]}
+    tools = lesson.learn(steps("tmpk3j_x9ab"))["tools"]
+    assert tools["edit"]["allow"] == {"write": ["./src/main", "./src/tmp*"]}
+    assert tools["build"]["allow"] == {"write": ["./out/deep/a", "~/.cache/app"]}
     shutil.rmtree(lesson.home / ".cache")
     shutil.rmtree(work / "out")
     populate(work, "old")
-    assert lesson.enforce(steps("tmp2")) == []
+    assert lesson.enforce(steps("tmpqwertyui")) == []
     assert (work / "out/deep/a").exists() and not (work / "old").exists()
 
 

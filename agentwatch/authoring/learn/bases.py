@@ -1,0 +1,45 @@
+"""Which built-in policies fit what the runs did."""
+
+import os
+from collections.abc import Sequence
+
+from agentwatch.authoring.history import History
+from agentwatch.core.paths import beneath
+
+PYTHON, CREWAI, CODING = "builtin:python", "builtin:crewai", "builtin:coding"
+
+_CREWAI = "-packages/crewai/__init__.py", "-packages/crewai/__pycache__/__init__."
+_DEVELOPMENT = frozenset({"git", "pip", "uv", "npm", "npx", "pytest", "tox", "make"})
+_ENOUGH = 2  # one of them alone is granted by name
+
+
+def framework(histories: Sequence[History]) -> str:
+    paths = (e.path or "" for history in histories for e in history.events() if not e.errno)
+    return CREWAI if any(sign in path for path in paths for sign in _CREWAI) else PYTHON
+
+
+def coding(histories: Sequence[History]) -> str | None:
+    """Why `builtin:coding` fits, if it does: no list of files foresees the next edit and build."""
+    programs: set[str] = set()
+    edited = False
+    for history in histories:
+        for event in history.events():
+            if event.call_uid is None or not event.took_effect:
+                continue
+            if event.op == "exec" and event.argv:
+                programs |= _DEVELOPMENT & _started(event.argv)
+            edited |= event.op == "write" and beneath(event.path or "", history.disk.cwd)
+    if not edited or len(programs) < _ENOUGH:
+        return None
+    return (
+        f"calls changed the working folder and ran {', '.join(sorted(programs))}."
+        " It opens that folder, any program, loopback and package hosts to every tool"
+    )
+
+
+def _started(argv: list[str]) -> set[str]:
+    """The program, or the script or module that an interpreter was given."""
+    program, *words = (os.path.basename(word).rstrip("0123456789.") for word in argv[:3])
+    if program not in ("python", "node"):
+        return {program}
+    return set(words[1:] if words[:1] == ["-m"] else words[:1])
