@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from tests.support.installation import AGENTWATCH, Installation
+from tests.support.installation import Installation
 
 Figures = dict[str, float]
 
 
 @contextlib.contextmanager
-def installation(start: bool = True, program: str = AGENTWATCH) -> Iterator[Installation]:
+def installation(start: bool = True, program: str | None = None) -> Iterator[Installation]:
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         made = Installation(Path(folder), program)
         made.work = made.folder / "work"
@@ -56,6 +56,12 @@ def spread(values: list[float]) -> Figures:
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, those that have ended too."""
     return time.clock_gettime(~pid << 3 | 2)  # the kernel's encoding of a process's CPU clock
+
+
+def wardens(supervisor: int) -> list[int]:
+    """The run's warden, if it has one."""
+    children = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
+    return [int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == "aw-warden\n"]
 
 
 def compiled(name: str, folder: Path) -> Path:

@@ -31,10 +31,12 @@ def measure(count: int = 50_000, rounds: int = 9) -> dict[str, Any]:
             time.sleep(1)  # the hooks go half a second after the last run
             return bare()
 
-        def watched(rules: int) -> Figures:
+        def watched(rules: int, everywhere: bool = True) -> Figures:
             others = [f"./project/other{number}/part" for number in range(rules - 1)]
             allow = {"exec": [command[0]], "read": [*others, "./project/source"]}
             policy = {"version": 1, "extends": ["builtin:python"], "tools": {"t": {"allow": allow}}}
+            if everywhere:
+                policy |= {"everywhere": {"allow": allow}, "tools": {"t": {}}}
             source = (
                 "import subprocess, sys, agentwatch\nprint(flush=True); input()\n"
                 "with agentwatch.tool_call('t', {}): subprocess.run(sys.argv[1:])\n"
@@ -43,12 +45,13 @@ def measure(count: int = 50_000, rounds: int = 9) -> dict[str, Any]:
             run = aw.spawn(*aw.run_args(json.dumps(policy), *bench.agent(aw, source), *command))
             run.stdout.readline()
             aw.ask("flush")
-            before, events = bench.cpu_seconds(aw.daemon.pid), aw.ask("status")["events"]
+            watchers = [aw.daemon.pid, *bench.wardens(run.pid)]
+            before, events = sum(map(bench.cpu_seconds, watchers)), aw.ask("status")["events"]
             print(file=run.stdin, flush=True)
             printed = run.stdout.readline()
             aw.ask("flush")
             used, events = (
-                bench.cpu_seconds(aw.daemon.pid) - before,
+                sum(map(bench.cpu_seconds, watchers)) - before,
                 aw.ask("status")["events"] - events,
             )
             run.communicate("\n")
@@ -82,6 +85,7 @@ def measure(count: int = 50_000, rounds: int = 9) -> dict[str, Any]:
             "nothing": after_idling,
             "agentwatch, 10 rules": partial(watched, 10),
             "agentwatch, 5,000 rules": partial(watched, 5000),
+            "agentwatch, granted to one tool": partial(watched, 10, everywhere=False),
             "outside a live run": outsider,
         }
         left_out = {} if shutil.which("strace") else {"strace": "apt-get install strace"}

@@ -38,10 +38,9 @@ def _in_a_call(aw: Installation, policy: str, *command: object) -> tuple[list[fl
     run = aw.spawn(*aw.run_args(text, *bench.agent(aw, _IN_A_CALL), *command))
     printed = run.stdout.readline()
     size = {}
-    for child in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split():
-        status = Path(f"/proc/{child}/status").read_text()
-        if "aw-warden" in status:
-            size["warden MB"] = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1000
+    for warden in bench.wardens(run.pid):
+        status = Path(f"/proc/{warden}/status").read_text()
+        size["warden MB"] = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1000
     run.communicate("\n")
     return list(map(float, printed.split())), size
 

@@ -118,7 +118,7 @@ def test_a_clean_restart_keeps_the_run_and_leaves_nothing_after_it(own, work, li
 
 def test_a_run_that_ends_while_no_daemon_is_up_is_stored(own, work, listener):
     run = start_busy(own.start(), listener, wait="0.1")
-    time.sleep(0.3)
+    until(own.calls, "a call")
     own.kill()
     time.sleep(0.3)
     assert_whole(own, run, work)

@@ -31,8 +31,8 @@ def until(condition, what="a condition", patience=PATIENCE / 2):
 
 
 class Installation:
-    def __init__(self, folder: Path, program: str = AGENTWATCH):
-        self.program = program
+    def __init__(self, folder: Path, program: str | None = None):
+        self._program = program
         self.folder = folder
         self.state = folder / "state"
         self.layout = Layout(self.state)
@@ -50,6 +50,10 @@ class Installation:
             from tests.support import bcc
 
             bcc.seed(self.state)
+
+    @property
+    def program(self):
+        return self._program or AGENTWATCH  # which `releases.using` swaps
 
     def start(self):
         with (self.folder / "daemon.out").open("ab") as log:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from agentwatch.analysis.threats.signals import shown, signal
 from agentwatch.bridges.gateway.apis.exchange import Prompt
+from agentwatch.policy.matching.role_names import entry_for
 from agentwatch.records.call import Signal
 
 MAX_ROLE = 256
@@ -34,7 +35,7 @@ def claimed(
     """The role, and a signal for each place that names another. `earlier` is the conversation's."""
     prompts = [in_prompt(text, known) for text in prompt.system]
     role = header or (prompts[0] if prompts else earlier if prompt.previous else None)
-    others = {other: "a system prompt says" for other in prompts if other in known}
+    others = {other: "a system prompt says" for other in prompts if entry_for(other, known)}
     if earlier:
         others[earlier] = "this conversation was earlier"
     return role, [

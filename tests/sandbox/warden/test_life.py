@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,14 @@ def warden_of(run):
     return int(pid)
 
 
+def stop_warden(run):
+    """Returns its pid once every thread of it has stopped."""
+    os.kill(pid := warden_of(run), signal.SIGSTOP)
+    threads = Path(f"/proc/{pid}/task")
+    until(lambda: all("(stopped)" in (each / "status").read_text() for each in threads.iterdir()))
+    return pid
+
+
 @pytest.fixture
 def secret(work):
     put(work / ".env", "secret")
@@ -71,9 +80,9 @@ def test_refusals_go_on_without_the_daemon_and_are_recorded_later(own, secret):
 @pytest.mark.parametrize("attempt", ["open('.env').read()", "os.rename('.env', 'moved')"])
 def test_the_run_ends_with_its_warden_and_what_waited_is_not_done(aw, secret, attempt):
     run = start(aw)
-    os.kill(warden_of(run), signal.SIGSTOP)
+    stop_warden(run)
     print(attempt, file=run.stdin, flush=True)
-    subprocess.run(["sleep", "0.2"])
+    time.sleep(0.2)
     os.kill(warden_of(run), signal.SIGKILL)
     run.wait()
     out, err = run.communicate()
@@ -85,7 +94,7 @@ def test_the_run_ends_with_its_warden_and_what_waited_is_not_done(aw, secret, at
 
 def test_a_stopped_warden_holds_nothing_outside_its_run(aw, work, secret):
     run, other = start(aw), start(aw)
-    os.kill(warden := warden_of(run), signal.SIGSTOP)
+    warden = stop_warden(run)
     try:
         script = "cat .env; echo x > made; mv made moved; ls; /bin/true"
         subprocess.run(script, shell=True, cwd=work, timeout=30, check=True)
@@ -134,7 +143,7 @@ def test_a_forbidden_name_that_appears_from_outside_is_refused(aw, work, where, 
         put(work / where / ".env", "secret")
     else:
         (work / where / "plain").rename(work / where / ".env")
-    subprocess.run(["sleep", "0.2"])  # the warden's notice of it comes a moment late
+    time.sleep(0.2)  # the warden's notice of it comes a moment late
     assert tell(run, f"open('{where}/.env').read()") == "refused"
 
 
@@ -150,7 +159,7 @@ def test_a_reload_reaches_files_that_were_read_before(aw, work):
 def test_a_syscall_that_a_signal_breaks_off_is_counted_and_tried_again(aw, work):
     run = start(aw)
     tell(run, "(signal := __import__('signal')).signal(signal.SIGALRM, lambda *_: None)")
-    os.kill(warden := warden_of(run), signal.SIGSTOP)
+    warden = stop_warden(run)
     try:
         print("signal.setitimer(0, 0.1), os.mkdir('made')", file=run.stdin, flush=True)
         until(lambda: aw.ask("status")["interrupted"])
