@@ -98,7 +98,8 @@ static long step_inode(u32 index, struct frame *frame)
 		return LOOP_DONE;
 	bpf_probe_read_kernel(&w->pointer, sizeof(w->pointer), (u64)record);
 	w->survey.noted = is_noted(w, w->pointer);
-	return w->survey.noted ? LOOP_DONE : LOOP_ON;
+	/* Or a newer clang returns the call's own result, whose range the verifier does not know. */
+	return *(volatile u32 *)&w->survey.noted ? LOOP_DONE : LOOP_ON;
 }
 
 INLINE void each_entry(struct work *w, void *step)
