@@ -28,7 +28,6 @@ SLOW = [
     "packaging/test_installed.py",
     "policy/test_coding.py::test_everyday_work_has_no_breach",
     "policy/test_coding.py::test_the_rest_of_home_stays_closed",
-    "policy/test_in_a_run.py::test_pip_under_the_default",
     "sandbox/test_ordinary_work.py::test_a_package_install_from_a_local_index",
     # Floods and large stores
     "behaviour/test_load.py",
@@ -36,7 +35,6 @@ SLOW = [
     "store/query/test_reader.py::test_queries_take_no_more_steps_in_a_store_40_times_as_large",
     "ui/feeds/test_follower.py::test_opening_costs_the_same_on_a_store_ten_times_the_size",
     # Generated and exhaustive cases
-    "authoring/learn/test_learn.py::test_any_workload_runs_clean_under_what_was_learned_from_it",
     "authoring/test_one_verdict.py",
     "authoring/test_simulate_agrees.py",
     "behaviour/test_matcher.py",
@@ -61,6 +59,20 @@ SLOW = [
     "cli/support/test_prevention.py",
     "packaging/test_no_skips.py",
     "store/export/shipping/test_ship.py",
+    # A run is started for each case. The modules whose tests share one run stay in.
+    "analysis/test_grant_use.py",
+    "authoring/learn/test_learn.py",
+    "authoring/test_simulate.py",
+    "behaviour/test_detached.py",
+    "behaviour/test_outcomes.py",
+    "behaviour/test_responses.py",
+    "bridges/test_hook.py",
+    "policy/test_in_a_run.py",
+    "sandbox/supervisor",
+    "sandbox/test_tampering.py",
+    "sandbox/warden",
+    "ui/test_with_daemon.py",
+    "upgrade/test_adoption.py",
 ]
 
 
