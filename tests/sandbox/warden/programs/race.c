@@ -81,10 +81,14 @@ int main(int count, char **words)
 
 	swap = words[1], names[0] = words[3], names[1] = words[4];
 	strcpy(path, IS(swap, "path") ? names[0] : "link");
+	unlink("next"), unlink("link"); /* an earlier run may have left them */
 	symlink(names[0], "link");
 	pthread_create(&thread, NULL, keep_swapping, NULL);
 	usleep(20000);
-	for (int left = atoi(words[5]); left; left--) {
+	int times = atoi(words[5]), most = IS(names[0], names[1]) ? times : 20 * times;
+
+	/* On a busy machine the other thread may need longer to show both names. */
+	for (int i = 0; i < times || (i < most && !(done && refused)); i++) {
 		int result = act(words[2]);
 
 		done += !result;
