@@ -6,6 +6,9 @@ import os
 
 from agentwatch.core.errors import AgentwatchError
 
+AT_FDCWD = -100
+AT_EMPTY_PATH = 0x1000
+
 CLONE_NEWTIME = 0x80
 CLONE_FS = 0x200
 CLONE_NEWNS = 0x20000

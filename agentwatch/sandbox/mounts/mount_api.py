@@ -3,21 +3,19 @@
 import os
 import struct
 
-from agentwatch.core.linux.syscalls import MS_PRIVATE, syscall
+from agentwatch.core.linux.syscalls import AT_EMPTY_PATH, AT_FDCWD, MS_PRIVATE, syscall
 
 RESOLVE_NO_MAGICLINKS = 0x2
 RESOLVE_NO_SYMLINKS = 0x4
 RESOLVE_IN_ROOT = 0x10
 
-_AT_FDCWD = -100
-_AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE = 0x1
 _MOVE_MOUNT_BY_DESCRIPTORS = 0x4 | 0x40
 _MOUNT_ATTR_RDONLY = 0x1
 
 
-def open_resolving(path: str | bytes, flags: int, resolve: int, dir_fd: int = _AT_FDCWD) -> int:
+def open_resolving(path: str | bytes, flags: int, resolve: int, dir_fd: int = AT_FDCWD) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, resolve)
     try:
         return syscall("openat2", dir_fd, path, how, len(how))
@@ -32,7 +30,7 @@ def locate(path: str) -> int:
 
 def bind(source: int, target: int, *, recursive: bool = False) -> None:
     """Show `source` at `target`, read-only and deaf to mounts made elsewhere later."""
-    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
     tree = syscall("open_tree", source, "", flags)
     try:
         seal(tree, recursive=recursive)
@@ -44,5 +42,5 @@ def bind(source: int, target: int, *, recursive: bool = False) -> None:
 def seal(mount: int, *, recursive: bool = False) -> None:
     """Make a mount read-only and private. EINVAL if the descriptor is not the top of one."""
     attributes = struct.pack("QQQQ", _MOUNT_ATTR_RDONLY, 0, MS_PRIVATE, 0)
-    flags = _AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
+    flags = AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
     syscall("mount_setattr", mount, "", flags, attributes, len(attributes))

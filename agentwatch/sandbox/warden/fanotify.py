@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 
 from agentwatch.core.linux import syscalls
+from agentwatch.core.linux.syscalls import AT_FDCWD
 
 OPEN_PERM = 0x10000
 OPEN_EXEC_PERM = 0x40000
@@ -17,7 +18,6 @@ _ADD, _MOUNT, _FLUSH = 0x1, 0x10, 0x80
 _IGNORE = 0x400 | 0x200 | 0x40  # IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY
 _ALLOW, _DENY = 1, 2
 _EVENT = struct.Struct("8xQii")
-_AT_FDCWD = -100
 
 
 StoppedOpen = tuple[int, int, int]  # the mask, a descriptor that is the reader's to close, the tid
@@ -57,4 +57,4 @@ class Fanotify:
             return
 
     def _mark(self, flags: int, mask: int, path: str | bytes | None) -> None:
-        syscalls.syscall("fanotify_mark", self._fd, flags, mask, _AT_FDCWD, path)
+        syscalls.syscall("fanotify_mark", self._fd, flags, mask, AT_FDCWD, path)

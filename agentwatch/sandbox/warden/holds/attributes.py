@@ -6,13 +6,13 @@ import os
 import stat
 import struct
 
+from agentwatch.core.linux.syscalls import AT_EMPTY_PATH, AT_FDCWD
 from agentwatch.kernel.questions import OP_ATTR, OP_WRITE, Subject
 from agentwatch.sandbox.warden.holds.change import Change, pinned, syscall
 from agentwatch.sandbox.warden.holds.lookup import TaskPath
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, failure, signed
+from agentwatch.sandbox.warden.holds.task import HeldTask, failure, signed
 
 AT_SYMLINK_NOFOLLOW = 0x100
-_AT_EMPTY_PATH = 0x1000
 _XATTR_NAME_MAX, _XATTR_SIZE_MAX = 255, 65536
 _XATTR_ARGS = struct.Struct("QII")
 _TIMES = struct.Struct("4q")
@@ -22,12 +22,12 @@ _FS_IOC_SETFLAGS = 0x40086602
 
 def target(task: HeldTask, descriptor: int, path: int | None, flags: int = 0) -> int:
     """Pins the file. With no `path` it is the descriptor's own."""
-    if signed(flags) & ~(AT_SYMLINK_NOFOLLOW | _AT_EMPTY_PATH):
+    if signed(flags) & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH):
         raise failure(errno.EINVAL)
     if path is None and signed(descriptor) == AT_FDCWD:
         raise failure(errno.EBADF)
-    typed = b"" if path is None or (not path and flags & _AT_EMPTY_PATH) else task.text(path)
-    if not typed and (path is None or flags & _AT_EMPTY_PATH):
+    typed = b"" if path is None or (not path and flags & AT_EMPTY_PATH) else task.text(path)
+    if not typed and (path is None or flags & AT_EMPTY_PATH):
         return task.pin(descriptor)
     return TaskPath(task, descriptor, typed).object(not flags & AT_SYMLINK_NOFOLLOW)
 
@@ -39,7 +39,7 @@ def mode(fd: int, bits: int) -> Change:
 
 
 def owner(fd: int, uid: int, gid: int) -> Change:
-    return _change(fd, "fchownat", fd, b"", uid, gid, _AT_EMPTY_PATH)
+    return _change(fd, "fchownat", fd, b"", uid, gid, AT_EMPTY_PATH)
 
 
 def length(fd: int, size: int) -> Change:

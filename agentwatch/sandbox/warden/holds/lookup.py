@@ -9,13 +9,14 @@ import functools
 import os
 import stat
 
+from agentwatch.core.linux.syscalls import AT_FDCWD
 from agentwatch.kernel.questions import Subject
 from agentwatch.sandbox.mounts.mount_api import (
     RESOLVE_NO_MAGICLINKS,
     RESOLVE_NO_SYMLINKS,
     open_resolving,
 )
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, failure
+from agentwatch.sandbox.warden.holds.task import HeldTask, failure
 
 _MAX_LINKS = 40
 _PROC_ROOT_INODE = 1

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Callable
 from functools import partial
 
+from agentwatch.core.linux.syscalls import AT_EMPTY_PATH, AT_FDCWD
 from agentwatch.kernel.questions import (
     NO_FD,
     OP_DELETE,
@@ -24,11 +25,10 @@ from agentwatch.kernel.questions import (
 )
 from agentwatch.sandbox.warden.holds.change import Change, pinned, syscall
 from agentwatch.sandbox.warden.holds.lookup import TaskPath
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, failure, signed
+from agentwatch.sandbox.warden.holds.task import HeldTask, failure, signed
 
 AT_REMOVEDIR = 0x200
 _AT_SYMLINK_FOLLOW = 0x400
-_AT_EMPTY_PATH = 0x1000
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 
 
@@ -87,10 +87,10 @@ def make_symlink(task: HeldTask, content: int, folder: int, path: int) -> Change
 def make_link(
     task: HeldTask, folder: int, path: int, new_folder: int, new_path: int, flags: int
 ) -> Change:
-    if signed(flags) & ~(_AT_SYMLINK_FOLLOW | _AT_EMPTY_PATH):
+    if signed(flags) & ~(_AT_SYMLINK_FOLLOW | AT_EMPTY_PATH):
         raise failure(errno.EINVAL)
     typed = task.text(path)
-    if not typed and flags & _AT_EMPTY_PATH:
+    if not typed and flags & AT_EMPTY_PATH:
         source = task.pin(folder)
     else:
         source = TaskPath(task, folder, typed).object(bool(flags & _AT_SYMLINK_FOLLOW))

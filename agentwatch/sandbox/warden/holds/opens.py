@@ -8,10 +8,11 @@ import stat
 import struct
 
 from agentwatch.core.linux import syscalls
+from agentwatch.core.linux.syscalls import AT_FDCWD
 from agentwatch.kernel.questions import NOTHING, OP_READ, OP_WRITE, Q_NAMES, Q_READS, Subject
 from agentwatch.sandbox.warden.holds.change import Change, LookAgain, pinned
 from agentwatch.sandbox.warden.holds.lookup import TaskPath, proc_device
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, failure, signed
+from agentwatch.sandbox.warden.holds.task import HeldTask, failure, signed
 
 _HOW = struct.Struct("QQQ")
 _RESOLVE_CACHED = 0x20

@@ -11,10 +11,11 @@ import struct
 from collections.abc import Iterator
 
 from agentwatch.core.layout import RUN_SOCKET
+from agentwatch.core.linux.syscalls import AT_FDCWD
 from agentwatch.kernel.questions import NO_FD, OP_CONNECT, OP_LISTEN, Q_SOCKET, Subject
 from agentwatch.sandbox.warden.holds.change import Change, pinned
 from agentwatch.sandbox.warden.holds.lookup import TaskPath
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD, HeldTask, signed
+from agentwatch.sandbox.warden.holds.task import HeldTask, signed
 
 _FAMILY = struct.Struct("H")
 _LONGEST_ADDRESS = 110

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 
+from agentwatch.core.linux.syscalls import AT_FDCWD as CWD
 from agentwatch.sandbox.warden.holds import attributes as attr
 from agentwatch.sandbox.warden.holds import names, opens, sockets
 from agentwatch.sandbox.warden.holds.attributes import AT_SYMLINK_NOFOLLOW as NOFOLLOW
 from agentwatch.sandbox.warden.holds.attributes import target
 from agentwatch.sandbox.warden.holds.change import Change
-from agentwatch.sandbox.warden.holds.task import AT_FDCWD as CWD
 from agentwatch.sandbox.warden.holds.task import HeldTask
 
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC

@@ -9,9 +9,9 @@ import struct
 from functools import cached_property
 
 from agentwatch.core.linux import syscalls
+from agentwatch.core.linux.syscalls import AT_FDCWD
 from agentwatch.sandbox.warden.stand_in import with_reserve
 
-AT_FDCWD = -100
 PATH_MAX = 4096
 
 _VECTOR = struct.Struct("QQ")
