@@ -24,6 +24,7 @@ class Layout:
         self.keys = self.root + "/keys"
         self.journal = self.root + "/journal"
         self.live = self.root + "/live"
+        self.undo = self.root + "/undo"
         self.pins = self.root + "/bpf"
         self.lock = self.root + "/daemon.lock"
         self.log = self.root + "/daemon.log"

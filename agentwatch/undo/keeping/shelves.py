@@ -1,0 +1,106 @@
+"""Kept contents. Each run, and each undo, has a shelf; equal contents are stored once for all.
+
+contents/SHA256          what the shelves link to
+shelves/ID/journal       the steps
+shelves/ID/incoming/     what a warden has put there, named by its hash or, if moved, a number
+shelves/ID/kept/SHA256   a hard link, so the link count tells which contents are still needed
+shelves/ID/hashes        `NUMBER SHA256` of each moved file
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from agentwatch.core.layout import Layout
+from agentwatch.undo.keeping import journal
+from agentwatch.undo.keeping.journal import StepLog
+
+EMPTY = hashlib.sha256().hexdigest()  # needs no keeping
+PARTIAL = "partial"  # in `incoming`, a copy that is being made
+
+_CHUNK = 1 << 20
+
+
+class Shelf:
+    def __init__(self, layout: Layout, name: str) -> None:
+        self._root = layout.undo
+        self.folder = f"{layout.undo}/shelves/{name}"
+        self.journal = f"{self.folder}/journal"
+        self.incoming = f"{self.folder}/incoming"
+
+    def exists(self) -> bool:
+        return os.path.exists(self.journal)
+
+    def create(self) -> None:
+        for folder in (self._root, f"{self._root}/contents", f"{self._root}/shelves", self.folder):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        os.mkdir(f"{self.folder}/kept", 0o700)
+        os.mkdir(self.incoming, 0o700)
+        with open(self.journal, "xb", opener=_closed) as file:
+            file.write(journal.MAGIC)
+
+    def read(self) -> StepLog:
+        """The steps, with the hashes of moved files filled in."""
+        log = journal.read(self.journal)
+        hashes = self.absorb()
+        for index, step in enumerate(log.steps):
+            if step.before and step.before.moved:
+                before = step.before._replace(sha256=hashes.get(step.before.moved))
+                log.steps[index] = step._replace(before=before)
+        return log
+
+    def open(self, sha256: str) -> BinaryIO:
+        """Raises FileNotFoundError if these contents are not kept."""
+        return open(os.devnull if sha256 == EMPTY else f"{self._root}/contents/{sha256}", "rb")
+
+    def absorb(self) -> dict[int, str]:
+        """Takes in what has come, while more may be coming. Gives the hashes of moved files."""
+        with locked(self._root), open(f"{self.folder}/hashes", "a+", opener=_closed) as hashes:
+            for name in os.listdir(self.incoming):
+                path = f"{self.incoming}/{name}"
+                with contextlib.suppress(FileNotFoundError):
+                    if name.startswith("moved-"):
+                        with open(path, "rb") as file:
+                            sha256 = digest_of(file.fileno())
+                        print(name.removeprefix("moved-"), sha256, file=hashes, flush=True)
+                        self._take(path, sha256)
+                    elif name != PARTIAL:
+                        self._take(path, name)
+            hashes.seek(0)
+            return {int(number): sha256 for number, sha256 in map(str.split, hashes)}
+
+    def _take(self, path: str, sha256: str) -> None:
+        shared = f"{self._root}/contents/{sha256}"
+        if not os.path.exists(shared):
+            os.chown(path, os.geteuid(), os.getegid())
+            os.chmod(path, 0o600)
+            os.link(path, shared)
+        with contextlib.suppress(FileExistsError):
+            os.link(shared, f"{self.folder}/kept/{sha256}")
+        os.unlink(path)
+
+
+@contextlib.contextmanager
+def locked(root: str) -> Iterator[None]:
+    """For whoever links to contents, or removes those that nothing links to."""
+    fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)
+
+
+def digest_of(fd: int, start: int = 0) -> str:
+    digest = hashlib.sha256()
+    while data := os.pread(fd, _CHUNK, start):
+        digest.update(data)
+        start += len(data)
+    return digest.hexdigest()
+
+
+def _closed(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
