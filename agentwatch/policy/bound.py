@@ -28,6 +28,8 @@ class FileRule(NamedTuple):
     args: tuple[tuple[str, ...], ...] | None = None
     children: bool = False
     listing: bool = False  # grants the roots' names, not their contents
+    liftable: bool = False
+    spared: tuple[str, ...] = ()  # verbs that it would speak for, but for a lift
 
 
 class NetworkRule(NamedTuple):
@@ -35,6 +37,8 @@ class NetworkRule(NamedTuple):
     verb: str
     forbid: bool
     text: str
+    liftable: bool = False
+    excepts: tuple[str, ...] = ()  # targets that are lifted from it
 
 
 class ArgumentRule(NamedTuple):
@@ -72,6 +76,9 @@ class BoundScope(NamedTuple):
     when: tuple[tuple[str, ...], ...] = ()  # rule and expression
     approval: float | None = None
     log: bool = False
+    # Bound as grants are, but they only make exceptions; see `lifting`.
+    lifted_files: tuple[FileRule, ...] = ()
+    lifted_network: tuple[NetworkRule, ...] = ()
 
     def as_written(self) -> "BoundScope":
         """Without the read grant on PATH's folders that binding adds for `children: any`."""
@@ -123,6 +130,16 @@ class Bound:
             for role, scope in (tool.roles or {}).items():
                 yield f"tools.{name}.roles.{role}", scope
 
+    def chains(self) -> Iterator[tuple[BoundScope, ...]]:
+        """Each set of scopes that apply together, the widest first."""
+        inside = self.everywhere, self.every_tool
+        yield self.everywhere, self.orchestrator
+        yield inside
+        for tool in self.tools.values():
+            yield *inside, tool.scope
+            for scope in (tool.roles or {}).values():
+                yield *inside, tool.scope, scope
+
     def file_grants(self) -> Iterator[FileRule]:
         return (rule for _, scope in self.scopes() for rule in scope.files if not rule.forbid)
 
@@ -154,6 +171,8 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "network": (_TUPLE, NetworkRule),
         "arguments": (_TUPLE, ArgumentRule),
         "checks": (_TUPLE, BoundCheck),
+        "lifted_files": (_TUPLE, FileRule),
+        "lifted_network": (_TUPLE, NetworkRule),
     },
 }
 # In every other field, a JSON list stands for a tuple.

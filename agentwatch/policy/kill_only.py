@@ -88,7 +88,7 @@ def _of_forbid(rule: FileRule, scope: str, compiled: Compiled, scanned: Scan) ->
     action = "a read or write" if rule.verb == "read" else "a write"
     if scope != "everywhere":
         yield f"{action} of {text} inside a granted folder; `everywhere` would mask it"
-    elif _is_wild(rule) or rule.excepts:
+    elif _is_wild(rule) or rule.excepts or (rule.liftable and all(map(os.path.exists, rule.roots))):
         if not rule.rule.startswith("builtin:"):
             yield f"{action} of a file that matches {text} and was not found at the start"
     elif granted(landlock.WRITE):

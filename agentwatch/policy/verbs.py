@@ -1,6 +1,7 @@
 """What each verb implies, as the kernel's bits and as Landlock's rights."""
 
 from agentwatch.core import landlock
+from agentwatch.policy.bound import FileRule
 from agentwatch.policy.tables import Bit
 
 # The bit that grants an action, and the one that forbids it.
@@ -36,3 +37,11 @@ def on_files(verb: str, forbid: bool) -> tuple[str, ...]:
 
 def file_bits(verb: str, forbid: bool) -> int:
     return sum(PAIRS[implied][forbid] for implied in on_files(verb, forbid))
+
+
+def of_rule(rule: FileRule) -> tuple[str, ...]:
+    return tuple(verb for verb in on_files(rule.verb, rule.forbid) if verb not in rule.spared)
+
+
+def bits_of(rule: FileRule) -> int:
+    return sum(PAIRS[verb][rule.forbid] for verb in of_rule(rule))

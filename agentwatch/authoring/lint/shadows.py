@@ -95,7 +95,7 @@ class _Files:
         return [
             other
             for other in first
-            if rule.verb in verbs.on_files(other.verb, other.forbid)
+            if rule.verb in verbs.of_rule(other)
             and (other.forbid or other.children or not rule.children)
             and all(other in each for each in others)
         ]
@@ -108,17 +108,11 @@ class _Files:
 
 
 def _reaches(wide: NetworkRule, narrow: NetworkRule) -> bool:
-    outer = targets.parse(wide.text) if wide.verb == narrow.verb else ()
+    outer = targets.of_rule(wide.text, wide.excepts) if wide.verb == narrow.verb else ()
     return all(any(_holds(o, inner) for o in outer) for inner in targets.parse(narrow.text))
 
 
 def _holds(outer: Target, inner: Target) -> bool:
     if outer.ports[0] > inner.ports[0] or outer.ports[1] < inner.ports[1]:
         return False
-    if outer.host is not None:
-        return inner.host is not None and targets.host_matches(outer.host, inner.host)
-    if outer.network is None:
-        return outer.kind is inner.kind
-    if inner.network is None:
-        return outer.network == targets.ANY
-    return inner.network.subnet_of(outer.network)
+    return targets.holds_place(outer, inner)

@@ -132,7 +132,16 @@ def why_not_reloadable(
     for path in run.masks.values():
         if os.path.lexists(path) and not any(beneath(path, mask) for mask, _ in masks):
             return f"it no longer forbids {path} everywhere, which is masked for the run's life"
+    for _, root, _ in _lifted(compiled) - _lifted(run.policy.compiled):
+        for path in run.masks.values():
+            if beneath(root, path) or beneath(path, root):
+                return f"it lifts a forbid at {path}, which is masked for the run's life"
     return None
+
+
+def _lifted(compiled: Compiled) -> set[tuple[str, str, tuple[str, ...]]]:
+    lifts = (lift for _, scope in compiled.bound.scopes() for lift in scope.lifted_files)
+    return {(lift.verb, root, lift.patterns) for lift in lifts for root in lift.roots}
 
 
 def ungranted_sockets(compiled: Compiled, state_dir: str) -> list[str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from agentwatch.core.layout import RUN_PYTHON
+from agentwatch.core.paths import ancestors
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.bound import (
@@ -103,7 +104,7 @@ class _Binder:
         network: list[NetworkRule] = []
         for forbid, rules in ((False, scope.allow), (True, scope.forbid)):
             for verb, rule in _rules(rules):
-                text = _text(rule)
+                text, liftable = _text(rule), forbid and rule.can_be_lifted()
                 if models.PLACEHOLDER.fullmatch(text):
                     if forbid or not has_arguments or rule.model_fields_set & _REFINEMENTS:
                         raise PolicyError(
@@ -111,13 +112,23 @@ class _Binder:
                             " `allow` of a tool or role"
                         )
                 elif text.startswith("unix:@"):
-                    files.append(FileRule(rule.where, verb, forbid, text, (text[5:],)))
+                    files.append(
+                        FileRule(rule.where, verb, forbid, text, (text[5:],), liftable=liftable)
+                    )
                 elif isinstance(rule, models.TargetRule) and not text.startswith("unix:"):
-                    network.append(NetworkRule(rule.where, verb, forbid, text))
+                    network.append(NetworkRule(rule.where, verb, forbid, text, liftable))
                 else:
-                    files += self._files(rule, verb, forbid)
+                    files += (
+                        r._replace(liftable=liftable) for r in self._files(rule, verb, forbid)
+                    )
         drop_env = tuple(getattr(scope, "drop_env", ()))
-        return BoundScope(scope.where, tuple(files), tuple(network), drop_env)
+        bound = BoundScope(scope.where, tuple(files), tuple(network), drop_env)
+        if not any(_rules(scope.lift)):
+            return bound
+        lifted = self.scope(models.Scope().model_copy(update={"allow": scope.lift}))
+        return bound._replace(
+            lifted_files=tuple(map(_without_parents, lifted.files)), lifted_network=lifted.network
+        )
 
     def _files(self, rule: AnyRule, verb: str, forbid: bool) -> Iterator[FileRule]:
         text, where, program = _text(rule), rule.where, verb == "exec"
@@ -260,6 +271,12 @@ def _missing_parents(place: Place) -> Iterator[Place]:
     while not place.exists() and not os.path.lexists(parent):
         yield Place([patterns.escape(parent)])
         parent = os.path.dirname(parent)
+
+
+def _without_parents(lift: FileRule) -> FileRule:
+    """A folder full of anything could be renamed to a missing parent, so that stays forbidden."""
+    above = {patterns.escape(folder) for root in lift.roots for folder in ancestors(root)}
+    return lift._replace(patterns=tuple(each for each in lift.patterns if each not in above))
 
 
 def _as_rule(value: str) -> str:

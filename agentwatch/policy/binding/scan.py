@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentwatch.core.paths import beneath
-from agentwatch.policy import verbs
+from agentwatch.policy import lifting, verbs
 from agentwatch.policy.bound import GUARD, ArgumentRule, Bound, FileRule
 from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
 from agentwatch.policy.matching import patterns
@@ -59,14 +59,13 @@ class _Scanner:
         bits = forbidding_scopes(bound)
         self._rules = {
             bit: [r for r in scope.files if r.forbid and r.args is None and r.rule != GUARD]
-            for _, scope in bound.scopes()
+            for scope in lifting.every_form(bound)
             if (bit := bits.get(forbids_of(scope), 0))
         }
-        everywhere, *others = (
-            bits.get(forbids_of(scope), 0)
-            for scope in (bound.everywhere, bound.orchestrator, bound.every_tool)
-        )
-        self._sides = [everywhere | other for other in others]  # each profile holds one of these
+        self._sides = {  # the bits of each profile
+            sum({bits.get(forbids_of(scope), 0) for scope in lifting.in_force(chain)})
+            for chain in bound.chains()
+        }
         self._all = [
             rule for rules in self._rules.values() for rule in rules if rule.verb in _VERBS
         ]
@@ -134,6 +133,9 @@ class _Scanner:
         if stat.S_ISLNK(status.st_mode):
             return
         read, write, run = (self._scopes(verb, path) for verb in _VERBS)
+        if stat.S_ISSOCK(status.st_mode):  # a lift may leave it forbidden for all but `connect`
+            lifted = read & ~self._scopes("connect", path)
+            read, write, run = read & ~lifted, write & ~lifted, run & ~lifted
         key, folder = (status.st_dev, status.st_ino), stat.S_ISDIR(status.st_mode)
         if old := self._known.get(key):
             read, write, run = read | old.read, write | old.write, run | old.exec
@@ -154,7 +156,7 @@ class _Scanner:
         found = 0
         for bit, rules in self._rules.items():
             if (bit, verb) not in self._indexes:
-                own = (r for r in rules if verb in verbs.on_files(r.verb, True))
+                own = (r for r in rules if verb in verbs.of_rule(r))
                 self._indexes[bit, verb] = PathIndex(
                     ((r.patterns, r.excepts, True) for r in own), False
                 )
@@ -170,7 +172,7 @@ class _Scanner:
                 whole = (
                     (tuple(p for p in r.patterns if p.endswith("/**")), (), True)
                     for r in rules
-                    if verb in verbs.on_files(r.verb, True) and not r.excepts
+                    if {*verbs.on_files(verb, True)} <= {*verbs.of_rule(r)} and not r.excepts
                 )
                 self._indexes[bit, verb + " tree"] = PathIndex(whole, False)
             if self._indexes[bit, verb + " tree"].find(folder):

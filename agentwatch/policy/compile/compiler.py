@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from agentwatch.core.landlock import Tree
-from agentwatch.policy import verbs
+from agentwatch.policy import lifting, verbs
 from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.compile import trees
 from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
@@ -52,7 +52,8 @@ class Compiled(Rulebook[CompiledProfile]):
     def __init__(self, bound: Bound) -> None:
         self.folders = list(bound.folders)
         self._scope_bits = forbidding_scopes(bound)
-        self._parts: dict[int, Tables] = {}
+        # By the identity of a scope's rules. Each entry keeps its scope, so that none is reused.
+        self._parts: dict[tuple[int, int], tuple[Tables, BoundScope]] = {}
         self._automata: set[bytes] = set()
         self._cells = 0
         super().__init__(bound, self._profile)
@@ -89,7 +90,7 @@ class Compiled(Rulebook[CompiledProfile]):
         return any(judge([Grant(profile)], use).allowed for profile in self.profiles())
 
     def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> CompiledProfile:
-        parts = [self._part(scope) for scope in scopes]
+        parts = [self._part(scope) for scope in lifting.in_force(scopes)]
         mask = 0
         for part in parts:
             mask |= part.scopes
@@ -112,7 +113,8 @@ class Compiled(Rulebook[CompiledProfile]):
         return CompiledProfile(key, where, scopes, self.bound, tables)
 
     def _part(self, scope: BoundScope) -> Tables:
-        if id(scope) not in self._parts:
+        key = id(scope.files), id(scope.network)
+        if key not in self._parts:
             paths, argvs = _automata(scope.files)
             self._cells += sum(len(new) // 4 for new in {*paths, *argvs} - self._automata)
             self._automata.update(paths, argvs)
@@ -122,8 +124,8 @@ class Compiled(Rulebook[CompiledProfile]):
                     f" {MAX_CELLS * 4 >> 20} MiB; name folders in place of their files"
                 )
             bit = self._scope_bits.get(forbids_of(scope), 0)
-            self._parts[id(scope)] = Tables(paths, argvs, _targets(scope.network), bit)
-        return self._parts[id(scope)]
+            self._parts[key] = Tables(paths, argvs, _targets(scope.network), bit), scope
+        return self._parts[key][0]
 
 
 def _automata(rules: tuple[FileRule, ...]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
@@ -131,7 +133,7 @@ def _automata(rules: tuple[FileRule, ...]) -> tuple[tuple[bytes, ...], tuple[byt
     paths: tuple[list[Term], list[Term]] = [], []
     argvs: tuple[list[Term], list[Term]] = [], []
     for rule in rules:
-        bits = verbs.file_bits(rule.verb, rule.forbid)
+        bits = verbs.bits_of(rule)
         if rule.children:
             bits |= int(Bit.CHILDREN)
         if rule.args is not None:
@@ -153,5 +155,5 @@ def _targets(rules: tuple[NetworkRule, ...]) -> tuple[Target, ...]:
     return tuple(
         target
         for rule in rules
-        for target in targets.parse(rule.text, verbs.PAIRS[rule.verb][rule.forbid])
+        for target in targets.of_rule(rule.text, rule.excepts, verbs.PAIRS[rule.verb][rule.forbid])
     )

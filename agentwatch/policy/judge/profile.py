@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agentwatch.core.paths import beneath
-from agentwatch.policy import verbs
+from agentwatch.policy import lifting, verbs
 from agentwatch.policy.bound import GUARD, ArgumentRule, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.matching import patterns, targets
 from agentwatch.policy.matching.index import Matcher, PathIndex, path_matcher
@@ -47,6 +47,7 @@ class Profile:
     def __init__(self, key: str, where: str, scopes: Sequence[BoundScope]) -> None:
         self.key = key
         self.scopes = tuple(scopes)  # the widest first
+        self.in_force = lifting.in_force(scopes)
         self._ungranted = Verdict(False, rule=where)
         self._indexes: dict[str, PathIndex[Verdict]] = {}
 
@@ -138,15 +139,14 @@ class Profile:
         return [rule for rule in self._files() if rule.children]
 
     def _files(self) -> list[FileRule]:
-        rules = [rule for scope in reversed(self.scopes) for rule in scope.files]
+        rules = [rule for scope in reversed(self.in_force) for rule in scope.files]
         return sorted(rules, key=lambda rule: _rank(_verdict(rule)))
 
     def _index(self, verb: str) -> PathIndex[Verdict]:
         rules = [
             (rule.patterns, rule.excepts, _verdict(rule))
             for rule in self._files()
-            if verb in verbs.on_files(rule.verb, rule.forbid)
-            and (rule.args is None or verb != "exec")
+            if verb in verbs.of_rule(rule) and (rule.args is None or verb != "exec")
         ]
         index = self._indexes[verb] = PathIndex(rules, self._ungranted)
         return index
@@ -167,9 +167,9 @@ class Profile:
     def _targets(self) -> list[tuple[str, Target, Verdict]]:
         found = [
             (rule.verb, target, _verdict(rule))
-            for scope in reversed(self.scopes)
+            for scope in reversed(self.in_force)
             for rule in scope.network
-            for target in targets.parse(rule.text)
+            for target in targets.of_rule(rule.text, rule.excepts)
         ]
         return sorted(found, key=lambda each: _rank(each[2]))
 

@@ -32,8 +32,8 @@ class Policy:
     >>> Policy().allow("shell", exec="ls").when(role="Researcher").to_dict()
     {'version': 1, 'tools': {'shell': {'allow': {'exec': ['ls']}, 'roles': ['Researcher']}}}
 
-    `allow`, `everywhere`, `orchestrator` and `every_tool` open a scope. `forbid`, `when` and
-    `unless` add to the one that was opened last. Values are checked when the policy is loaded.
+    `allow`, `everywhere`, `orchestrator` and `every_tool` open a scope. `forbid`, `lift`, `when`
+    and `unless` add to the one that was opened last. Values are checked when the policy is loaded.
     """
 
     def __init__(self, extends: Rules = (), **settings: Any) -> None:
@@ -73,6 +73,11 @@ class Policy:
         """Forbid these in the open scope, or everywhere if none has been opened."""
         _only(rules, _VERBS, "forbid")
         return (self.everywhere() if self._scope is None else self)._add("forbid", rules)
+
+    def lift(self, **rules: Rules) -> "Policy":
+        """Except these from a base's forbids in the open scope, or everywhere if none is open."""
+        _only(rules, _VERBS, "lift")
+        return (self.everywhere() if self._scope is None else self)._add("lift", rules)
 
     def when(self, condition: str | None = None, *, role: Names | None = None) -> "Policy":
         """Limit the tool to these roles, and to calls for which a CEL condition holds."""

@@ -87,4 +87,6 @@ class Model(BaseModel):
     @model_serializer(mode="wrap")
     def _write(self, handler: SerializerFunctionWrapHandler) -> Any:
         data = handler(self)
+        if self.shorthand in data:  # first, as people write it
+            data = {self.shorthand: data[self.shorthand], **data}
         return data[self.shorthand] if list(data) == [self.shorthand] else data

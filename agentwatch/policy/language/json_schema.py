@@ -10,7 +10,7 @@ from agentwatch.policy.language.models import PolicyFile
 
 # Shown on hover.
 _KEYS = {
-    "extends": "Built-in names or files. A base's forbids stay, and its stricter setting wins.",
+    "extends": "Built-in names or files. A base's rules stay, and its stricter setting wins.",
     "mode": "In audit mode the verdicts are the same, and nothing is stopped.",
     "on_forbidden": "The response to an action that a forbid rule names. Default: kill.",
     "on_ungranted": "The response to an action that nothing allows. Default: deny.",
@@ -23,6 +23,8 @@ _KEYS = {
     "policies": "The role-first form, on top of builtin:default.",
     "expect": "Cases that `agentwatch policy check` tries.",
     "forbid": "Wins over any grant. Forbidding `read` also forbids writing and running.",
+    "lift": "Exceptions to the forbids of built-ins, and to liftable ones. Grants nothing.",
+    "liftable": "Lets a `lift` make an exception to this forbid. Default: only in a built-in.",
     "exec": "Programs, by path or by their name on PATH. Grants reading too.",
     "read": "A path covers all beneath it. `*` stays within a name, `**` crosses folders.",
     "write": "Create, truncate, delete, rename and attributes. Grants reading too.",

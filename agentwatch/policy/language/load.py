@@ -4,21 +4,25 @@ import hashlib
 import os
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from agentwatch.core.layout import PACKAGE
 from agentwatch.policy.language import rolefirst, yaml_reader
 from agentwatch.policy.language.merge import merge
-from agentwatch.policy.language.models import PolicyFile
+from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Rules, Scope
 from agentwatch.policy.language.validate import validate
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
-BUILTIN = "builtin:"
+__all__ = ["BUILTIN", "Document", "builtins", "load", "load_text"]
+
 MAX_FILES = 64
 
+S = TypeVar("S", bound=Scope)
+
 _FOLDER = PACKAGE + "/policy/builtin"
+_SCOPES = ("everywhere", "orchestrator", "every_tool")
 _DEFAULTS = {
     "mode": "enforce",
     "on_forbidden": "kill",
@@ -37,7 +41,9 @@ class Document:
 
     @cached_property
     def data(self) -> dict[str, Any]:
-        body = self.policy.model_dump(by_alias=True, exclude_defaults=True, exclude={"expect"})
+        body = _marked(self.policy).model_dump(
+            by_alias=True, exclude_defaults=True, exclude={"expect"}
+        )
         return {"version": 1, **_tidy(body)}
 
     @cached_property
@@ -140,7 +146,7 @@ class _Expansion:
             policy = merge(policy, layer, warnings)
         update: dict[str, Any] = {key: getattr(policy, key) or v for key, v in _DEFAULTS.items()}
         update |= {"extends": [], "expect": own.expect, "description": own.description}
-        for key in ("everywhere", "orchestrator", "every_tool"):
+        for key in _SCOPES:
             # A missing grant is the user's to add, so it is reported against their file.
             where = getattr(own, key).where or own.where
             update[key] = getattr(policy, key).model_copy(update={"where": where})
@@ -149,11 +155,30 @@ class _Expansion:
         return Document(name, policy.model_copy(update=update), files, names, tuple(warnings))
 
 
+def _marked(policy: PolicyFile) -> PolicyFile:
+    """In one text nothing shows that a forbid is a built-in's, so where that matters it says so."""
+    if not any(any(scope.lift.each()) for scope in policy.scopes()):
+        return policy
+    tools = {name: _marked_scope(tool) for name, tool in policy.tools.items()}
+    scopes = {key: _marked_scope(getattr(policy, key)) for key in _SCOPES}
+    return policy.model_copy(update={**scopes, "tools": tools})
+
+
+def _marked_scope(scope: S) -> S:
+    forbid: dict[str, list[Any]] = {verb: [] for verb in VERBS}
+    for verb, rule in scope.forbid.each():
+        forbid[verb].append(rule.model_copy(update={"liftable": rule.can_be_lifted() or None}))
+    update: dict[str, Any] = {"forbid": Rules().model_copy(update=forbid)}
+    if roles := getattr(scope, "roles", None):
+        update["roles"] = {name: _marked_scope(role) for name, role in roles.items()}
+    return scope.model_copy(update=update)
+
+
 def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
     """Without empty scopes, and with a lone check or condition out of its list."""
     tidy = {}
     for key, value in scope.items():
-        if key in ("everywhere", "orchestrator", "every_tool"):
+        if key in _SCOPES:
             value = _tidy(value)
         elif key in ("tools", "roles"):
             value = {name: _tidy(inner) for name, inner in sorted(value.items())}

@@ -49,7 +49,8 @@ def _roles(old: dict[str, Role], new: dict[str, Role], warnings: list[str]) -> d
                 closer = role_names.rank(rival) > role_names.rank(chosen)
                 applies = rival in pairs and role_names.rank(rival) > role_names.rank(entry)
                 if closer and not applies and role_names.overlap(rival, entry):
-                    role = merge(limits.model_copy(update={"allow": Rules()}), role, warnings)
+                    bare = limits.model_copy(update={"allow": Rules(), "lift": Rules()})
+                    role = merge(bare, role, warnings)
         roles[entry] = role
     return roles
 

@@ -4,6 +4,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,6 +13,7 @@ from agentwatch.policy.bound import APPROVAL_TIMEOUT
 from agentwatch.policy.language.fields import (
     Arguments,
     Many,
+    Misplaced,
     Model,
     Name,
     Word,
@@ -24,6 +26,7 @@ from agentwatch.policy.language.yaml_reader import typed
 from agentwatch.policy.matching import expressions, patterns, targets
 from agentwatch.policy.mistakes import quote
 
+BUILTIN = "builtin:"
 VERBS = ("exec", "read", "write", "connect", "listen")
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
 
@@ -124,7 +127,14 @@ Number = Annotated[int | float, BeforeValidator(_number)]
 Alternatives = list[list[Annotated[str, AfterValidator(patterns.check)]]]
 
 
-class PathRule(Model):
+class Rule(Model):
+    liftable: bool | None = None
+
+    def can_be_lifted(self) -> bool:
+        return self.where.startswith(BUILTIN) if self.liftable is None else self.liftable
+
+
+class PathRule(Rule):
     shorthand: ClassVar[str] = "path"
 
     path: Path
@@ -133,7 +143,7 @@ class PathRule(Model):
     names_only: bool = False
 
 
-class ProgramRule(Model):
+class ProgramRule(Rule):
     shorthand: ClassVar[str] = "program"
 
     program: Path
@@ -143,7 +153,7 @@ class ProgramRule(Model):
     missing: Word[Literal["skip"]] | None = None
 
 
-class TargetRule(Model):
+class TargetRule(Rule):
     shorthand: ClassVar[str] = "target"
 
     target: Annotated[str, AfterValidator(_target)]
@@ -155,6 +165,9 @@ class Rules(Model):
     write: Many[PathRule] = []
     connect: Many[TargetRule] = []
     listen: Many[TargetRule] = []
+
+    def each(self) -> Iterator[tuple[str, PathRule | ProgramRule | TargetRule]]:
+        return ((verb, rule) for verb in VERBS for rule in getattr(self, verb))
 
 
 class Check(Model):
@@ -191,6 +204,22 @@ class Approval(Model):
 class Scope(Model):
     allow: Rules = Field(default_factory=Rules)
     forbid: Rules = Field(default_factory=Rules)
+    lift: Rules = Field(default_factory=Rules)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "Scope":
+        for _, rule in (*self.allow.each(), *self.lift.each()):
+            if rule.liftable is not None:
+                raise Misplaced(rule, "`liftable` is for a rule under `forbid`")
+        for _, rule in self.lift.each():
+            if PLACEHOLDER.fullmatch(getattr(rule, rule.shorthand)):
+                raise Misplaced(rule, "an argument cannot be lifted; name the path or host")
+            for key in ("except_", "args", "children"):
+                if key in rule.model_fields_set:
+                    raise Misplaced(rule, f"a `lift` takes no `{key.strip('_')}`")
+            if getattr(rule, "missing", None) == "create":
+                raise Misplaced(rule, "a `lift` creates nothing; put `missing: create` on a grant")
+        return self
 
 
 class CallScope(Scope):
@@ -262,3 +291,8 @@ class PolicyFile(Model):
     tools: Annotated[dict[Name, Tool], BeforeValidator(as_table)] = {}
     policies: Annotated[list[RolePolicy] | None, BeforeValidator(as_list)] = None
     expect: Many[Expectation] = []
+
+    def scopes(self) -> Iterator[Scope]:
+        yield from (self.everywhere, self.orchestrator, self.every_tool)
+        for tool in self.tools.values():
+            yield from (tool, *(tool.roles or {}).values())

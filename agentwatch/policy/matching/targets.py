@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from dataclasses import replace
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Address, IPv6Network
 from urllib.parse import urlsplit
@@ -146,3 +147,39 @@ def matches(
     if target.kind is TargetKind.SELF:
         return own
     return not own and (place is None or not any(place in network for network in NOT_PUBLIC))
+
+
+def holds_place(outer: Target, inner: Target) -> bool:
+    """Whether `outer` is sure to match every address that `inner` does, ports apart."""
+    if outer.host is not None:
+        return inner.host is not None and host_matches(outer.host, inner.host)
+    if outer.network is None:
+        return outer.kind is inner.kind
+    if inner.network is None:
+        return outer.network == ANY
+    return inner.network.subnet_of(outer.network)
+
+
+def without(target: Target, hole: Target) -> list[Target]:
+    """What is left of a target. All of it where no list could say: `*.a.org` less `b.a.org`."""
+    (first, last), (start, end) = target.ports, hole.ports
+    if end < first or last < start:
+        return [target]
+    if holds_place(hole, target):
+        around: list[IPv6Network] = []
+    elif target.network and hole.network and hole.network.subnet_of(target.network):
+        around = list(target.network.address_exclude(hole.network))
+    else:
+        return [target]
+    shared, others = (max(first, start), min(last, end)), ((first, start - 1), (end + 1, last))
+    return [
+        *(replace(target, network=network, ports=shared) for network in around),
+        *(replace(target, ports=ports) for ports in others if ports[0] <= ports[1]),
+    ]
+
+
+def of_rule(text: str, excepts: tuple[str, ...], bits: int = 0) -> list[Target]:
+    left = list(parse(text, bits))
+    for hole in (hole for other in excepts for hole in parse(other)):
+        left = [piece for target in left for piece in without(target, hole)]
+    return left
