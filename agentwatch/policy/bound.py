@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound_formats import VERSIONS
+from agentwatch.policy.undo_rules import UndoRules
 
 GUARD = "agentwatch:guard"
 APPROVAL_TIMEOUT = 300.0  # seconds
@@ -119,6 +120,7 @@ class Bound:
     # For binding another policy to the same machine. The command is left out: it may hold secrets.
     machine: dict[str, Any]
     ask_timeout: float = APPROVAL_TIMEOUT
+    undo: UndoRules | None = None
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
@@ -164,6 +166,7 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "orchestrator": (_ONE, BoundScope),
         "every_tool": (_ONE, BoundScope),
         "tools": (_BY_NAME, BoundTool),
+        "undo": (_ONE, UndoRules),
     },
     BoundTool: {"scope": (_ONE, BoundScope), "roles": (_BY_NAME, BoundScope)},
     BoundScope: {

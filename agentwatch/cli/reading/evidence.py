@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 import time
@@ -21,6 +20,7 @@ from agentwatch.cli.support.store_access import (
     filter_options,
     reading,
 )
+from agentwatch.core import sizes
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
@@ -39,8 +39,6 @@ from agentwatch.store.query.selection import END
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([KMGT])(I?))?B?")
 
 
 @click.command()
@@ -206,12 +204,10 @@ def _refuse(consequence: str, broken: Broken) -> NoReturn:
 
 
 def _bytes(text: str) -> int:
-    match = _SIZE.fullmatch(text.upper())
-    if not match:
-        raise AgentwatchError(f"{text!r} is not a size such as 500MB or 2GiB")
-    number, unit, binary = match.groups()
-    power = "KMGT".index(unit) + 1 if unit else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)
+    try:
+        return sizes.in_bytes(text)
+    except ValueError as error:
+        raise AgentwatchError(str(error)) from None
 
 
 @click.command()

@@ -21,6 +21,7 @@ VARIABLES = (
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
+    "TMPDIR",
     "VIRTUAL_ENV",
     "XDG_CACHE_HOME",
     "XDG_DATA_HOME",

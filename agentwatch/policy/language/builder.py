@@ -21,6 +21,7 @@ _OF_POLICY = (
     "ask_timeout",
     "unknown_tools",
     "redact",
+    "undo",
 )
 _OF_ROLE = ("args", "approval", "log", "drop_env")
 _OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256")

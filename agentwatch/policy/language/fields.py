@@ -13,7 +13,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from agentwatch.core import durations
+from agentwatch.core import durations, sizes
 from agentwatch.policy.language.yaml_reader import YamlText, typed
 from agentwatch.policy.mistakes import quote, suggest
 
@@ -43,6 +43,10 @@ def as_table(value: Any) -> Any:
 
 def as_seconds(value: Any) -> Any:
     return durations.seconds(value.lower(), bare=True) if isinstance(value, str) else value
+
+
+def as_bytes(value: Any) -> Any:
+    return sizes.in_bytes(value) if isinstance(value, str) else value
 
 
 Many = Annotated[list[T], BeforeValidator(as_list)]  # a lone value stands for a list of one

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from agentwatch.core import durations
+from agentwatch.core import durations, sizes
 from agentwatch.policy.language.models import PolicyFile
 
 # Shown on hover.
@@ -17,6 +17,10 @@ _KEYS = {
     "ask_timeout": "How long an action waits for a person under `ask`. Default: 5m.",
     "unknown_tools": "An allowed one has `everywhere` and `every_tool` only. Default: block.",
     "redact": "RE2 patterns, masked in args and argv before they are stored.",
+    "undo": "What is kept so that changes can be taken back, or false. On by default.",
+    "max_size": "The most that kept contents may take, such as 500MB. Default: 2GiB.",
+    "keep_for": "How long contents are kept after a run has ended. Default: 7d.",
+    "skip": "Paths whose changes are not kept, beside caches and temporary folders.",
     "everywhere": "Rules that hold in and outside calls.",
     "orchestrator": "Rules that hold outside calls only.",
     "every_tool": "Rules that hold in every call.",
@@ -53,6 +57,8 @@ _STRING = {"type": "string"}
 _ALSO: dict[str, list[JsonSchemaValue]] = {
     "_roles": [{"type": "array", "items": _STRING}, _STRING],
     "_approval": [{"type": "boolean"}],
+    "_undo": [{"type": "boolean"}],
+    "as_bytes": [{**_STRING, "pattern": sizes.PATTERN}],
     "as_seconds": [{**_STRING, "pattern": durations.PATTERN}],
 }
 

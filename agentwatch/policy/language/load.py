@@ -188,7 +188,7 @@ def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
             }
         elif key == "when" and len(value) == 1:
             value = value[0]
-        if value != {} or key in ("roles", "approval"):
+        if value != {} or key in ("roles", "approval", "undo"):
             tidy[key] = value
     return tidy
 

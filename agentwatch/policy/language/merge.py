@@ -63,6 +63,10 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
                 f"{own.where}: `{name}: {new}` has no effect; a base's stricter `{old}` wins"
             )
         return strictest
+    if name == "undo" and False in (old, new):
+        if old is not False:
+            warnings.append(f"{own.where}: `undo: false` has no effect; a base turns it on")
+        return old or new
     if name == "sha256" and old != new:
         raise PolicyError(f"{own.where}: `sha256` differs from the pin at {base.where}; keep one")
     if name == "roles":

@@ -17,6 +17,7 @@ from agentwatch.policy.language.fields import (
     Model,
     Name,
     Word,
+    as_bytes,
     as_list,
     as_seconds,
     as_table,
@@ -101,6 +102,21 @@ def _approval(value: Any) -> Any:
     if word in _YES:
         return {}
     return None if word in _NO else value
+
+
+def _undo(value: Any) -> Any:
+    word = "" if isinstance(value, dict | Undo) else fold(str(value))
+    if word in _NO:
+        return False
+    if word and word not in _YES:
+        raise ValueError("write true, false, or settings such as {max_size: 2GiB, keep_for: 7d}")
+    return Undo.model_validate({} if word else value)
+
+
+def _skipped(text: str) -> str:
+    if PLACEHOLDER.fullmatch(text):
+        raise ValueError(f"{quote(text)}: an argument cannot name what undo skips")
+    return text
 
 
 def _number(value: Any) -> Any:
@@ -275,6 +291,12 @@ class Expectation(Model):
     verdict: Word[Literal["allow", "breach", "block", "log", "constrain"]]
 
 
+class Undo(Model):
+    max_size: Annotated[int, BeforeValidator(as_bytes), Field(gt=0, lt=1 << 63)] | None = None
+    keep_for: Annotated[float, BeforeValidator(as_seconds), Field(gt=0, le=1e9)] | None = None
+    skip: Many[Annotated[Path, AfterValidator(_skipped)]] = []
+
+
 class PolicyFile(Model):
     version: Annotated[Literal[1], BeforeValidator(_version)] = 1
     description: str | None = None
@@ -285,6 +307,7 @@ class PolicyFile(Model):
     ask_timeout: Timeout | None = None
     unknown_tools: Word[Literal["allow", "block"]] | None = None
     redact: Many[Annotated[Expression, AfterValidator(_secret)]] = []
+    undo: Annotated[Undo | Literal[False] | None, BeforeValidator(_undo)] = None
     everywhere: Scope = Field(default_factory=Scope)
     orchestrator: Scope = Field(default_factory=Scope)
     every_tool: CallScope = Field(default_factory=CallScope)

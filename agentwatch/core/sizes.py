@@ -1,0 +1,16 @@
+"""Amounts of bytes as people write them, in policies and options alike."""
+
+import re
+
+# JSON Schema can use it too.
+PATTERN = r"^ *([0-9]{1,18}(?:\.[0-9]{1,9})?) *(?:([kmgtKMGT])([iI])?)?[bB]? *$"
+
+
+def in_bytes(text: str) -> int:
+    """The bytes in `4096`, `500MB` or `2GiB`. Raises ValueError."""
+    match = re.fullmatch(PATTERN, text)
+    if not match:
+        raise ValueError(f"{text[:80]!r} is not a size such as 500MB or 2GiB")
+    number, unit, binary = match.groups()
+    power = "KMGT".index(unit.upper()) + 1 if unit else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)

@@ -1,0 +1,68 @@
+"""The policy's `undo` on one machine: which folders are scratch, and which are the work."""
+
+import os
+from collections.abc import Iterator
+
+from agentwatch.core.layout import RUN_ROOT
+from agentwatch.core.paths import absolute, ancestors, beneath
+from agentwatch.policy.binding.disk import Disk, head
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.binding.places import Places
+from agentwatch.policy.language.models import Undo
+from agentwatch.policy.matching import patterns
+from agentwatch.policy.undo_rules import KEEP_FOR, MAX_SIZE, UndoRules
+
+_SYSTEM = ("/tmp", "/var/tmp", "/dev", "/proc", "/sys")
+_IN_HOME = (".cache", ".npm")
+
+
+def bind_undo(undo: Undo | bool | None, machine: Machine, places: Places) -> UndoRules | None:
+    if undo is False:
+        return None
+    undo = undo if isinstance(undo, Undo) else Undo()
+    disk = places.disk
+    home = disk.resolve(machine.home)
+    work = tuple(dict.fromkeys(_work(disk)))
+    projects = [folder for folder in work if folder not in (home, "/")]
+    scratch = [
+        folder
+        for folder in dict.fromkeys(_scratch(machine, disk, home))
+        if not any(beneath(folder, project) for project in projects)
+    ]
+    return UndoRules(
+        undo.max_size or MAX_SIZE,
+        undo.keep_for or KEEP_FOR,
+        tuple(pattern for text in undo.skip for pattern in _own(text, undo.where, places)),
+        (*scratch, RUN_ROOT),
+        work,
+    )
+
+
+def _scratch(machine: Machine, disk: Disk, home: str) -> Iterator[str]:
+    yield from map(disk.resolve, _SYSTEM)
+    yield from (disk.resolve(f"{home}/{name}") for name in _IN_HOME)
+    for name in ("TMPDIR", "XDG_CACHE_HOME"):
+        value = machine.environment.get(name, "")
+        if value.startswith("/") and not beneath(home, folder := disk.resolve(value)):
+            yield folder
+
+
+def _work(disk: Disk) -> Iterator[str]:
+    """The working folder, its repository, and the git folders of a worktree or submodule."""
+    yield disk.cwd
+    for folder in (disk.cwd, *ancestors(disk.cwd)):
+        git = absolute(".git", folder)
+        if (link := head(git).strip()).startswith("gitdir: "):
+            git = os.path.join(folder, link.removeprefix("gitdir: "))
+        if os.path.isfile(git + "/HEAD"):
+            common = os.path.join(git, head(git + "/commondir").strip())
+            yield from map(disk.resolve, (folder, git, common))
+            return
+
+
+def _own(text: str, where: str, places: Places) -> list[str]:
+    if text.startswith(("/", "~", "$", "**/")):
+        return [each for place in places.of(text, where, narrowing=True) for each in place.patterns]
+    # A symlink in the working folder is not followed: `build -> src` must not skip the source.
+    start, rest = patterns.split(text)
+    return [patterns.join(absolute(start, places.disk.cwd), rest.rstrip("/"))]

@@ -1,0 +1,61 @@
+"""What a run keeps for undo. A warden imports it, so it needs only the standard library."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from agentwatch.core.paths import ancestors
+from agentwatch.policy.matching import patterns
+
+MAX_SIZE = 2 << 30
+KEEP_FOR = 7 * 86400.0
+
+_WILDCARDS = {
+    patterns.NAME: "[^/]*",
+    patterns.ALL: ".*",
+    patterns.FOLDERS: "(?:.*/)?",
+    patterns.BENEATH: "",
+}
+
+
+class UndoRules(NamedTuple):
+    max_size: int = MAX_SIZE  # in bytes
+    keep_for: float = KEEP_FOR  # in seconds
+    skip: tuple[str, ...] = ()  # the policy's own bound patterns, each with all beneath it
+    # Resolved folders. Of those above a path the nearest decides, and of two equal ones `work`.
+    scratch: tuple[str, ...] = ()
+    work: tuple[str, ...] = ()
+
+    def skips(self, path: bytes) -> bool:
+        """Whether changes to this absolute path, which has no symlinks, go unkept."""
+        return _skipped(self).match(path) is not None
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "UndoRules":
+        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in data.items()}
+        return cls(**values)
+
+
+@functools.lru_cache(64)
+def _skipped(rules: UndoRules) -> re.Pattern[bytes]:
+    choices = [_tree(pattern) for pattern in rules.skip]
+    for folder in rules.scratch:
+        inside = [work for work in rules.work if folder == work or folder in ancestors(work)]
+        spared = [_tree(patterns.escape(work)) for work in inside]
+        # Work cannot come back without the folders that lead to it.
+        ways = {above for work in inside for above in ancestors(work)}
+        spared += [_spelt(patterns.escape(above)) + r"\Z" for above in sorted(ways)]
+        choices.append("".join(f"(?!{each})" for each in spared) + _tree(patterns.escape(folder)))
+    return re.compile("|".join(choices or ["(?!)"]).encode("latin-1"), re.DOTALL)
+
+
+def _tree(pattern: str) -> str:
+    return _spelt(pattern).removesuffix("/") + r"(?:/|\Z)"
+
+
+def _spelt(pattern: str) -> str:
+    return "".join(_WILDCARDS.get(char, re.escape(char)) for char in patterns.path_word(pattern))
