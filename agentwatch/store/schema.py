@@ -3,14 +3,14 @@
 import sqlite3
 
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.store.formats import format_1
+from agentwatch.store.formats import format_1, format_2
 from agentwatch.store.formats.description import StoreFormat
 
 APPLICATION_ID = 0x41475754  # "AGWT"
 EVENTS = "event_rows"
 
 # Every format that a release has written, oldest first. Each extends the one before it.
-FORMATS = [format_1.FORMAT]
+FORMATS = [format_1.FORMAT, format_2.FORMAT]
 
 
 def newest() -> StoreFormat:

@@ -10,7 +10,6 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.store import database, schema
 from agentwatch.store.evidence.verify import verify
-from agentwatch.store.formats import format_1
 from agentwatch.store.formats.description import ChainedTable
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.writer import Writer
@@ -37,20 +36,23 @@ def test_a_newer_format_is_refused(filled):
 
 
 def test_the_writer_migrates_all_the_way_or_not_at_all(filled, monkeypatch):
+    released = schema.FORMATS
+
     def migrate(last_index):
-        second = format_1.FORMAT.extended(tables={"two": ChainedTable("x INT", "a two")})
+        second = released[-1].extended(tables={"two": ChainedTable("x INT", "a two")})
         third = second.extended(indexes={"three": last_index})
-        monkeypatch.setattr(schema, "FORMATS", [format_1.FORMAT, second, third])
+        monkeypatch.setattr(schema, "FORMATS", [*released, second, third])
         with closing(Writer(filled)) as writer:
             writer.migrate()
 
     added = "SELECT name FROM sqlite_master WHERE name IN ('two', 'three')"
     with pytest.raises(AgentwatchError, match="syntax error"):
         migrate("two is wrong")
-    assert (sql(filled.store, "PRAGMA user_version"), sql(filled.store, added)) == ([(1,)], [])
+    assert sql(filled.store, "PRAGMA user_version") == [(len(released),)]
+    assert sql(filled.store, added) == []
     assert verified(filled).events == 18
     migrate("two (x)")
-    assert sql(filled.store, "PRAGMA user_version") == [(3,)]
+    assert sql(filled.store, "PRAGMA user_version") == [(len(released) + 2,)]
     assert sql(filled.store, added) == [("two",), ("three",)]
     assert len(everything(filled)["events"]) == verified(filled).events == 18
 
