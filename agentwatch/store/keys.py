@@ -1,5 +1,6 @@
 """The installation's Ed25519 key pair. A public key is passed around as 64 hex digits."""
 
+import json
 import os
 from binascii import a2b_base64, b2a_base64
 
@@ -34,8 +35,7 @@ class Signer:
             secret = Ed25519PrivateKey.generate().private_bytes_raw()
             _write(path, _pem("PRIVATE", _PRIVATE_PREFIX + secret), 0o600)
         try:
-            with open(path, "rb") as file:
-                der = a2b_base64(b"".join(file.read(_LARGEST_PEM).splitlines()[1:-1]))
+            der = a2b_base64("".join(_lines(path)[1:-1]))
             self._key = Ed25519PrivateKey.from_private_bytes(der.removeprefix(_PRIVATE_PREFIX))
         except OSError as error:
             raise AgentwatchError(
@@ -61,6 +61,14 @@ def _pem(kind: str, der: bytes) -> str:
     return f"-----BEGIN {kind} KEY-----\n{body}-----END {kind} KEY-----\n"
 
 
+def _lines(path: str) -> list[str]:
+    """Those that hold anything, however an editor or a shell has saved them."""
+    with open(path, "rb") as file:
+        data = file.read(_LARGEST_PEM)
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
 def _write(path: str, text: str, mode: int) -> None:
     draft = f"{path}.{os.getpid()}"
     with open(os.open(draft, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, mode), "w") as file:
@@ -74,8 +82,10 @@ def read_public(path: str) -> str:
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
     try:
-        with open(path, "rb") as file:
-            key = load_pem_public_key(file.read(_LARGEST_PEM))
+        text = "\n".join(_lines(path))
+        if "PRIVATE KEY-----" in text:
+            raise AgentwatchError(f"{path} is a private key; give keys/signing.pub")
+        key = load_pem_public_key(text.encode())
     except OSError as error:
         raise AgentwatchError(f"cannot read the public key {path}: {error.strerror}") from None
     except (ValueError, UnsupportedAlgorithm):

@@ -25,7 +25,9 @@ def _headers(
 ) -> dict[str, str]:
     headers = {}
     for line in (*os.environ.get("AGENTWATCH_SHIP_HEADERS", "").splitlines(), *given):
-        match = _HEADER.fullmatch(line)
+        if not line.strip():
+            continue
+        match = _HEADER.fullmatch(line.strip())
         if not match:
             raise click.BadParameter("a header is `Name: value`, in ASCII")
         headers[match[1]] = match[2]

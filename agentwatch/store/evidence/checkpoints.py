@@ -1,8 +1,10 @@
 """Signed statements of where the chain stood, to keep away from the machine."""
 
 import json
+import math
 import re
 from contextlib import closing
+from decimal import Decimal
 from typing import NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
@@ -51,17 +53,17 @@ def take(layout: Layout) -> Checkpoint:
 
 
 def read(path: str) -> list[Checkpoint]:
-    """The checkpoints in a file, one JSON object after another."""
-    found = []
+    """The checkpoints in a file, one JSON object after another, or in an array."""
+    found: list[Checkpoint] = []
     try:
-        with open(path, encoding="utf-8") as file:
-            text = file.read(_LARGEST_FILE + 1)
-        if len(text) > _LARGEST_FILE:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is over {_LARGEST_FILE >> 20} MiB")
-        at = 0
+        text, at = data.decode(json.detect_encoding(data)), 0
         while start := _NOT_SPACE.search(text, at):
             fields, at = json.JSONDecoder().raw_decode(text, start.start())
-            found.append(_from_json(fields))
+            found += map(_from_json, fields if isinstance(fields, list) else [fields])
         if not found:
             raise ValueError("it is empty")
     except OSError as error:
@@ -77,12 +79,29 @@ def _from_json(fields: object) -> Checkpoint:
     if not isinstance(fields, dict):
         raise ValueError("it holds something other than JSON objects")
     fields = fields.get("checkpoint", fields)  # as `ship` sends it
+    stated = fields.get("time_ns") if isinstance(fields, dict) else None
+    if isinstance(stated, float) and stated.is_integer():  # as 1.7985434161234568e+18
+        fields["time_ns"] = int(stated)
     for name, kind in Checkpoint.__annotations__.items():
         if not isinstance(fields, dict) or type(fields.get(name)) is not kind:
             raise ValueError(f"`{name}` is missing or of the wrong type")
         if kind is int and not 0 <= fields[name] < 1 << 63:
             raise ValueError(f"`{name}` is out of range")
-    checkpoint = Checkpoint(*(fields[name] for name in Checkpoint._fields))
+    checkpoint = _unrounded(Checkpoint(*(fields[name] for name in Checkpoint._fields)))
     if fields.get("time") not in (None, times.show(checkpoint.time_ns)):
         raise ValueError("`time` and `time_ns` disagree")
     return checkpoint
+
+
+def _unrounded(checkpoint: Checkpoint) -> Checkpoint:
+    """jq 1.6 and JavaScript hold numbers as floats, and so lose the last digits of `time_ns`.
+
+    The signature tells which of the times that round alike is the true one.
+    """
+    rounded = float(checkpoint.time_ns)
+    if checkpoint.time_ns not in (int(rounded), int(Decimal(repr(rounded)))):
+        return checkpoint
+    reach = int(math.ulp(rounded)) // 2
+    near = range(max(int(rounded) - reach, 0), int(rounded) + reach + 1)
+    others = (checkpoint._replace(time_ns=time_ns) for time_ns in (checkpoint.time_ns, *near))
+    return next((each for each in others if each.is_signed_by(each.key)), checkpoint)

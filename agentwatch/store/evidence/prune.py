@@ -49,6 +49,11 @@ def prune(
     with database.explained(layout.store), closing(database.open_to_write(layout.store)) as db:
         db.execute("PRAGMA secure_delete = FAST")  # leave nothing readable in half-used pages
         result = Pruned(_size(db))
+        if max_size is not None and max_size < (least := _empty_size(db)):
+            raise AgentwatchError(
+                f"nothing was pruned: no store is as small as {max_size:,} bytes, as an empty one"
+                f" takes {least:,}; give the size a unit, as in 500MB"
+            )
 
         def cut(wanted: int, reason: str) -> bool:
             through = _link_before(db, min(wanted, limit))
@@ -141,6 +146,14 @@ def _estimate(db: sqlite3.Connection, share: float) -> int:
 
 def _size(db: sqlite3.Connection) -> int:
     return _one(db, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size") or 0
+
+
+def _empty_size(db: sqlite3.Connection) -> int:
+    with closing(sqlite3.connect(":memory:")) as empty:
+        empty.execute(f"PRAGMA page_size = {_one(db, 'PRAGMA page_size')}")
+        empty.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        schema.create(empty)
+        return _size(empty)
 
 
 def _shrink(db: sqlite3.Connection, progress: Progress) -> None:

@@ -74,7 +74,19 @@ def test_max_size_shrinks_the_file_and_keeps_the_newest(layout, writer):
     left = everything(layout)["events"]
     assert left == events[-len(left) :]
     assert "pruned up to record" in cli(layout, "verify").stdout
-    assert "bytes remain" in cli(layout, "prune", "--max-size", "1", status=1).stderr
+
+
+@pytest.mark.parametrize("size", ["500", "0", "20kB"])
+def test_a_size_that_no_store_has_removes_nothing(filled, size):
+    before = everything(filled)
+    done = cli(filled, "prune", "--max-size", size, "--older-than", "0s", status=2)
+    assert "no store is as small" in done.stderr
+    assert everything(filled) == before
+
+
+def test_what_must_be_kept_may_pass_the_size(layout, writer):
+    writer.append([r.run_start(command=[os.urandom(200_000).hex()])], [r.event("/a")], {})
+    assert "bytes remain" in cli(layout, "prune", "--max-size", "200kB", status=1).stderr
 
 
 @pytest.mark.parametrize(

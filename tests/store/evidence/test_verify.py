@@ -1,7 +1,10 @@
 import json
 import shutil
 import sqlite3
+import textwrap
 from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -250,3 +253,30 @@ def test_a_bad_key_or_checkpoint_file_is_bad_input(filled, tmp_path, option):
     (tmp_path / "junk").write_text('{"seq": 1}')
     for name in "junk", "absent":
         assert name in cli(filled, "verify", option, tmp_path / name, status=2).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_keys_and_checkpoints_as_other_systems_save_them(filled, tmp_path, encoding):
+    def saved(path, text):
+        path.write_bytes(
+            f"\n{textwrap.indent(text, '  ')}\n".replace("\n", "\r\n").encode(encoding)
+        )
+        return path
+
+    private = Path(keys.private_path(filled))
+    saved(private, private.read_text())
+    kept = saved(tmp_path / "kept", cli(filled, "checkpoint").stdout)
+    key = saved(tmp_path / "key", Path(keys.public_path(filled)).read_text())
+    assert (
+        "holds the checkpoint" in cli(filled, "verify", "--checkpoint", kept, "--key", key).stdout
+    )
+    assert "is a private key" in cli(filled, "verify", "--key", private, status=2).stderr
+
+
+@pytest.mark.parametrize("spell", [float, lambda n: int(Decimal(repr(float(n))))])
+def test_a_checkpoint_whose_time_was_rounded_as_by_jq(filled, tmp_path, spell):
+    point, kept = checkpoints.take(filled), tmp_path / "kept"
+    kept.write_text(json.dumps([{**point.to_json(), "time_ns": spell(point.time_ns)}], indent=2))
+    assert checkpoints.read(str(kept)) == [point]
+    kept.write_text(json.dumps({**point._asdict(), "time_ns": spell(point.time_ns + 2000)}))
+    cli(filled, "verify", "--checkpoint", kept, status=1)

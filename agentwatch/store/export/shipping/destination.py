@@ -44,7 +44,7 @@ class Destination:
 
 def parse(text: str) -> Destination:
     """KIND://, KIND+http:// or KIND+https://. Plain HTTP is a webhook, or OTLP at /v1/logs."""
-    scheme, _, rest = text.partition("://")
+    scheme, _, rest = text.lstrip("\ufeff").strip().partition("://")  # as `$(cat url)` gives it
     kind, _, transport = scheme.lower().partition("+")
     if kind in ("http", "https") and not transport:
         kind, transport = "", kind
@@ -62,9 +62,10 @@ def parse(text: str) -> Destination:
     has_port = ":" in rest.partition("/")[0].rpartition("@")[2].rpartition("]")[2]
     if not has_port and (kind, url.scheme) in _DEFAULT_PORTS:
         url = url.copy_with(port=_DEFAULT_PORTS[kind, url.scheme])
-    kind = kind or ("otlp" if url.path.endswith("/v1/logs") else "webhook")
-    if kind == "otlp" and url.path == "/":
-        url = url.copy_with(path="/v1/logs")
+    path = url.raw_path.partition(b"?")[0].rstrip(b"/").decode("ascii")
+    kind = kind or ("otlp" if path.endswith("/v1/logs") else "webhook")
+    if kind == "otlp" and (not path or path.endswith("/v1/logs")):
+        url = url.copy_with(path=path or "/v1/logs")
     return Destination(kind, url)
 
 

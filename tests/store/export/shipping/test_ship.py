@@ -205,6 +205,10 @@ def test_prune_keeps_what_has_not_been_shipped(filled, receiver):
         ("clickhouse+https://db.test:443", "clickhouse", "https://db.test"),
         ("otlp://[::1]", "otlp", "http://[::1]:4318/v1/logs"),
         ("https://logs.test/otlp/v1/logs", "otlp", "https://logs.test/otlp/v1/logs"),
+        ("https://logs.test/a%20b/v1/logs/?k=1", "otlp", "https://logs.test/a%20b/v1/logs?k=1"),
+        ("\ufeff HTTPS://logs.test/v1/logs/\r\n", "otlp", "https://logs.test/v1/logs"),
+        ("otlp://logs.test\r", "otlp", "http://logs.test:4318/v1/logs"),
+        ("https://chat.test/hook/\r", "webhook", "https://chat.test/hook/"),
         ("webhook+https://chat.test/v1/logs", "webhook", "https://chat.test/v1/logs"),
     ],
 )
