@@ -56,7 +56,7 @@ def call(
     except Blocked as blocked:
         _say(str(blocked))
         sys.exit(_BLOCKED)
-    if opened.message:
+    if opened.message and (status or any(b["outcome"] == "killed" for b in opened.breaches)):
         _say(opened.message)
     sys.exit(128 - status if status < 0 else status)
 

@@ -10,7 +10,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
-from agentwatch.daemon.calls import admitting, notices, requests
+from agentwatch.daemon.calls import admitting, failures, notices, requests
 from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.calls.asking import Asking
@@ -84,7 +84,8 @@ class Calls:
         troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
         if troubled:
             self.catch_up()
-        told = notices.for_the_model(call, run.audit) if call.breaches else None
+        matter = call.breaches and failures.can_explain(call.breaches, outcome, result)
+        told = notices.for_the_model(call, run.audit) if matter else None
         return {"breaches": call.breaches, "message": told}
 
     def close(
