@@ -7,7 +7,7 @@ from agentwatch.analysis.activity import Activity, FoldedEvent, Process
 from agentwatch.analysis.grant_use import GrantUse
 from agentwatch.analysis.mentions import Mentions
 from agentwatch.records import outcomes
-from agentwatch.records.call import Call
+from agentwatch.records.call import Call, Signal
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
 
@@ -48,6 +48,12 @@ class Section:
         return bool(self.activity.breaches or (self.call and self.call.blocked))
 
     @property
+    def signals(self) -> list[Signal]:
+        if self.call:
+            return self.call.signals
+        return (self.run and self.run.signals) or []
+
+    @property
     def state(self) -> outcomes.CallState:
         breaches = self.activity.breaches.total
         if self.call:
@@ -71,7 +77,7 @@ class Section:
         return None if asked == self.call.args else asked
 
     def to_json(self) -> Fields:
-        head: Fields = {"type": "outside"}
+        head: Fields = {"type": "outside", "signals": self.signals}
         if self.call:
             head = {"type": "call", **self.call.to_json()}
             if self.run and self.run.audit:

@@ -47,8 +47,8 @@ class SurveyTotals:
         if call := section.call:
             self.calls += 1
             self.blocked += call.blocked
-            self.signals += len(call.signals)
             self.incomplete += call.complete is False
+        self.signals += len(section.signals)
         activity = section.activity
         self.omitted += activity.omitted
         self.breaches += activity.breaches.total

@@ -69,6 +69,8 @@ class Daemon:
         adoption.adopt(layout, self.engine, writer, self.journal, self.runs, self.calls)
         # Not before: if adoption fails, the previous release must still be able to use the store.
         writer.migrate()
+        for run in self.runs.live.values():
+            self.recorder.signals.recall(layout, run)
         self.recorder.start()
 
     def serve(self, stops: set[signal.Signals]) -> None:

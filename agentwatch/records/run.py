@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
 from agentwatch.records.base import Record
+from agentwatch.records.call import Signal
 
 Mode = Literal["enforce", "audit"]
 
@@ -16,7 +17,7 @@ class Reload(TypedDict):
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned"})
+    sparse = frozenset({"pruned", "signals"})
 
     id: str
     name: str | None
@@ -35,6 +36,7 @@ class Run(Record):
     begin_seq: int
     end_seq: int | None = None
     pruned: bool = False  # some of its events may be gone
+    signals: list[Signal] | None = None  # raised outside its calls, and known once it has ended
 
     @property
     def audit(self) -> bool:

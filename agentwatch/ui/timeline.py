@@ -71,7 +71,8 @@ class _Teller:
             return None, []
         if isinstance(step, RunStep):
             self._runs[step.record.id] = step.record
-            who, key, said = None, step.record.id, [_run(step)]
+            signals = (f"signal {words.signal_text(one)}" for one in step.record.signals or ())
+            who, key, said = None, step.record.id, [*signals, _run(step)]
         else:
             call = step.record
             who, key, said = call.id, call.uid, _call(step, self._runs.get(call.run))

@@ -3,15 +3,18 @@
 import itertools
 
 from agentwatch.analysis import tool_rules
+from agentwatch.analysis.threats import file_effects
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.state.live import LiveCall
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import UNRESOLVED
-from agentwatch.records import outcomes, summary
+from agentwatch.records import outcomes, quoting, summary
+from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
 
 _INCIDENTS_SHOWN = 5
+_SIGNALS_SHOWN = 3
 _HOW_TO_CALL = (
     "Calls come from a supported framework, `@agentwatch.tool`, "
     "or `agentwatch call`, `mcp` or `hook`"
@@ -46,6 +49,7 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         run, counts = reader.find_run(run_id), reader.counts(run=run_id)
         incidents = list(itertools.islice(reader.incidents(run=run_id), _INCIDENTS_SHOWN + 1))
         blocked = {"blocked": reader.count_blocked(run_id)} if count_blocked else {}
+        files = _file_signals(reader, run)
         unapplied = None
         if not any(reader.calls(run=run_id, last=1)):
             unapplied = tool_rules.unapplied(bound or Bound.from_json(reader.bound(run_id)))
@@ -66,5 +70,18 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         **blocked,
         "lost": run.lost,
         "warnings": warnings,
-        "summary": lines,
+        "summary": lines + files,
     }
+
+
+def _file_signals(reader: Reader, run: Run) -> list[str]:
+    told = [
+        f"signal: call {quoting.name(call.id)} {signal['detail']}"
+        for call in reader.signalled_calls(run, file_effects.KINDS, _SIGNALS_SHOWN + 1)
+        for signal in call.signals
+        if signal["kind"] in file_effects.KINDS
+    ]
+    told += [f"signal: the run {signal['detail']}" for signal in run.signals or ()]
+    if len(told) > _SIGNALS_SHOWN:
+        told[_SIGNALS_SHOWN:] = [f"more signals are in `agentwatch report --run {run.id}`"]
+    return told

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.recording.decoder import Decoder
+from agentwatch.daemon.recording.effect_signals import EffectSignals
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
@@ -55,6 +56,7 @@ class Recorder:
         self._engine, self._writer, self._journal, self._runs = engine, writer, journal, runs
         self._decoder = Decoder(engine, runs, on_exit)
         self._on_stored = on_stored
+        self.signals = EffectSignals(runs)
         self._wake = os.eventfd(0)
         self._progress = threading.Condition()
         self._journal_stored = writer.position("journal")
@@ -136,6 +138,7 @@ class Recorder:
     def _append(self, entries: list[JournalEntry], rows: list[EventRow], end: int) -> bool:
         first = [(e.kind, e.fields) for e in entries if e.kind not in (*_LATE, "resolve")]
         late = [(e.kind, e.fields) for e in entries if e.kind in _LATE]
+        self.signals.note(first, rows, late)
         positions = {"ring": end, "journal": entries[-1].seq if entries else self._journal_stored}
         self._busy_since = time.monotonic()
         while True:

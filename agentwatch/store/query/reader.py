@@ -207,6 +207,17 @@ class Reader:
         )
         return int(found.fetchone()[0])
 
+    def signalled_calls(self, run: Run, kinds: tuple[str, ...], limit: int) -> list[Call]:
+        """The run's first calls that ended with a signal of one of these kinds."""
+        found = self.db.execute(
+            "SELECT no FROM call_ends e WHERE seq > ? AND signals != '[]'"
+            " AND (SELECT run FROM call_begins WHERE no = e.no) = ? AND EXISTS ("
+            " SELECT 1 FROM json_each(e.signals) WHERE json_extract(value, '$.kind')"
+            f" IN ({','.join('?' * len(kinds))})) ORDER BY seq LIMIT ?",
+            (run.begin_seq, self._run_number(run.id), *kinds, limit),
+        )
+        return [call for (no,) in found.fetchall() if (call := self._records.call(no))]
+
     def count_events(self, *, run: str | None = None, after: int, through: int) -> int:
         """How many events lie between any two seqs. Unlike `counts`, it visits each of them."""
         return self._events.count(self.selection(run=run).run, after, through)

@@ -44,7 +44,7 @@ def merged(runs: Iterable[Run], calls: Iterable[Call], events: Iterable[Event]) 
 
 def _of_run(run: Run) -> list[Step]:
     steps: list[Step] = [
-        RunStep(run.started, "run_start", replace(run, ended=None, exit_code=None))
+        RunStep(run.started, "run_start", replace(run, ended=None, exit_code=None, signals=None))
     ]
     if run.ended:
         steps.append(RunStep(run.ended, "run_end", run))

@@ -87,8 +87,8 @@ def section_rows(section: Section, cwd: str | None, limit: int | None = None) ->
     yield from _actions("BREACH", list(activity.breaches), cwd, None)
     if call:
         yield from _labelled("outlived", (phrases.outlived(p, call) for p in section.outlived))
-        heuristics = (f"{words.signal_text(one)} (heuristic)" for one in call.signals)
-        yield from _labelled("signal", heuristics)
+    yield from _labelled("signal", (f"{words.signal_text(s)} (heuristic)" for s in section.signals))
+    if call:
         if section.unused:
             yield "unused", Text(", ".join(map(phrases.grant, section.unused)), lines.QUIET)
         if call.labels:
