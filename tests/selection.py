@@ -26,6 +26,7 @@ SLOW = [
     "ui/report/test_page.py::test_timeline_tree_and_filter",
     # Package builds, pip, uv and npm
     "packaging/test_installed.py",
+    "analysis/threats/test_file_effects.py::test_ordinary_work_raises_none",
     "policy/test_coding.py::test_everyday_work_has_no_breach",
     "policy/test_coding.py::test_the_rest_of_home_stays_closed",
     "sandbox/test_ordinary_work.py::test_a_package_install_from_a_local_index",
@@ -48,6 +49,7 @@ SLOW = [
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
     # A daemon, a gateway, a shipper or pytest itself is started for each case
+    "analysis/threats/test_file_effects.py::test_a_new_daemon_catches_up",
     "authoring/allow/test_allow.py",
     "behaviour/test_asking.py",
     "behaviour/test_durability.py",

@@ -1,8 +1,6 @@
 """Real programs in real runs, as the signals depend on what those do."""
 
 import json
-import os
-import shutil
 import subprocess
 
 import pytest
@@ -50,14 +48,18 @@ def test_harm_is_flagged_on_its_call(signals, work, tmp_path, flags):
     hook, config = "runs_later: wrote ./.git/hooks/{}, a git hook", "git's configuration"
     expected = {
         "rm -rf src": "mass_deletion: deleted 41 files and folders in ./src",
-        "mkdir bin; mv data bin; rm -r bin": "mass_deletion: deleted 41 files and folders in ./bin/data",  # noqa: E501
+        "mkdir bin; mv data bin; rm -r bin": (
+            "mass_deletion: deleted 41 files and folders in ./bin/data"
+        ),
         "git clean -qfd notes": "mass_deletion: deleted 41 files and folders in ./notes",
         "echo x > .git/hooks/pre-commit": hook.format("pre-commit"),
         "cd .git/hooks; ln -s ../../x post-merge": hook.format("post-merge"),
         "echo x > x; mv x .git/hooks/pre-push": hook.format("pre-push"),
         "git -C . config core.fsmonitor ''": f"runs_later: wrote ./.git/config, {config}",
         "echo >> .git/config": f"runs_later: wrote ./.git/config, {config}",
-        "echo x >> ~/.bashrc": f"runs_later: wrote {tmp_path}/home/.bashrc, a shell's start-up file",
+        "echo x >> ~/.bashrc": (
+            f"runs_later: wrote {tmp_path}/home/.bashrc, a shell's start-up file"
+        ),
         "mkdir .vscode; echo {} > .vscode/tasks.json": (
             "runs_later: wrote ./.vscode/tasks.json, an editor's tasks or settings"
         ),
@@ -76,15 +78,14 @@ def test_ordinary_work_raises_none(signals, work):
     (work / "pkg/package.json").write_text('{"name": "pkg", "version": "1.0.0"}')
     (work / "package.json").write_text('{"dependencies": {"pkg": "file:pkg.tgz"}}')
     prepare(work, "tar czf pkg.tgz pkg")
-    assert shutil.which("npm") or not os.environ.get("CI")
     npm = "npm --offline --no-audit --no-fund"
     commands = [
         f"git init -q; git add site; {GIT} commit -qm a; git gc -q",
         "git config user.name Ada; git config --global pull.rebase true; git remote add o ./up",
         "git clone -q up clone; cp -r up copy",
-        f"cd up; git checkout -q --orphan b; git read-tree --empty; {GIT} commit -qm b --allow-empty",
+        "cd up; git switch -q --orphan empty",
         f"cd clone; git checkout -qb c; git rm -qr src; {GIT} commit -qm c; git checkout -q -",
-        *([f"{npm} install --package-lock-only; {npm} ci"] if shutil.which("npm") else []),
+        f"{npm} install --package-lock-only; {npm} ci",
         FILL.format("out/deep"),
         "mv out out2; rm -rf out2 clone dist",
         "rm -r site; " + FILL.format("site"),
