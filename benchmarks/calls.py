@@ -11,7 +11,7 @@ POLICY = """
 version: 1
 extends: [builtin:python]
 tools:
-  lookup: {args: {text: {max_length: 100}}, allow: {read: [.]}}
+  lookup: {isolate: thread, args: {text: {max_length: 100}}, allow: {read: [.]}}
 """
 AGENT = """
 import json, os, subprocess, sys, time, agentwatch

@@ -93,7 +93,7 @@ class BoundTool(NamedTuple):
     roles: dict[str, BoundScope] | None  # a role's scope holds all of the call's argument rules
     taints: tuple[str, ...]
     refuses: tuple[str, ...]
-    isolate: str
+    isolate: str  # `auto` where the policy does not say
     background: bool
     sha256: str | None
 
@@ -121,6 +121,7 @@ class Bound:
     machine: dict[str, Any]
     ask_timeout: float = APPROVAL_TIMEOUT
     undo: UndoRules | None = None
+    isolate: str = "auto"  # of the tools that are not listed
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""

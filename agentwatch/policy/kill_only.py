@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from agentwatch.core import landlock
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import beneath
+from agentwatch.policy import unmarked
 from agentwatch.policy.binding.scan import Scan
 from agentwatch.policy.bound import GUARD, FileRule
-from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
 from agentwatch.policy.matching import patterns
 from agentwatch.policy.mistakes import quote
 
 _ENGINE = "the tracepoint engine cannot refuse, only kill for,"
+_UNISOLATED = "as it has `isolate: none`"
 
 
 def kill_only(compiled: Compiled, scanned: Scan, *, warden: bool = False) -> list[str]:
@@ -35,11 +37,19 @@ def kill_only(compiled: Compiled, scanned: Scan, *, warden: bool = False) -> lis
             if grant.verb == "write":
                 gap = f"access beside `{{{grant.argument}}}` when that file does not exist yet"
                 lines.append(f"{grant.rule}: {_ENGINE} {gap}")
-    for name, tool in compiled.bound.tools.items():
-        if tool.isolate == "none":
-            gap = f"{quote(name)} using another scope's files, as it has `isolate: none`"
-            lines.append(f"{tool.scope.where}: {_ENGINE} {gap}")
+    for where, who, _ in _unisolated(compiled):
+        lines.append(f"{where}: {_ENGINE} {who} using another scope's files, {_UNISOLATED}")
     return list(dict.fromkeys(lines))
+
+
+def _unisolated(compiled: Compiled) -> Iterator[tuple[str, str, CompiledProfile]]:
+    """The place, the name and the narrowest profile of each tool that has `isolate: none`."""
+    bound = compiled.bound
+    for name, tool in bound.tools.items():
+        if tool.isolate == "none":
+            yield tool.scope.where, quote(name), compiled.profile(name, None)
+    if bound.isolate == "none" and bound.unknown_tools == "allow":
+        yield bound.every_tool.where, "an unlisted tool", compiled.residual
 
 
 def _past_a_warden(compiled: Compiled, scanned: Scan) -> Iterator[str]:
@@ -52,6 +62,9 @@ def _past_a_warden(compiled: Compiled, scanned: Scan) -> Iterator[str]:
                 what = quote(rule.text) if rule.forbid else f"what {quote(rule.text)} leaves out"
                 why = "a warden sees no read of a FIFO, a device or /proc"
                 yield f"{rule.rule}: {_ENGINE} a read of {what}: {why}"
+    for where, who, profile in _unisolated(compiled):
+        if paths := unmarked.withheld(compiled.run_trees, profile.trees):
+            yield f"{where}: {_ENGINE} {who} reading {quote(paths[0])}, {_UNISOLATED}"
 
 
 def _is_unmarked(path: str) -> bool:

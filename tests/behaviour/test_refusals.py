@@ -216,7 +216,7 @@ extends: [builtin:python]
 everywhere: {allow: {write: [.]}}
 every_tool: {forbid: {read: ["**/.env"]}}
 tools:
-  isolated: {}
+  isolated: {isolate: thread}
   bare: {isolate: none}
   keeper: {allow: {write: [../kept]}}
 """

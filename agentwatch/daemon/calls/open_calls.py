@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
-from agentwatch.daemon.calls import admitting, failures, notices, requests
+from agentwatch.daemon.calls import admitting, confining, failures, notices, requests
 from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.calls.asking import Asking
@@ -20,7 +19,6 @@ from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
-from agentwatch.policy.compile import loosening
 
 MAX_RUN_CALLS = 4096  # open, or outlived by their processes
 _POLL = 5.0
@@ -43,11 +41,13 @@ class Calls:
 
     def begin(self, run: LiveRun, pid: int, message: Message) -> Message:
         request = requests.parse_begin(message)
+        self.slots.let_go(run, request.finished)
         task = self._engine.task(pid, request.tid)
         if task is None or task.run != run.no:
             raise AgentwatchError(f"thread {request.tid} is not one of the asking process")
         if len(run.calls) >= MAX_RUN_CALLS:
             self.catch_up()
+            self._release_lingering()
             if len(run.calls) >= MAX_RUN_CALLS:
                 raise AgentwatchError(f"this run has {MAX_RUN_CALLS} calls open already")
         admitted = admitting.decide(run, task, request, self._signals, self.intents, self.approvals)
@@ -81,6 +81,7 @@ class Calls:
         result = message.get("result")
         outcome, digest = requests.outcome(message), requests.name(message, "result_sha256")
         self.slots.let_children_start(call)
+        call.kept = call.background and message.get("keep") is True
         troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
         if troubled:
             self.catch_up()
@@ -126,6 +127,9 @@ class Calls:
         for call in list(run.open.values()):
             if pid in (None, call.pid):
                 self.close(run, call, "killed")
+        for call in list(run.calls.values()):
+            if pid in (None, call.pid):
+                call.kept = False
 
     def end_is_stored(self, no: int) -> None:
         if pair := self.ended.pop(no, None):
@@ -133,6 +137,9 @@ class Calls:
 
     def sweep(self) -> None:
         self.asking.sweep()
+        self._release_lingering()
+
+    def _release_lingering(self) -> None:
         for run, call in list(self.lingering.values()):
             self._release(run, call)
 
@@ -189,15 +196,8 @@ class Calls:
             self.approvals.record(call.no, "block", str(error), None)
             self.close(run, call, "blocked")
             return reply | {"decision": "block", "reason": str(error), "blocked": True}
-        key = None if run.trees is None else f"{call.generation.no}:{call.profile.key}"
-        reply.update(token=[call.slot, secret], isolate=decision.isolate, trees_key=key)
-        reply["drop_env"] = [] if run.audit else decision.drop_env
-        if key:
-            # Where Landlock need not be exact, it gets whatever the arguments could have named.
-            reply["extra_trees"] = [t for t in decision.trees if not _is_loose(run, t)]
-            if key not in admitted.request.cached:
-                named = [tree for tree in call.profile.argument_trees if _is_loose(run, tree)]
-                reply["trees"] = run.loosened([*call.profile.trees, *named])
+        reply.update(token=[call.slot, secret], background=call.background)
+        reply |= confining.orders(run, call, decision, admitted.request.cached)
         if admission.clamped is not None:
             reply["args"] = admission.clamped
         return reply
@@ -215,7 +215,3 @@ class Calls:
                     raise AgentwatchError(f"a run can use at most {MAX_LABELS} labels")
                 run.labels.append(label)
                 saved.save(self._layout, run)
-
-
-def _is_loose(run: LiveRun, tree: Tree) -> bool:
-    return run.is_exact and not loosening.is_kept_tight(tree[0])

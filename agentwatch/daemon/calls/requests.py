@@ -25,6 +25,7 @@ class Begin(NamedTuple):
     server: int
     signals: list[Signal]
     cached: list[Any]
+    finished: list[tuple[int, int]]  # the tokens of earlier calls that have no work left
 
 
 def parse_begin(message: Message) -> Begin:
@@ -44,6 +45,7 @@ def parse_begin(message: Message) -> Begin:
         _number(message, "server"),
         _signals(message.get("signals")),
         cached if type(cached) is list else [],
+        _tokens(message.get("finished")),
     )
 
 
@@ -67,6 +69,11 @@ def _number(message: Message, key: str) -> int:
     if type(value) is int and 0 <= value < 1 << 31:
         return value
     raise AgentwatchError(f"a call's {key} must be a process or thread id")
+
+
+def _tokens(given: object) -> list[tuple[int, int]]:
+    pairs = (pair for pair in given if type(pair) is list) if type(given) is list else ()
+    return [(pair[0], pair[1]) for pair in pairs if [*map(type, pair)] == [int, int]]
 
 
 def _check_depth(value: dict[str, Any] | list[Any], depth: int) -> None:

@@ -3,6 +3,7 @@
 import collections
 import os
 import time
+from collections.abc import Iterable
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.state import generations
@@ -13,10 +14,12 @@ from agentwatch.policy.tables import TargetLiteral
 
 MAX_LABELS = 64
 _START_POLLS = 200  # of a millisecond each; a fork that never starts a program uses them all
+# The shim does not see the threads that a C library starts, so a grant is not let go at once.
+_SPARED = 256
 
 
 class Slots:
-    """A run's lock is held by the caller of each method but `let_children_start`."""
+    """A run's lock is held by the caller of each method but the two that start with `let_`."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -81,17 +84,30 @@ class Slots:
                 return
             time.sleep(0.001)
 
+    def let_go(self, run: LiveRun, tokens: Iterable[tuple[int, int]]) -> None:
+        """Of background calls whose threads, tasks and pool items have finished."""
+        for slot, secret in tokens:
+            if not 0 < slot < abi.MAX_CALLS or self._engine.calls[slot].secret != secret:
+                continue
+            with run.lock:
+                call = run.calls.get(self._engine.calls[slot].no)
+                if call and call.kept:
+                    run.spared.append(call)
+                    if len(run.spared) > _SPARED:
+                        run.spared.pop(0).kept = False
+
     def end(self, run: LiveRun, call: LiveCall) -> None:
         if call.server and self._engine.servers.get(run.no, call.server) == (call.slot, call.no):
             self._engine.servers.discard(run.no, call.server)
-        if call.slot and not (call.background and self._engine.calls[call.slot].sealed):
+        goes_on = call.kept or (call.background and self._engine.calls[call.slot].sealed)
+        if call.slot and not goes_on:
             self._revoke(call)
 
     def release(self, run: LiveRun, call: LiveCall, *, force: bool = False) -> bool:
-        """Forgets an ended call, unless a process or another call still depends on it."""
+        """Forgets an ended call, unless its work or another call still depends on it."""
         if call.slot:
             entry = self._engine.calls[call.slot]
-            if (entry.sealed or call.limited) and not force:
+            if (entry.sealed or call.limited or call.kept) and not force:
                 return False
             self._revoke(call)
             if entry.literals:

@@ -124,6 +124,8 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
             call.literals = literals.from_json(record.get("grants") or [])
             call.background = bool(record.get("background"))
         call.granted = bool(entry.profile)
+        # Only a background call has a grant after its end.
+        call.kept = call.granted and (record is None or no in unfinished.ended_calls)
         call.limit = run.calls.get(entry.limit_no)
         if call.limit:
             call.limit.limited += 1

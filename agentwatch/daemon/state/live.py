@@ -61,6 +61,7 @@ class Generation:
     bound: Any  # as stored
     known: dict[tuple[int, int], KnownFile]  # by the kernel's device number and inode
     profiles: dict[str, int] = field(default_factory=dict)  # where each is in the arena
+    withheld: dict[str, list[str]] = field(default_factory=dict)  # by profile; see `unmarked`
 
 
 @dataclass(eq=False)
@@ -86,6 +87,7 @@ class LiveRun:
         default_factory=dict
     )  # open, or still of use to the kernel
     open: dict[str, "LiveCall"] = field(default_factory=dict)
+    spared: list["LiveCall"] = field(default_factory=list)  # kept, though they seem finished
     programs: dict[int, str] = field(default_factory=dict)
     view: AgentView | None = None
     names: RunNetwork | None = None
@@ -141,6 +143,7 @@ class LiveCall:
     literals: Literals = ()
     limit: "LiveCall | None" = None
     background: bool = False
+    kept: bool = False  # it has ended, and its own process may still work for it
     lost_before: int = 0
     slot: int = 0  # 0 while it has no entry in the kernel
     granted: bool = False

@@ -40,6 +40,7 @@ def bind(document: Document, machine: Machine) -> Bound:
     if machine.state_dir:
         guards.append(binder.guard("read", machine.state_dir))
     loaders = {resolve(path) for pattern in _LOADERS for path in glob.glob(pattern)}
+    isolate = policy.every_tool.isolate or "auto"
     return Bound(
         name=document.name,
         sha256=document.sha256,
@@ -55,7 +56,8 @@ def bind(document: Document, machine: Machine) -> Bound:
         everywhere=everywhere._replace(files=(*everywhere.files, *guards)),
         orchestrator=binder.scope(policy.orchestrator),
         every_tool=binder.scope(policy.every_tool),
-        tools={name: binder.tool(tool) for name, tool in policy.tools.items()},
+        tools={name: binder.tool(tool, isolate) for name, tool in policy.tools.items()},
+        isolate=isolate,
         guarded=tuple(dict.fromkeys(map(resolve, guarded))),
         loaders=tuple(sorted(loaders)),
         folders=tuple(dict.fromkeys(binder.folders)),
@@ -83,7 +85,7 @@ class _Binder:
         (place,) = self.places.of(patterns.escape(os.path.abspath(path)), GUARD, narrowing=True)
         return FileRule(GUARD, verb, True, path, tuple(place.patterns), (place.root,))
 
-    def tool(self, tool: models.Tool) -> BoundTool:
+    def tool(self, tool: models.Tool, isolate: str) -> BoundTool:
         roles = None
         if tool.roles is not None:
             roles = {
@@ -96,7 +98,7 @@ class _Binder:
             roles,
             tuple(tool.taints),
             tuple(tool.refuses),
-            tool.isolate or "thread",
+            tool.isolate or isolate,
             bool(tool.background),
             tool.sha256,
         )

@@ -27,7 +27,7 @@ class GateDecision(NamedTuple):
     literals: tuple[Literal, ...]
     trees: list[Tree]
     approval: float | None = None
-    isolate: str = "thread"
+    isolate: str = "auto"
     drop_env: Sequence[str] = ()
     background: bool = False
     taints: Sequence[str] = ()
@@ -52,7 +52,9 @@ def decide(
         word = bound.unknown_tools
         reason = f"{bound.name} does not list the tool {quote(tool)} (unknown_tools: {word})"
         decision: Decision = "allow" if word == "allow" else "block"
-        return GateDecision(decision, reason, args, profile, (), trees=[], drop_env=drop_env)
+        return GateDecision(
+            decision, reason, args, profile, (), trees=[], isolate=bound.isolate, drop_env=drop_env
+        )
 
     scope = profile.scopes[-1]
     call = _Arguments(scope, args, bound.home, resolve)

@@ -67,8 +67,8 @@ class Policy:
         return self._open("orchestrator", grants, _VERBS)
 
     def every_tool(self, **grants: Rules) -> "Policy":
-        """Grants, and `drop_env`, that hold in every call."""
-        return self._open("every_tool", grants, (*_VERBS, "drop_env"))
+        """Grants, `drop_env` and `isolate`, that hold in every call."""
+        return self._open("every_tool", grants, (*_VERBS, "drop_env", "isolate"))
 
     def forbid(self, **rules: Rules) -> "Policy":
         """Forbid these in the open scope, or everywhere if none has been opened."""

@@ -47,7 +47,8 @@ _KEYS = {
     "log": "Marks the calls for attention.",
     "taints": "Labels for the files that the tool writes and the result that it returns.",
     "refuses": "Labels that the tool may not read, or be given in an argument.",
-    "background": "Processes that outlive a call keep its grant.",
+    "isolate": "Where a body runs. Default: on its caller's thread, wherever that is as safe.",
+    "background": "Processes, threads and tasks that outlive a call keep its grant.",
     "sha256": "The tool's source hash, from `agentwatch tools`. A changed tool is blocked.",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from agentwatch.policy.language.fields import Model
-from agentwatch.policy.language.models import Approval, Role, Rules
+from agentwatch.policy.language.models import Approval, PolicyFile, Role, Rules, Tool
 from agentwatch.policy.matching import role_names
 from agentwatch.policy.mistakes import PolicyError
 
@@ -55,6 +55,19 @@ def _roles(old: dict[str, Role], new: dict[str, Role], warnings: list[str]) -> d
     return roles
 
 
+def _isolated(
+    name: str, tool: Tool, base: PolicyFile, own: PolicyFile, warnings: list[str]
+) -> Tool:
+    """A tool's `isolate` replaces that of `every_tool` in its own file, and in no other."""
+    for file in (base, own):
+        general = file.every_tool.isolate
+        if tool.isolate and general and not (name in file.tools and file.tools[name].isolate):
+            told = warnings if file is base else []
+            strictest = _both("isolate", general, tool.isolate, file, tool, told)
+            tool = tool.model_copy(update={"isolate": strictest})
+    return tool
+
+
 def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list[str]) -> Any:
     if name in _LOOSE_TO_STRICT:
         strictest = max(old, new, key=_LOOSE_TO_STRICT[name].index)
@@ -80,7 +93,9 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
         return {key: old.get(key, []) + new.get(key, []) for key in {**old, **new}}
     if name == "tools":
         shared = {key: merge(old[key], new[key], warnings) for key in new if key in old}
-        return {**old, **new, **shared}
+        assert isinstance(base, PolicyFile) and isinstance(own, PolicyFile)
+        tools = {**old, **new, **shared}
+        return {key: _isolated(key, tool, base, own, warnings) for key, tool in tools.items()}
     if isinstance(new, Approval):
         return min(old, new, key=lambda approval: approval.timeout)
     if isinstance(new, Model):

@@ -242,6 +242,13 @@ class CallScope(Scope):
     drop_env: Many[Name] = []
 
 
+Isolation = Word[Literal["none", "thread", "process"]]
+
+
+class EveryTool(CallScope):
+    isolate: Isolation | None = None  # of each tool that has none of its own
+
+
 class Role(CallScope):
     """What a role gets, and must meet, on top of its tool's."""
 
@@ -256,7 +263,7 @@ class Tool(Role):
     roles: Annotated[dict[Name, Role] | None, BeforeValidator(_roles)] = None
     taints: Many[Name] = []
     refuses: Many[Name] = []
-    isolate: Word[Literal["none", "thread", "process"]] | None = None
+    isolate: Isolation | None = None
     background: bool | None = None
     sha256: Word[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] | None = None
 
@@ -310,7 +317,7 @@ class PolicyFile(Model):
     undo: Annotated[Undo | Literal[False] | None, BeforeValidator(_undo)] = None
     everywhere: Scope = Field(default_factory=Scope)
     orchestrator: Scope = Field(default_factory=Scope)
-    every_tool: CallScope = Field(default_factory=CallScope)
+    every_tool: EveryTool = Field(default_factory=EveryTool)
     tools: Annotated[dict[Name, Tool], BeforeValidator(as_table)] = {}
     policies: Annotated[list[RolePolicy] | None, BeforeValidator(as_list)] = None
     expect: Many[Expectation] = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from agentwatch.policy.language.merge import merge
 from agentwatch.policy.language.models import (
     VERBS,
-    CallScope,
+    EveryTool,
     PolicyFile,
     Role,
     RolePolicy,
@@ -52,9 +52,9 @@ def convert(policy: PolicyFile, builtin: Callable[[str], PolicyFile]) -> PolicyF
     )
 
 
-def _limits(entry: RolePolicy, builtin: Callable[[str], PolicyFile]) -> CallScope:
+def _limits(entry: RolePolicy, builtin: Callable[[str], PolicyFile]) -> EveryTool:
     """The built-in lists that the entry's switches ask for, as rules of that entry."""
-    scope = CallScope()
+    scope = EveryTool()
     if not entry.can_read_secrets:
         scope = merge(scope, builtin("no-secrets").every_tool, [])
     if not entry.can_access_payment_apis:
