@@ -1,6 +1,8 @@
 """The agent's end of the run socket: opens and closes calls, for the shim and the MCP relay."""
 
+import _socket
 import collections
+import contextlib
 import functools
 import hashlib
 import os
@@ -38,7 +40,8 @@ class Answer(TypedDict, total=False):
     reason: str | None
     token: tuple[int, int]  # the slot and secret that tag a thread
     args: dict[str, Any]  # only if they were clamped
-    isolate: str
+    isolate: str  # `auto` is the caller's thread, unless another call's ruleset binds that
+    background: bool
     drop_env: list[str]
     trees_key: str | None  # names the profile's Landlock trees; None if nothing is to be confined
     trees: list[tuple[str, int]]  # left out if the asker has them cached
@@ -64,6 +67,7 @@ class Client:
         self._path = path
         self._idle: list[wire.Inbox] = []
         self._undelivered: collections.deque[Message] = collections.deque()
+        self._finished: collections.deque[object] = collections.deque()
 
     def begin(
         self,
@@ -90,17 +94,37 @@ class Client:
             "cached": cached,
             "server": server,
         }
+        if self._finished:
+            message["finished"] = finished = []
+            with contextlib.suppress(IndexError):
+                while True:
+                    finished.append(self._finished.popleft())
         return self._ask(message, tool, call_id)
+
+    def note_finished(self, token: object) -> None:
+        """A call that was ended with `keep` has no work left. Safe within a finalizer."""
+        self._finished.append(token)
 
     def wait(self, uid: str, tool: str, call_id: str | None) -> Answer:
         """Waits some seconds for a person to answer a pending call. Raises Blocked."""
         return self._ask({"op": "wait", "uid": uid}, tool, call_id)
 
     def end(
-        self, uid: str, outcome: CallOutcome, result: bytes | None = None, text: str | None = None
+        self,
+        uid: str,
+        outcome: CallOutcome,
+        result: bytes | None = None,
+        text: str | None = None,
+        *,
+        keep: bool = False,
     ) -> Ending:
-        """`result` is hashed. `text` is what the model will read, if that is not the result."""
+        """`result` is hashed. `text` is what the model will read, if that is not the result.
+
+        With `keep` a background call keeps its grant, until `note_finished` or this process's exit.
+        """
         message: Message = {"op": "end", "uid": uid, "outcome": outcome}
+        if keep:
+            message["keep"] = True
         if result is not None:
             message["result_sha256"] = hashlib.sha256(result).hexdigest()
         if text is not None:
@@ -162,6 +186,7 @@ class Client:
         """After a fork: the connections and the queue are the parent's."""
         self._close_idle()
         self._undelivered.clear()
+        self._finished.clear()
 
     def _catch_up(self) -> None:
         while True:
@@ -179,7 +204,10 @@ class Client:
         try:
             inbox = self._idle.pop()
         except IndexError:
-            inbox = wire.Inbox(wire.connect(self._path))
+            # Not gevent's kind of socket, which would let another greenlet change this thread's
+            # tag while the daemon reads it.
+            plain: Any = _socket.socket(fileno=wire.connect(self._path).detach())
+            inbox = wire.Inbox(plain)
             # Python then waits in poll. A thread that waits in recv is woken twice: also when
             # the peer takes the request.
             inbox.sock.settimeout(_REPLY_TIMEOUT)

@@ -1,5 +1,6 @@
 """`tool_call` and `@tool`."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
@@ -40,12 +41,14 @@ class tool_call:
         return self._enter(await self._take().begin_async())
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        call = self._call
+        call, shown = self._call, self._shown
         self._inside.__exit__()
+        del self._call, self._inside
         if error is not None:
             body.fail(call, error)
         else:
-            calls.end(call, "returned", calls.NO_RESULT if call.result is None else call.result)
+            calls.end(call, "returned", calls.NO_RESULT if shown.result is None else shown.result)
+        shown.breaches, shown.message = call.breaches, call.message
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
@@ -67,7 +70,9 @@ class tool_call:
             )
         self._call, self._inside = call, Inside(call)
         self._inside.__enter__()
-        return call
+        # A background call has its grant while its object lives, and a program may keep this one.
+        self._shown = copy.copy(call) if call.background else call
+        return self._shown
 
 
 @overload

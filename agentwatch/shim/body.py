@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from agentwatch.core.errors import Blocked
 from agentwatch.shim import calls, confine
-from agentwatch.shim.context import Inside, OpenCall, run_as
+from agentwatch.shim.context import Inside, OpenCall, run_as, this_thread
 
 T = TypeVar("T")
 
@@ -43,19 +43,26 @@ async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
     return result
 
 
-def run_inside(call: OpenCall, body: Callable[[], T]) -> T:
+def _stays_on_this_thread(call: OpenCall) -> bool:
     if call.grant is None or call.isolate == "none":
+        return True
+    # An outer call's ruleset would refuse what only this one is granted.
+    return call.isolate == "auto" and this_thread.confined is None
+
+
+def run_inside(call: OpenCall, body: Callable[[], T]) -> T:
+    if _stays_on_this_thread(call):
         return run_as(call, body)
-    call.confines_threads = True
-    return confine.run_confined(call, body)
+    confine.confine_threads(call)
+    return confine.run_confined(call, body, aside=True)
 
 
 async def await_inside(call: OpenCall, body: Callable[[], Awaitable[T]]) -> T:
-    if call.grant is None or call.isolate == "none":
+    if _stays_on_this_thread(call):
         with Inside(call):
             return await body()
     call.lanes.append(confine.LaneThread(call))  # here a failure can still block the call
-    call.confines_threads = True
+    confine.confine_threads(call)
     closing = False
     try:
         with Inside(call):

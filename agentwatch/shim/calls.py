@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import weakref
 from typing import Any
 
 from agentwatch.core import landlock
@@ -50,7 +51,7 @@ class Request:
         try:
             reply = self._ask()
             while reply.get("pending"):
-                reply = self._poll()
+                reply = confine.wait_aside(self._poll)
             return self._admit(reply)
         except BaseException as error:
             raise self._abandon(error)  # noqa: B904
@@ -108,6 +109,10 @@ class Request:
         call.decision, call.reason = reply["decision"], reply["reason"]
         call.tag = from_token(*reply["token"])
         call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
+        if reply.get("background"):
+            # Each thread, task and pool item that works for the call holds on to this object.
+            call.background = True
+            weakref.finalize(call, _client.note_finished, reply["token"]).atexit = False
         if "args" in reply:  # what was not clamped keeps its Python type
             clamped = {k: v for k, v in reply["args"].items() if v != self._sent.get(k)}
             call.args = {**call.args, **clamped}
@@ -141,14 +146,13 @@ def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> Non
     """End the call's grant, and learn of its breaches. A forked child leaves this to its parent."""
     if call.ended or call.uid is None or call.pid != os.getpid():
         return
-    call.ended = True
-    confine.close_lanes(call)
+    call.close()
     data = None
     if result is not NO_RESULT:
         with contextlib.suppress(Exception):  # then it has no hash, but the call must still end
             data = result_bytes(result)
     call.outcome = call.outcome or outcome
-    call.breaches, call.message = _client.end(call.uid, call.outcome, data)
+    call.breaches, call.message = _client.end(call.uid, call.outcome, data, keep=call.background)
 
 
 if in_run():

@@ -5,17 +5,16 @@ thread is never used for another call, and one that needs a free thread asks the
 """
 
 import _thread
-import contextlib
 import contextvars
 import ctypes
-import queue
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from agentwatch.core.errors import Blocked
-from agentwatch.shim.context import OpenCall, current, retag, this_thread
+from agentwatch.shim import natives
+from agentwatch.shim.context import OpenCall, active, current, retag, this_thread
 
 T = TypeVar("T")
 
@@ -37,14 +36,14 @@ class Job(Generic[T]):
         self._function = function
         self._error: BaseException | None = None
         self._runner = 0
-        self._done = _thread.allocate_lock()
+        self._done = natives.thread.allocate_lock()
         self._done.acquire()
 
     def run(self) -> None:
         try:
             try:
                 if self._error is None:
-                    self._runner = _thread.get_ident()
+                    self._runner = natives.thread.get_ident()
                     self._result = self._function()
             finally:
                 self._runner = 0
@@ -52,11 +51,14 @@ class Job(Generic[T]):
             self._error = error
         self._done.release()
 
-    def wait(self, start: Callable[[], object]) -> T:
-        """`start` hands the job to its thread, which may be running it before `start` returns."""
+    def wait(self, start: Callable[[], object], *, aside: bool = False) -> T:
+        """`start` hands the job to its thread, which may be running it before `start` returns.
+
+        With `aside`, this thread's other greenlets go on meanwhile.
+        """
         try:
             start()
-            self._done.acquire()
+            natives.acquire_aside(self._done) if aside else self._done.acquire()
         except BaseException as interrupt:  # from a signal handler, which only we can be given
             self._error = interrupt
             if runner := self._runner:
@@ -72,22 +74,27 @@ class Job(Generic[T]):
         return self._result
 
 
-_starter_jobs: "queue.SimpleQueue[Job[Any]] | None" = None
+_starter_jobs: "natives.SimpleQueue[Job[Any]] | None" = None
 
 
 def unconfined(function: Callable[[], T]) -> T:
     """Run something brief where no call's ruleset applies."""
-    global _starter_jobs
     if this_thread.confined is not None and _starter_jobs is not None:
         job = Job(function)
         return job.wait(partial(_starter_jobs.put, job))
-    if _starter_jobs is None:  # every confined thread is started through here, so this is in time
-        _starter_jobs = queue.SimpleQueue()
-        plain_start_new_thread(_serve_as_starter, (_starter_jobs,))
     return function()
 
 
-def _serve_as_starter(jobs: "queue.SimpleQueue[Job[Any]]") -> None:
+def confine_threads(call: OpenCall) -> None:
+    """From now on the call's code runs on confined threads, which will need the starter."""
+    global _starter_jobs
+    if _starter_jobs is None:
+        _starter_jobs = natives.SimpleQueue()
+        natives.thread.start_new_thread(_serve_as_starter, (_starter_jobs,))
+    call.confines_threads = True
+
+
+def _serve_as_starter(jobs: "natives.SimpleQueue[Job[Any]]") -> None:
     retag(None)
     while True:
         jobs.get().run()
@@ -121,8 +128,8 @@ class _CallThread(threading.Thread):
 
     start = plain_start
 
-    def __init__(self, call: OpenCall, target: Callable[[], object]) -> None:
-        super().__init__(name=f"agentwatch-{call.tool}", daemon=True)
+    def __init__(self, purpose: str, target: Callable[[], object]) -> None:
+        super().__init__(name=f"agentwatch-{purpose}", daemon=True)
         self._work = target
         self._started = _Unawaited()  # the caller waits for the work; waking it before costs dear
         self._caller_is_daemon = threading.current_thread().daemon
@@ -132,7 +139,28 @@ class _CallThread(threading.Thread):
         self._work()
 
 
-def run_confined(call: OpenCall, function: Callable[[], T]) -> T:
+def start_free(purpose: str, target: Callable[[], object]) -> None:
+    """Start a real thread, which no call's ruleset binds."""
+    if natives.are_replaced():
+        unconfined(lambda: natives.thread.start_new_thread(target, ()))
+    else:
+        unconfined(_CallThread(purpose, target).start)
+
+
+def wait_aside(wait: Callable[[], T]) -> T:
+    """For a long wait in a syscall, which would hold up all the greenlets of this thread."""
+    if not natives.has_hub():
+        return wait()
+    job, call = Job(wait), active()
+
+    def work() -> None:
+        retag(call)
+        job.run()
+
+    return job.wait(partial(start_free, "wait", work), aside=True)
+
+
+def run_confined(call: OpenCall, function: Callable[[], T], *, aside: bool = False) -> T:
     """Call a function on a fresh thread, with as little difference to be seen as possible."""
 
     def body() -> T:
@@ -143,7 +171,7 @@ def run_confined(call: OpenCall, function: Callable[[], T]) -> T:
     context = contextvars.copy_context()
     job = Job(lambda: context.run(body))
     try:
-        return job.wait(partial(unconfined, _CallThread(call, job.run).start))
+        return job.wait(partial(start_free, call.tool, job.run), aside=aside)
     finally:
         for variable, value in context.items():
             if variable is not current and variable.get(_UNSET) is not value:
@@ -154,8 +182,8 @@ class LaneThread:
     """A `Lane`. It lasts until its call ends."""
 
     def __init__(self, call: OpenCall) -> None:
-        self._jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
-        unconfined(_CallThread(call, self._serve).start)
+        self._jobs: natives.SimpleQueue[Job[Any] | None] = natives.SimpleQueue()
+        start_free(call.tool, self._serve)
         try:
             self.run(lambda: adopt_thread(call))
         except BaseException:
@@ -184,10 +212,4 @@ def run_in_lane(call: OpenCall, function: Callable[[], T]) -> T:
     finally:
         call.lanes.append(lane)
         if call.ended:
-            close_lanes(call)
-
-
-def close_lanes(call: OpenCall) -> None:
-    with contextlib.suppress(IndexError):
-        while call.lanes:
-            call.lanes.pop().close()
+            call.close()

@@ -4,14 +4,15 @@ The context variable follows the flow of control, through tasks and callbacks. T
 what the kernel sees. The rest of the shim exists to keep the second in step with the first.
 """
 
+import contextlib
 import contextvars
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from agentwatch.core import tag as kernel_tag
 from agentwatch.core.client import Breach, CallOutcome
+from agentwatch.shim import natives
 from agentwatch.shim.rulesets import CallRulesets
 
 T = TypeVar("T")
@@ -29,7 +30,10 @@ class OpenCall:
     """One call that the gate let through."""
 
     __slots__ = (
+        "__weakref__",
         "args",
+        "at_end",
+        "background",
         "breaches",
         "confines_threads",
         "decision",
@@ -70,12 +74,24 @@ class OpenCall:
         self.grant: CallRulesets | None = None  # None where there is nothing for Landlock to do
         self.confines_threads = False
         self.lanes: list[Lane] = []
+        self.background = False
+        self.at_end: list[Callable[[], None]] = []
+
+    def close(self) -> None:
+        """Give up what this process keeps for the call. Work that is left may call this again."""
+        self.ended = True
+        with contextlib.suppress(IndexError):
+            while self.lanes:
+                self.lanes.pop().close()
+        with contextlib.suppress(IndexError):
+            while self.at_end:
+                self.at_end.pop()()
 
     def __repr__(self) -> str:
         return f"<agentwatch call {self.id!r} of {self.tool!r}>"
 
 
-class _ThreadState(threading.local):
+class _ThreadState(natives.thread._local):  # type: ignore[misc]
     tagged: OpenCall | None = None
     confined: OpenCall | None = None  # whose ruleset binds this thread
 
@@ -84,6 +100,7 @@ current: contextvars.ContextVar[OpenCall | None] = contextvars.ContextVar(
     "agentwatch", default=None
 )
 this_thread = _ThreadState()
+thread_preparers: list[Callable[[], None]] = []  # for what a patch has to do on each thread
 
 
 def active() -> OpenCall | None:
@@ -97,8 +114,14 @@ def tag(call: OpenCall | None) -> None:
 
 def retag(call: OpenCall | None) -> None:
     """For a new thread, whose tag in the kernel is its creator's."""
+    prepare_thread()
     kernel_tag.apply(call.tag if call else kernel_tag.NO_CALL)
     this_thread.tagged = call
+
+
+def prepare_thread() -> None:
+    for prepare in thread_preparers:
+        prepare()
 
 
 class Inside:

@@ -8,6 +8,7 @@ import contextlib
 import gc
 import json
 import os
+import posix  # gevent replaces `os.fork` with one that works only on the main thread
 import signal
 import sys
 import types
@@ -25,7 +26,7 @@ _MAX_ANSWER = 64 << 20
 
 def run(call: OpenCall, body: Callable[[], Any]) -> Any:
     with _Process(call, body) as process:
-        process.wait()
+        confine.wait_aside(process.wait)
         return process.result()
 
 
@@ -60,16 +61,16 @@ class _Process:
         if self._pid:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):
                 os.kill(self._pid, signal.SIGKILL)
-                os.waitpid(self._pid, 0)
+                posix.waitpid(self._pid, 0)
 
     def _fork(self) -> None:
-        self._pid = os.fork()
+        self._pid = posix.fork()
         if self._pid == 0:
             _be_the_tool(self._call, self._body, self._answer)
 
     def wait(self) -> None:
         try:
-            self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            self._status = os.waitstatus_to_exitcode(posix.waitpid(self._pid, 0)[1])
         except ChildProcessError:  # the program ignores SIGCHLD, or reaps all children itself
             self._status = 0
         self._pid = 0

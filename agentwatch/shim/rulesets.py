@@ -5,6 +5,8 @@ files needs those on top, but Landlock's layers only narrow. So it gets two: the
 files' whole folders, which is cached too, and a few coarse trees that leave only the files.
 """
 
+import functools
+import marshal
 import os
 import sys
 import threading
@@ -22,6 +24,7 @@ _CODE = (".py", ".pyc", ".so", "/__pycache__")
 _RECHECK_SECONDS = 1.0
 
 _MAX_WIDENED = 8
+_MAX_RECEIVED = 32
 
 
 class Ruleset:
@@ -95,6 +98,19 @@ class ProfileRuleset:
 
     def release(self) -> None:
         self._widened = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """It goes to a pool's workers with each item."""
+        return _received, (self.key, self._packed)
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        return marshal.dumps(list(self._trees))
+
+
+@functools.lru_cache(_MAX_RECEIVED)
+def _received(key: str, packed: bytes) -> ProfileRuleset:
+    return ProfileRuleset(key, marshal.loads(packed))
 
 
 class CallRulesets:

@@ -16,6 +16,7 @@ everywhere:
 tools:
   t: {}
   inline: {isolate: none}
+  threaded: {isolate: thread}
   export:
     args: {days: {max: 90, otherwise: constrain}}
   publish: {roles: [Writer]}
@@ -91,7 +92,7 @@ def test_a_blocked_call_runs_nothing(aw, run):
         agentwatch.tool(name="inline")(lambda: None)()  # leaves a connection open
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (1, limits[1]))
-        refusals.append(attempt("t"))
+        refusals.append(attempt("threaded"))
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
         refusals.append(outcome(agentwatch.tool(name="t")(off_any_loop)().send, None))
@@ -175,7 +176,7 @@ def test_a_body_on_its_own_thread_behaves_as_if_inline(aw, run):
         variable.set("in")
         events = []
 
-        @agentwatch.tool
+        @agentwatch.tool(name="threaded")
         def t():
             events.append([variable.get(), threading.Thread().daemon])
             variable.set("out")
@@ -183,7 +184,7 @@ def test_a_body_on_its_own_thread_behaves_as_if_inline(aw, run):
 
         on_main = [t(), agentwatch.tool(name="inline")(t.__wrapped__)()]
 
-        @agentwatch.tool(name="t")
+        @agentwatch.tool(name="threaded")
         def spin():
             try:
                 os.kill(os.getpid(), signal.SIGINT)
@@ -194,7 +195,7 @@ def test_a_body_on_its_own_thread_behaves_as_if_inline(aw, run):
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         unwound = threading.Event()
-        leave = agentwatch.tool(name="t")(lambda: sys.exit())
+        leave = agentwatch.tool(name="threaded")(lambda: sys.exit())
         for body, kind in ((spin, KeyboardInterrupt), (leave, SystemExit)):
             try:
                 body()

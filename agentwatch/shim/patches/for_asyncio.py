@@ -7,12 +7,19 @@ loop still does one thing at a time.
 import contextlib
 import functools
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from agentwatch.shim import confine
-from agentwatch.shim.context import OpenCall, active, current, retag, tag, this_thread
+from agentwatch.shim.context import (
+    OpenCall,
+    active,
+    current,
+    prepare_thread,
+    retag,
+    tag,
+    this_thread,
+)
 from agentwatch.shim.patches.imports import when_imported
 
 T = TypeVar("T")
@@ -67,8 +74,7 @@ async def in_thread(function: Callable[[], T]) -> T:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(lambda: finished.done() or finished.set_result(None))
 
-    thread = threading.Thread(target=work, name="agentwatch-wait", daemon=True)
-    confine.unconfined(lambda: confine.plain_start(thread))
+    confine.start_free("wait", work)
     await finished
     return job.wait(lambda: None)
 
@@ -91,12 +97,11 @@ def _patch_asyncio(base_events: Any) -> None:
 
 def restore_after_eager_start(loop: Any) -> None:
     """From Python 3.12 a task's first step may run inside `create_task`, and open a call."""
-    if sys.version_info < (3, 12):
-        return
     create_task = loop.create_task
 
     @functools.wraps(create_task)
     def create_and_restore(*args: Any, **kwargs: Any) -> Any:
+        prepare_thread()  # the task may be made in a greenlet that nothing has followed yet
         before = this_thread.tagged
         try:
             return create_task(*args, **kwargs)

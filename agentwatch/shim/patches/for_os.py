@@ -4,21 +4,35 @@ import functools
 import os
 import signal
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from agentwatch.shim import confine, environment
 from agentwatch.shim.context import active
 from agentwatch.shim.patches.handoff import spawn
+from agentwatch.shim.patches.imports import when_imported
+
+_SPAWNS = ("posix_spawn", "posix_spawnp")
 
 
 def install() -> None:
-    os.posix_spawn = _wrap_posix_spawn(os.posix_spawn)
-    os.posix_spawnp = _wrap_posix_spawn(os.posix_spawnp)
+    for name in _SPAWNS:
+        if getattr(os, name).__module__ != "gevent.os":
+            setattr(os, name, _wrap_posix_spawn(getattr(os, name)))
+    when_imported("gevent.os", _patch_beneath_gevent)
     os.system = _wrap_system(os.system)
     os.execve = _wrap_execve(os.execve)
     os.supports_fd.add(os.execve)
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def _patch_beneath_gevent(module: Any) -> None:
+    """gevent's own versions must stay on their caller's thread, where they watch the child."""
+    for name in _SPAWNS:
+        raw = getattr(module, f"_raw_{name}", None)
+        if isinstance(raw, types.BuiltinFunctionType):
+            setattr(module, f"_raw_{name}", _wrap_posix_spawn(raw))
 
 
 def _wrap_posix_spawn(posix_spawn: Callable[..., int]) -> Callable[..., int]:
@@ -72,4 +86,4 @@ def _after_fork() -> None:
         os.write(2, f"agentwatch: a child of {call!r} could not be confined: {error}\n".encode())
         os._exit(126)
     # The ruleset now binds the whole process, and Landlock allows only 16 layers.
-    call.grant, call.confines_threads, call.lanes = None, False, []
+    call.grant, call.confines_threads, call.lanes, call.at_end = None, False, [], []

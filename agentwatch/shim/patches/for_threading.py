@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.shim import confine
+from agentwatch.shim import confine, natives
 from agentwatch.shim.context import active, current, retag, this_thread
 
 _POOL_MODULES = ("concurrent.futures.thread", "multiprocessing.pool", "anyio.")
@@ -22,9 +22,9 @@ def install() -> None:
 def _start(self: threading.Thread) -> None:
     call = active()
     if call is None:
-        confine.plain_start(self)
+        _start_free(self)
         return
-    confined = call.confines_threads and not _serves_other_calls(self)
+    confined = call.confines_threads and not (natives.are_replaced() or _serves_other_calls(self))
     own_run, run = vars(self).get("run"), self.run
 
     def run_for_call() -> None:
@@ -37,7 +37,14 @@ def _start(self: threading.Thread) -> None:
         run()
 
     vars(self)["run"] = run_for_call
-    confine.unconfined(lambda: confine.plain_start(self))
+    _start_free(self)
+
+
+def _start_free(thread: threading.Thread) -> None:
+    if natives.are_replaced():  # a greenlet, which can only run where it is started
+        confine.plain_start(thread)
+    else:
+        confine.unconfined(lambda: confine.plain_start(thread))
 
 
 def _serves_other_calls(thread: threading.Thread) -> bool:

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from agentwatch.shim import confine
 from agentwatch.shim.context import OpenCall, active, run_as
+
+T = TypeVar("T")
 
 
 def carried(function: Callable[..., Any], *, movable: bool) -> Callable[..., Any]:
@@ -23,6 +25,11 @@ def _run_confined(
     call: OpenCall, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     return confine.run_confined(call, lambda: function(*args, **kwargs))
+
+
+def outside_calls(function: Callable[[], T]) -> T:
+    """Start something that will serve every call, with no call's tag, ruleset or `drop_env`."""
+    return confine.unconfined(lambda: run_as(None, function))
 
 
 def spawn(call: OpenCall, start: Callable[[], int]) -> int:

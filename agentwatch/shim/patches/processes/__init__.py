@@ -1,0 +1,1 @@
+"""The processes that `multiprocessing` keeps, which may serve one call after another."""
