@@ -11,6 +11,7 @@
 #define MAX_AUTOMATA 16
 #define MAX_TARGETS 4096
 #define MAX_LITERALS 32
+#define MAX_TEMPORARY 4
 #define ARENA_CELLS (1 << 23)
 #define RING_BYTES (1 << 24)
 #define PATH_BYTES 4096
@@ -93,6 +94,8 @@ struct policy {
 	u32 asks; /* what is ungranted may wait for a person */
 	u32 refuses; /* some tool refuses a label */
 	u32 by_inode; /* a file's name may not be all that a read depends on */
+	u32 temporary, temporary_count; /* literals: the machine's temporary folders, the longest first */
+	u32 keeps; /* the warden keeps what the run changes */
 };
 
 struct profile {
@@ -181,6 +184,9 @@ enum event_flag {
 	E_KILL_CALL = 524288,
 	E_KILL_RUN = 1048576,
 	E_ASKED = 2097152, /* nothing grants it, and a person was asked */
+	E_TEMPORARY = 1 << 22, /* the run has made it in a temporary folder */
+	E_SECOND_TEMPORARY = 1 << 23,
+	E_UNSEEN = 1 << 24, /* a change that the warden should have kept, and did not see */
 };
 
 /* Followed by the path, then a second path or the arguments. From `program` on, most events of a
@@ -206,15 +212,23 @@ struct event {
 	u8 outcome;
 };
 
-/* What a warden was last told to be allowed, or to wait. */
+struct pair { u32 first, second; };
+
+/* What a warden was last told to be allowed, or to wait. It has this mapped. */
 struct pending {
 	struct task actor;
-	u32 used, unused;
+	u32 used, verdict;
+	struct pair writers; /* from ASK_WRITERS: the first and the last other call, plus 1 */
+	u32 mapped;
+	u32 lingering; /* the run's entries in `writers` */
+	u32 unsettled; /* for the daemon: the warden has kept a file, and not yet seen what became of it */
+	u32 unused;
+	u64 making; /* a hash of the temporary path that is being made, and is not in `made` yet */
+	u64 displaced; /* the inode that may lose a name in a temporary folder */
 	struct event event;
 	char text[2 * PATH_BYTES];
 };
 
-struct pair { u32 first, second; };
 struct file_key { u32 run, generation, device, unused; u64 inode; };
 struct known_file { u64 read, write, exec; u32 generation, unused; };
 struct file_labels { u64 labels; u32 generation, unused; };

@@ -6,14 +6,6 @@
 
 #define MAX_TYPED_ARGS 4096
 
-static long step_hash(u32 index, struct frame *frame)
-{
-	struct work *w = frame->w;
-
-	w->hash = (w->hash ^ (u8)*text_at(w, index)) * 0x100000001b3; /* FNV-1a */
-	return LOOP_ON;
-}
-
 static long step_skip_name(u32 index, struct frame *frame)
 {
 	struct work *w = frame->w;
@@ -33,6 +25,7 @@ GLOBAL int judge_program(struct work *w)
 	w->ask.args_at = w->event.path_size;
 	repeat(w, ARGV_BYTES, step_skip_name);
 	w->ask.args_size = w->used - w->ask.args_at;
+	find_alias(w, EXEC_BIT);
 	judge(w, EXEC_BIT);
 	return read_labels(w);
 }
@@ -158,9 +151,8 @@ GLOBAL int start_program(struct work *w, u32 flags)
 	w->event.flags = flags;
 	resolve_file(w);
 	w->event.path_size = w->used;
-	w->hash = 0xcbf29ce484222325;
-	repeat(w, MASKED(w->used, PATH_BYTES - 1), step_hash);
-	task->program = w->actor.program = w->hash;
+	w->ask.size = w->used;
+	task->program = w->actor.program = hash_subject(w, PATH_BYTES);
 	if (!flags)
 		append_argv(w, 0);
 	judge_program(w);

@@ -3,15 +3,30 @@
 #include "judge.h"
 #include "labels.h"
 #include "syscalls.h"
+#include "writers.h"
 
 #define AT_SYMLINK_NOFOLLOW 0x100
 
 /* Pipes and memory files belong to no tree, and whoever names one already holds it. */
 GLOBAL int judge_file(struct work *w, u32 verb)
 {
-	if (w && !(w->event.flags & E_PSEUDO))
+	if (!w)
+		return 0;
+	w->ask.alias_size = 0;
+	if (!(w->event.flags & E_PSEUDO)) {
+		find_alias(w, verb);
 		judge(w, verb);
+	}
 	return 0;
+}
+
+/* The task has made this change itself. */
+INLINE void note_unseen(struct work *w)
+{
+	struct policy *policy = policy_of(w);
+
+	if (policy && policy->keeps && !(w->event.flags & E_PSEUDO))
+		w->event.flags |= E_UNSEEN;
 }
 
 INLINE u8 open_op(u64 flags)
@@ -54,8 +69,11 @@ GLOBAL int on_open(struct work *w)
 		return 0;
 	if (w->file) {
 		judge_open(w, flags);
-		if (w->event.op == OP_WRITE)
+		if (w->event.op == OP_WRITE) {
 			write_labels(w);
+			if ((READ(inode, w->inode, i_mode) & S_IFMT) == S_IFREG)
+				note_unseen(w);
+		}
 		return conclude(w, HAPPENED);
 	}
 
@@ -115,6 +133,8 @@ GLOBAL int on_change(struct work *w)
 		w->verdict = ALLOWED;
 		w->event.flags |= E_CLEARED;
 	}
+	if (w->result >= 0)
+		note_unseen(w);
 	w->event.error = w->result < 0 ? -w->result : 0;
 	return conclude(w, effect_of(w->result));
 }
@@ -126,6 +146,7 @@ GLOBAL int on_file_write(struct work *w)
 		return 0;
 	start_event(w, OP_WRITE);
 	note_inode(w, READ(file, w->file, f_inode));
+	note_writer(w);
 	if (!write_labels(w))
 		return 0;
 	resolve_file(w);

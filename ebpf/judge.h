@@ -1,9 +1,25 @@
 /* The verdict on `w->ask`: every call that the task answers to must allow it. */
 #pragma once
-#include "match.h"
-#include "scope.h"
+#include "temporary.h"
 
 #define WHY (E_RESIDUAL | E_BY_INODE | E_FREE)
+
+INLINE u32 subject_bits(struct work *w, struct profile *profile)
+{
+	u32 subject = w->ask.subject, bits = 0;
+
+	if (subject == NOTHING_KNOWN)
+		return 0;
+	if (subject == AN_ADDRESS)
+		bits = target_bits(w, profile->targets, profile->target_count);
+	else
+		bits = path_bits(w, profile);
+	if (subject == A_PROGRAM)
+		bits |= argv_bits(w, profile);
+	if (!(bits & w->ask.verb) && w->level.literal_count)
+		bits |= literal_bits(w);
+	return bits;
+}
 
 /* Judges by `w->level.profile`. The event names the level with the worst verdict. */
 GLOBAL int judge_level(struct work *w, u32 depth, u32 why)
@@ -13,14 +29,18 @@ GLOBAL int judge_level(struct work *w, u32 depth, u32 why)
 	if (!profile)
 		return 0;
 
-	u32 verb = w->ask.verb, subject = w->ask.subject, bits = 0;
+	u32 verb = w->ask.verb, bits = subject_bits(w, profile);
 
-	if (subject == AN_ADDRESS)
-		bits = target_bits(w, profile->targets, profile->target_count);
-	else if (subject != NOTHING_KNOWN)
-		bits = path_bits(w, profile);
-	if (subject == A_PROGRAM) {
-		bits |= argv_bits(w, profile);
+	if (!(bits & (verb | FORBID(verb))) && w->ask.alias_size && w->ask.subject != AN_ADDRESS) {
+		u32 at = w->ask.at, size = w->ask.size;
+
+		w->ask.at = ALIAS_AT;
+		w->ask.size = w->ask.alias_size;
+		bits = subject_bits(w, profile);
+		w->ask.at = at;
+		w->ask.size = size;
+	}
+	if (w->ask.subject == A_PROGRAM) {
 		if (!(bits & verb) && !(why & E_RESIDUAL) && (w->actor.free >> depth & 1)) {
 			bits |= verb;
 			why |= E_FREE;
@@ -28,8 +48,6 @@ GLOBAL int judge_level(struct work *w, u32 depth, u32 why)
 		if (bits & CHILDREN_BIT)
 			w->free_gained |= 1 << depth;
 	}
-	if (!(bits & verb) && subject != NOTHING_KNOWN && w->level.literal_count)
-		bits |= literal_bits(w);
 	if (!(bits & FORBID(verb)) && known_forbidden(w, profile)) {
 		bits |= FORBID(verb);
 		why |= E_BY_INODE;

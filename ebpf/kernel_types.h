@@ -9,7 +9,16 @@ typedef struct { s64 counter; } atomic64_t;
 
 struct qstr { u32 len; const unsigned char *name; };
 struct super_block { u32 s_dev; };
-struct inode { s64 i_size; u16 i_mode; struct super_block *i_sb; unsigned long i_ino; u32 i_generation; };
+struct address_space { atomic_t i_mmap_writable; };
+struct inode {
+	s64 i_size;
+	u16 i_mode;
+	struct super_block *i_sb;
+	struct address_space *i_mapping;
+	unsigned long i_ino;
+	u32 i_generation, i_nlink;
+	atomic_t i_readcount, i_writecount;
+};
 struct dentry { struct dentry *d_parent; struct qstr d_name; struct inode *d_inode; };
 struct vfsmount { struct dentry *mnt_root; int mnt_flags; };
 struct mnt_namespace;

@@ -17,6 +17,8 @@ GLOBAL int judge_dentry(struct work *w, u64 folder)
 	note_inode(w, inode);
 	w->walk.mount = READ(path, folder, mnt);
 	resolve(w);
+	if (!inode)
+		as_new_name(w);
 	return judge_file(w, WRITE_BIT);
 }
 

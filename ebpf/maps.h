@@ -35,6 +35,8 @@ struct work {
 		u64 when;
 		u32 generation; /* the inode's */
 		u32 is_self, is_public;
+		u64 dentry; /* of the path's first `dentry_size` bytes; 0 if it is only typed */
+		u32 dentry_size, alias_size;
 	} ask;
 	u32 verdict;
 	u32 free_gained;
@@ -66,7 +68,12 @@ MAP(tasks, MAP_HASH, u64, struct task, MAX_TASKS, 0);
 /* (pid, inner tid) -> task: how the daemon finds the thread that a request names. The warden
  * finds it under `by_tid`. */
 MAP(threads, MAP_HASH, struct pair, u64, 2 * MAX_TASKS, F_NO_PREALLOC);
-MAP(pending, MAP_ARRAY, u32, struct pending, MAX_RUNS, 0);
+MAP(pending, MAP_ARRAY, u32, struct pending, MAX_RUNS, F_MMAPABLE);
+/* What runs have made in temporary folders -> the inode's generation. */
+MAP(made, MAP_HASH, struct file_key, u32, 1 << 19, F_NO_PREALLOC);
+/* Hashes of the paths that runs have lately used at the top of those folders. */
+MAP(made_names, MAP_LRU_HASH, u64, u32, 1 << 13, 0);
+MAP(writers, MAP_HASH, struct file_key, struct pair, 1 << 14, F_NO_PREALLOC);
 MAP(servers, MAP_HASH, struct pair, struct pair, MAX_CALLS, F_NO_PREALLOC);
 MAP(braked, MAP_HASH, u32, u32, MAX_RUN_TASKS, F_NO_PREALLOC);
 MAP(known, MAP_HASH, struct file_key, struct known_file, 1 << 17, F_NO_PREALLOC);

@@ -75,6 +75,7 @@ GLOBAL int resolve(struct work *w)
 
 	w->ask.subject = A_PATH;
 	w->ask.at = w->used;
+	w->ask.dentry = w->walk.dentry;
 	w->typed = 0;
 	if (READ(vfsmount, vfsmount, mnt_flags) & MNT_INTERNAL) {
 		u64 dentry = w->walk.dentry;
@@ -94,7 +95,7 @@ GLOBAL int resolve(struct work *w)
 	repeat(w, PATH_BYTES, step_up);
 	if (w->walk.at == PATH_BYTES - 1)
 		w->backwards[--w->walk.at & (PATH_BYTES - 1)] = '/';
-	w->ask.size = PATH_BYTES - 1 - w->walk.at;
+	w->ask.size = w->ask.dentry_size = PATH_BYTES - 1 - w->walk.at;
 	append(w, (u64)&w->backwards[MASKED(w->walk.at, PATH_BYTES - 1)], w->ask.size);
 	if (w->walk.done != WALKED) {
 		w->event.flags |= E_CUT;
@@ -244,7 +245,7 @@ GLOBAL int join_typed(struct work *w, s32 folder, u32 size)
 		if (!skip)
 			*text_at(w, w->used++) = '/';
 	}
-	w->event.inode = 0;
+	w->event.inode = w->ask.dentry = 0;
 	w->loop.at = w->used;
 	append(w, (u64)text_at(w, NORMAL_AT + skip), size - skip);
 	repeat(w, MASKED(size - skip, PATH_BYTES - 1), step_find_slash);

@@ -12,6 +12,9 @@ enum question_kind {
 	ASK_EXEC,
 	ASK_FOLDER, /* may every scope read this folder, and all that `name` lists in it? */
 	ASK_DOMAIN, /* gives the task's `domain`, after setting it to `size` unless that is 0 */
+	ASK_MADE, /* the file is the run's own from now on */
+	ASK_WRITERS, /* who has the file open for writing, and which calls wrote to it? See `pending`. */
+	ASK_CALL, /* gives the number of the task's call */
 };
 
 enum question_flag {
@@ -23,6 +26,7 @@ enum question_flag {
 	Q_ASKED = 32, /* a person has been asked */
 	Q_APPROVED = 64,
 	Q_SOCKET = 128, /* `fd` is a socket that is about to listen */
+	Q_FOLLOW = 256, /* ASK_WRITERS will be asked again */
 };
 
 /* Descriptors and pointers are the warden's. A subject is a descriptor's own file, or with a name
@@ -41,6 +45,8 @@ enum answer {
 	A_COMMON = 4, /* every scope may read it, so the marks need not ask again */
 	A_UNCOMMON = 8, /* ignore marks around it must go first */
 	A_LOOK_INSIDE = 16, /* the verdict on a moved or surveyed folder depends on the names in it */
+	A_TEMPORARY = 32, /* what gets the new name needs ASK_MADE, unless it is opened */
+	A_IDLE = 64, /* nothing has the file open; from ASK_WRITERS, nothing has for writing */
 };
 #define UMASK_SHIFT 8 /* the task's umask and its domain come with ASK_HELD's answer */
 #define DOMAIN_SHIFT 17

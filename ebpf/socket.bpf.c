@@ -1,6 +1,7 @@
 /* What the cgroup hooks do not see: Unix sockets, listen(), and a connection's later users. */
 #include "path.h"
 #include "syscalls.h"
+#include "temporary.h"
 
 #define SUN_PATH_BYTES 108
 
@@ -62,6 +63,8 @@ GLOBAL int judge_unix(struct work *w, u32 op)
 	w->walk.mount = READ(unix_sock, sock, path.mnt);
 	if (w->walk.dentry) {
 		resolve(w);
+		if (op == OP_LISTEN)
+			as_new_name(w);
 	} else {
 		u32 size = MASKED(READ(unix_address, address, len) - sizeof(u16), 127);
 
@@ -70,6 +73,11 @@ GLOBAL int judge_unix(struct work *w, u32 op)
 	}
 	w->event.path_size = w->used;
 	judge_file(w, op == OP_CONNECT ? CONNECT_BIT : LISTEN_BIT);
+	if (op == OP_LISTEN && w->event.flags & E_TEMPORARY) {
+		w->pointer = READ(unix_sock, sock, path.dentry);
+		w->inode = READ(dentry, *(volatile u64 *)&w->pointer, d_inode);
+		note_made(w);
+	}
 	return true;
 }
 

@@ -60,10 +60,11 @@ INLINE bool is_of_interest(struct task *task, u32 kind, s64 result)
 		return true;
 
 	struct run *run = entry(&runs, task->run_slot);
+	struct pending *warden = entry(&pending, task->run_slot);
 
-	if (result < 0 || !run)
+	if (result < 0 || !run || !warden)
 		return false;
-	if (kind == K_IOCTL || run->labelled)
+	if (kind == K_IOCTL || run->labelled || warden->lingering)
 		return true;
 	return kind == K_MMAP ? task->flags & T_LOADER : run->connected && (task->call || task->server);
 }

@@ -6,6 +6,7 @@
 #include "event.h"
 #include "judge.h"
 #include "moves.h"
+#include "writers.h"
 
 INLINE void turn_to_task(struct work *w)
 {
@@ -90,6 +91,12 @@ GLOBAL int judge_subjects(struct work *w)
 	return 0;
 }
 
+/* Of the question's last subject. Null if that is a descriptor's own file. */
+INLINE u64 last_name(struct work *w)
+{
+	return w->question.fd2 >= 0 ? w->question.name2 : w->question.name;
+}
+
 /* Keeps the event for ASK_DONE: by then its task may have died, and its names have moved. */
 INLINE void keep_pending(struct work *w)
 {
@@ -98,13 +105,17 @@ INLINE void keep_pending(struct work *w)
 	if (!kept)
 		return;
 	kept->actor = w->actor;
+	kept->verdict = w->verdict;
+	kept->making = 0;
+	kept->displaced = w->ask.alias_size && w->event.op != OP_LINK && !last_name(w) ? w->inode : 0;
 	kept->used = MASKED(w->used, 2 * PATH_BYTES - 1);
 	bpf_probe_read_kernel(&kept->event, sizeof(kept->event) + MASKED(w->used, 2 * PATH_BYTES - 1), (u64)&w->event);
 }
 
 GLOBAL int on_held(struct work *w)
 {
-	struct policy *policy = w ? policy_of(w) : NULL;
+	struct pending *kept = w ? entry(&pending, w->actor.run_slot) : NULL;
+	struct policy *policy = kept ? policy_of(w) : NULL;
 
 	if (!policy)
 		return A_REFUSED;
@@ -112,11 +123,11 @@ GLOBAL int on_held(struct work *w)
 
 	if (flags & Q_SOCKET) {
 		w->sock = sock_of(file_of(w, w->question.fd));
-		return judge_listen(w) && w->verdict != ALLOWED ? refuse(w, EACCES, REFUSED) : A_ALLOWED;
+		return judge_listen(w) && must_refuse(w) ? refuse(w, EACCES, REFUSED) : A_ALLOWED;
 	}
 	judge_subjects(w);
 	if (w->verdict == UNGRANTED && !(w->event.flags & E_CUT)) {
-		if (flags & Q_MAY_WAIT && policy->asks) {
+		if (flags & Q_MAY_WAIT && policy->asks && !policy->audit) {
 			keep_pending(w);
 			return A_WAIT;
 		}
@@ -125,12 +136,23 @@ GLOBAL int on_held(struct work *w)
 	}
 	if (flags & Q_READS)
 		read_labels(w);
-	if (w->verdict != ALLOWED)
+	if (must_refuse(w))
 		return refuse(w, w->question.error ?: EACCES, w->question.error ? FAILED_ITSELF : REFUSED);
 	keep_pending(w);
 	u64 fs = READ(task_struct, w->waiting, fs);
 	u32 answer = A_ALLOWED | (READ(fs_struct, fs, umask) & 0777) << UMASK_SHIFT | w->actor.domain << DOMAIN_SHIFT;
 
+	u64 inode = w->inode;
+
+	if (!READ(inode, inode, i_readcount.counter) && !READ(inode, inode, i_writecount.counter))
+		answer |= A_IDLE;
+	/* What is renamed or linked within the temporary folders is the run's already. */
+	if (flags & Q_NAMES && w->ask.alias_size && !(w->question.fd2 >= 0 && w->event.flags & E_TEMPORARY)) {
+		answer |= A_TEMPORARY;
+		kept->making = hash_subject(w, PATH_BYTES);
+	}
+	if (policy->audit)
+		return answer;
 	if ((flags & Q_NAMES && !is_common(w)) || (policy->refuses && w->event.op == OP_WRITE))
 		answer |= A_UNCOMMON;
 	return flags & Q_FOLDER_MOVES ? answer | moving_folder(w) : answer;
@@ -147,9 +169,16 @@ GLOBAL int on_done(struct work *w)
 	w->actor = kept->actor;
 	w->used = kept->used;
 	bpf_probe_read_kernel(&w->event, sizeof(w->event) + MASKED(w->used, 2 * PATH_BYTES - 1), (u64)&kept->event);
-	w->verdict = ALLOWED;
+	w->verdict = kept->verdict;
 	w->event.error = w->question.error;
 	w->file = w->question.fd >= 0 ? file_of(w, w->question.fd) : 0;
+	w->inode = READ(file, w->file, f_inode);
+	if (w->file && kept->making)
+		note_made(w);
+	kept->making = 0;
+	w->inode = kept->displaced;
+	if (kept->displaced && !READ(inode, kept->displaced, i_nlink))
+		note_made(w);
 	if (w->file && w->event.op == OP_WRITE) {
 		note_inode(w, READ(file, w->file, f_inode));
 		struct file_key key = label_key(w);
@@ -173,6 +202,7 @@ GLOBAL int verdict_on(struct work *w, u32 at, u32 size, u32 verb)
 	w->verdict = ALLOWED;
 	w->ask.at = at;
 	w->ask.size = size;
+	w->ask.alias_size = 0;
 	judge(w, verb);
 	return w->verdict;
 }
@@ -268,12 +298,19 @@ INLINE int answer(struct work *w, struct task *task, struct run *run)
 		marked_file(w, OP_READ);
 		return survey_folder(w, q->name, q->size);
 	}
+	if (q->kind == ASK_MADE || q->kind == ASK_WRITERS) {
+		w->file = file_of(w, q->fd);
+		w->inode = READ(file, *(volatile u64 *)&w->file, f_inode);
+		return q->kind == ASK_MADE ? note_made(w) : report_writers(w);
+	}
 	if (!task)
 		return A_REFUSED;
 	if (q->kind == ASK_HELD)
 		return on_held(w);
 	if (q->kind == ASK_MOVED)
 		return on_moved(w);
+	if (q->kind == ASK_CALL)
+		return w->actor.call;
 	if (q->kind == ASK_DOMAIN) {
 		task->domain = q->size ?: task->domain;
 		return A_ALLOWED | task->domain << DOMAIN_SHIFT;

@@ -26,7 +26,7 @@ def is_loading(event: Event) -> bool:
     op, path = event.op, event.path or ""
     if op == "read" and event.errno == errno.ENOENT and path.endswith(_PYTHON_PROBES):
         return True
-    if op == "read" and not path.startswith(_WORTH_SEEING):
+    if op == "read" and not path.startswith(_WORTH_SEEING) and not event.temporary:
         return (event.rule or "").startswith(_LOADER_RULES) or bool(_PLACES.match(path))
     if op == "exec":  # a search along PATH
         return event.errno == errno.ENOENT

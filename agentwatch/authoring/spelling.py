@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agentwatch.core.paths import absolute, beneath, rebase
-from agentwatch.policy import verbs
+from agentwatch.policy import temporary, verbs
 from agentwatch.policy.binding.disk import Disk, shebang
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
+from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.scopes import Grant
@@ -46,6 +47,7 @@ class Speller:
         self._home = machine.home
         self._disk = Disk(machine)
         self._network = LocalNetwork()
+        self._temporary = temporary_folders(machine, self._disk)
 
     def parts(self, op: str, target: str, argv: Sequence[str] = ()) -> list[Part]:
         """Raises PolicyError for what names no action."""
@@ -61,12 +63,19 @@ class Speller:
             return [Part(target, Lookup(_host_name(target)))]
         if op not in ("connect", "listen"):
             path = self._file(op, target)
-            return [Part(path, FileUse(verbs.OF_OP[op], path))]
+            return [Part(path, FileUse(verbs.OF_OP[op], path, alias=self._alias(path)))]
         if not target.startswith(("unix:", "/", ".", "~")):
             return [Part(target, self._address(op, target))]
         name = target.removeprefix("unix:")
         name = name if name.startswith("@") else self._disk.resolve(self._typed(name))
-        return [Part("unix:" + name, FileUse(op, name))]
+        return [Part("unix:" + name, FileUse(op, name, alias=self._alias(name)))]
+
+    def _alias(self, path: str) -> str | None:
+        """What is in a temporary folder now is not the run's. Anything else there could be."""
+        folder = temporary.folder_of(path, self._temporary)
+        if folder is None or os.path.lexists(f"{folder}/{path[len(folder) + 1 :].split('/')[0]}"):
+            return None
+        return temporary.alias(path, folder)
 
     def _typed(self, path: str) -> str:
         path = self._home + path[1:] if path == "~" or path.startswith("~/") else path
@@ -92,7 +101,7 @@ class Speller:
             if line := shebang(path):
                 path, args = self._typed(line[0]), [*line[1:], path, *args]
         path = self._disk.resolve(path)
-        yield Part(path, ProgramStart(path, args))
+        yield Part(path, ProgramStart(path, args, self._alias(path)))
 
     def _address(self, verb: str, target: str) -> AddressUse:
         place, port = _endpoint(target)

@@ -35,3 +35,6 @@ class Layout:
 
     def warden_socket(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.warden"
+
+    def keeper_socket(self, run_id: str) -> str:
+        return f"{self.live}/{run_id}.keeper"

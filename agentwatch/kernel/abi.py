@@ -57,6 +57,9 @@ E_NO_ARGS = 1 << 18
 E_KILL_CALL = 1 << 19
 E_KILL_RUN = 1 << 20
 E_ASKED = 1 << 21
+E_TEMPORARY = 1 << 22
+E_SECOND_TEMPORARY = 1 << 23
+E_UNSEEN = 1 << 24
 
 
 def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
@@ -127,7 +130,7 @@ class RawAction(NamedTuple):
 TASK = "12IQ40x"
 ACTION = struct.Struct("QQ9IHBB")
 EVENT_HEAD = struct.Struct("QQII")  # time, inode, device, path_size; then ACTION, then the text
-POLICY = struct.Struct("9I")
+POLICY = struct.Struct("12I")
 PROFILE = struct.Struct("=5IQ32I")
 TARGET = struct.Struct("4I16s16s")
 LITERAL = struct.Struct("4I")

@@ -17,6 +17,7 @@
 /* BCC describes the value of a map in BTF. This one holds each structure that ebpf/kernel_types.h
  * reads. A pointer would not do: the compiler describes no more than its target's name. */
 union kernel_types {
+	struct address_space address_space;
 	struct dentry dentry;
 	struct fdtable fdtable;
 	struct file file;

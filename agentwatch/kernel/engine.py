@@ -53,6 +53,11 @@ class Engine:
         self.askers = HashMap(fds["askers"], "II", abi.ASKER)
         self._levels: dict[int, int] = {}
         self.has_judge = questions.is_pinned(pins)
+        self.pending = questions.pending_entries(pins) if self.has_judge else None
+        self._of_wardens: list[HashMap] = []
+        for name in loader.WARDEN_MAPS if self.has_judge else ():
+            self._fds.append(libbpf.pinned(f"{pins}/{questions.PIN_FOLDER}/{name}"))
+            self._of_wardens.append(HashMap(self._fds[-1], abi.FILE_KEY, ""))
         self.attached = bool(os.listdir(f"{pins}/links"))
         if self.settings.not_public:
             self.arena.adopt(self.settings.not_public, "engine")
@@ -114,6 +119,10 @@ class Engine:
                 self.cgroups.discard(cgroup)
         for table in (self.known, self.labels, self.hosts, self.own, self.servers, self.askers):
             table.discard_all(run.no)
+        for table in self._of_wardens:
+            table.discard_all(run.no)
+        if self.pending:
+            self.pending[slot] = questions.PendingEntry()
         self._levels.pop(slot, None)
         self.settings.cgroup_levels = sum(1 << level for level in set(self._levels.values()))
         self.runs[slot] = abi.RunEntry()

@@ -16,6 +16,7 @@ MAPS = (
     *("settings", "runs", "calls", "arena", "cgroups", "tasks", "threads", "servers", "braked"),
     *("known", "labels", "hosts", "own", "connections", "askers", "ring"),
 )
+WARDEN_MAPS = ("made", "writers")  # by `struct file_key`
 
 _JUDGE = "raw_tp/judge"  # run by wardens, and attached to nothing
 # The engines that add hooks: program type, attach type, and a function that they attach to.
@@ -84,7 +85,8 @@ class Loader:
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
                 libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")
-            libbpf.pin(lib.bpf_map__fd(code.map("pending")), f"{self._pins}/{PIN_FOLDER}/pending")
+            for name in ("pending", *WARDEN_MAPS):
+                libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/{PIN_FOLDER}/{name}")
 
     def _check(self, engine: str) -> None:
         release = os.uname().release

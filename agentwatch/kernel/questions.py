@@ -4,6 +4,7 @@ It uses the bpf syscall directly, so that a warden needs neither libbpf nor any 
 """
 
 import ctypes
+import mmap
 import os
 import struct
 import threading
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from agentwatch.core.linux import syscalls
 
 ASK_HELD, ASK_DONE, ASK_MOVED, ASK_CONTINUED, ASK_OPEN, ASK_EXEC, ASK_FOLDER, ASK_DOMAIN = range(8)
+ASK_MADE, ASK_WRITERS, ASK_CALL = 8, 9, 10
 
 Q_READS = 1 << 0
 Q_NAMES = 1 << 1
@@ -21,15 +23,19 @@ Q_MAY_WAIT = 1 << 4
 Q_ASKED = 1 << 5
 Q_APPROVED = 1 << 6
 Q_SOCKET = 1 << 7
+Q_FOLLOW = 1 << 8
 
 A_ALLOWED = 1 << 0
 A_WAIT = 1 << 1
 A_COMMON = 1 << 2
 A_UNCOMMON = 1 << 3
 A_LOOK_INSIDE = 1 << 4
+A_TEMPORARY = 1 << 5
+A_IDLE = 1 << 6
 UMASK_SHIFT = 8
 DOMAIN_SHIFT = 17
 MAX_DOMAINS = 4096
+MAX_RUNS = 256
 LISTING_BYTES = 16384
 
 OP_READ, OP_WRITE, OP_DELETE, OP_RENAME, OP_LINK, OP_MKDIR, OP_ATTR = range(1, 8)
@@ -37,11 +43,9 @@ OP_CONNECT, OP_LISTEN = 8, 9
 
 NO_FD = -1
 QUESTION = struct.Struct("7I4x2i2Q")
-# Of `struct pending`: the actor's call, the size of the text, that of its first path, the text.
-PENDING = struct.Struct("=12xI80xI4x20xI56x8192s")
 PIN_FOLDER = "judge"
 
-_MAP_LOOKUP_ELEM, _OBJ_GET, _PROG_TEST_RUN = 1, 7, 10
+_OBJ_GET, _PROG_TEST_RUN = 7, 10
 _TEST_RUN = struct.Struct("I36xI4xQ")  # the program, and the size and address of its context
 _NAME_ROOM = LISTING_BYTES + 1
 # PyDLL keeps the GIL, which costs more to pass on than an answer takes.
@@ -58,6 +62,32 @@ class Subject(NamedTuple):
 NOTHING = Subject(NO_FD)
 
 
+class PendingEntry(ctypes.Structure):
+    """`struct pending`, with the parts of its actor and its event that a warden reads."""
+
+    _fields_ = (
+        ("", ctypes.c_char * 12),
+        ("call", ctypes.c_uint32),
+        ("", ctypes.c_char * 80),
+        ("used", ctypes.c_uint32),
+        ("verdict", ctypes.c_uint32),
+        ("writers", ctypes.c_uint32 * 2),
+        ("mapped", ctypes.c_uint32),
+        ("lingering", ctypes.c_uint32),
+        ("unsettled", ctypes.c_uint32),
+        ("", ctypes.c_char * 40),
+        ("path_size", ctypes.c_uint32),
+        ("", ctypes.c_char * 56),
+        ("text", ctypes.c_char * 8192),
+    )
+
+
+class Writers(NamedTuple):
+    is_open: bool  # or mapped, for writing
+    is_mapped: bool
+    calls: list[int]  # some that have written since the last time of asking
+
+
 class Pending(NamedTuple):
     call: int
     paths: tuple[bytes, ...]
@@ -66,6 +96,15 @@ class Pending(NamedTuple):
 def is_pinned(pins: str) -> bool:
     """False for the programs of a release that had no warden."""
     return os.path.isdir(f"{pins}/{PIN_FOLDER}")
+
+
+def pending_entries(pins: str) -> "ctypes.Array[PendingEntry]":
+    """One for each run's slot, in memory that the kernel writes too."""
+    kind, fd = PendingEntry * MAX_RUNS, _pinned(f"{pins}/{PIN_FOLDER}/pending")
+    try:
+        return kind.from_buffer(mmap.mmap(fd, ctypes.sizeof(kind)))
+    finally:
+        os.close(fd)
 
 
 class _Buffers(threading.local):
@@ -83,7 +122,8 @@ class KernelJudge:
 
     def __init__(self, pins: str, slot: int) -> None:
         self._slot = slot
-        self._pending = _pinned(f"{pins}/{PIN_FOLDER}/pending")
+        self._pending = pending_entries(pins)[slot]
+        self._text = memoryview(self._pending).cast("B")[PendingEntry.text.offset :]
         self._buffers = _Buffers(_pinned(f"{pins}/{PIN_FOLDER}/program"))
         self._bpf = syscalls.number("bpf")
 
@@ -127,11 +167,22 @@ class KernelJudge:
 
     def pending(self, second: bool) -> Pending:
         """What the last ASK_HELD was about, as the kernel named it. `second`: it had two paths."""
-        key, value = ctypes.c_uint32(self._slot), ctypes.create_string_buffer(PENDING.size)
-        lookup = struct.pack("I4xQQQ", self._pending, *map(ctypes.addressof, (key, value)), 0)
-        syscalls.syscall("bpf", _MAP_LOOKUP_ELEM, lookup, len(lookup))
-        call, used, size, text = PENDING.unpack(value)
-        return Pending(call, (text[:size], text[size:used]) if second else (text[:size],))
+        entry = self._pending
+        size, text = entry.path_size, self._text[: entry.used].tobytes()
+        return Pending(entry.call, (text[:size], text[size:]) if second else (text[:size],))
+
+    def writers(self, fd: int, follow: bool) -> Writers:
+        """With `follow`, the kernel notes who writes to the file for as long as it is open."""
+        answer = self.ask(ASK_WRITERS, 0, Subject(fd), flags=Q_FOLLOW if follow else 0)
+        calls = [call - 1 for call in self._pending.writers if call]
+        return Writers(not answer & A_IDLE, bool(self._pending.mapped), calls)
+
+    def call_of(self, tid: int) -> int:
+        return self.ask(ASK_CALL, tid)
+
+    def set_unsettled(self, unsettled: bool) -> None:
+        """Whether the daemon is to tell the warden when a call begins or ends."""
+        self._pending.unsettled = unsettled
 
 
 def _put(buffers: _Buffers, at: int, name: bytes) -> int:

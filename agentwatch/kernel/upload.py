@@ -74,6 +74,9 @@ class PolicyEntry(NamedTuple):
     asks: bool = False
     refuses: bool = False
     by_inode: bool = False
+    temporary: int = 0
+    temporary_count: int = 0
+    keeps: bool = False
 
 
 def put_policy(arena: Arena, owner: Hashable, policy: PolicyEntry) -> int:
@@ -94,5 +97,6 @@ def adopt_policy(arena: Arena, run: int, offset: int) -> int:
     policy = PolicyEntry._make(abi.POLICY.unpack(arena.read(offset).ljust(abi.POLICY.size, b"\0")))
     for profile in filter(None, (policy.orchestrator, policy.residual, policy.narrowing)):
         generation = adopt_profile(arena, run, profile)
-    arena.adopt(offset, (run, generation))
+    for blob in filter(None, (offset, policy.temporary)):
+        arena.adopt(blob, (run, generation))
     return generation

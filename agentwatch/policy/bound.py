@@ -122,6 +122,7 @@ class Bound:
     ask_timeout: float = APPROVAL_TIMEOUT
     undo: UndoRules | None = None
     isolate: str = "auto"  # of the tools that are not listed
+    temporary: tuple[str, ...] = ()  # the machine's temporary folders, resolved
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""

@@ -34,7 +34,7 @@ class Event(Record):
     sparse = frozenset(
         {"path", "path_resolved", "errno", "new_path", "argv", "address", "port", "host"}
         | {"exit_code", "signal", "target", "known_as", "attempted", "syscall", "labels"}
-        | {"approver", "cut", "reused"}
+        | {"approver", "cut", "reused", "temporary", "new_temporary", "unseen"}
     )
 
     seq: int
@@ -72,6 +72,9 @@ class Event(Record):
     attempted: Op | None = None  # what a `tamper` event tried on one of agentwatch's files
     labels: list[str] | None = None
     approver: str | None = None  # who answered, where a person was asked
+    temporary: str | None = None  # the temporary folder in which the run has made `path`
+    new_temporary: str | None = None  # the same of `new_path`
+    unseen: bool = False  # a change that got past the warden, so nothing of it was kept
 
     @property
     def is_breach(self) -> bool:

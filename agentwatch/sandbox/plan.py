@@ -33,11 +33,11 @@ class Plan(NamedTuple):
     cwd: str
     script: str
 
-    def agent_environment(self, run_id: str) -> dict[str, str]:
+    def agent_environment(self, run_id: str, private_tmp: bool) -> dict[str, str]:
         given = self.environment.get("PYTHONPATH")
         return self.environment | {
             "AGENTWATCH_RUN": run_id,
-            "TMPDIR": RUN_TMP,
+            **({"TMPDIR": RUN_TMP} if private_tmp else {}),
             "PYTHONPATH": ":".join(filter(None, (STARTUP_ARCHIVE, RUN_PYTHON, given))),
             "PYTHONDONTWRITEBYTECODE": "1",
         }

@@ -5,6 +5,7 @@ It shuts the ways round the hooks and out of the namespaces, and holds syscalls 
 
 import ctypes
 import errno
+import fcntl
 import os
 import socket
 import struct
@@ -25,7 +26,7 @@ REFUSED = (
     *("reboot", "swapon", "swapoff", "acct", "syslog", "iopl", "ioperm"),
 )
 
-# What a warden can be asked to hold. Opens, ioctl and sendto are held by their arguments as well.
+# What a warden can be asked to hold. Some are held only for certain arguments.
 HOLDS = {
     "writes": ("open", "openat", "creat", "openat2", "truncate"),
     "reads": (),
@@ -40,7 +41,9 @@ HOLDS = {
         *("setxattr", "lsetxattr", "fsetxattr", "setxattrat"),
         *("removexattr", "lremovexattr", "fremovexattr", "removexattrat"),
     ),
-    "sockets": ("connect", "bind", "listen", "sendto", "sendmsg", "sendmmsg"),
+    "overwrites": ("ftruncate", "fallocate", "fcntl", "pwritev2"),
+    "binds": ("bind",),
+    "sockets": ("connect", "listen", "sendto", "sendmsg", "sendmmsg"),
 }
 
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -60,6 +63,7 @@ _SET_MODE_FILTER, _FLAG_NEW_LISTENER = 1, 8
 _FLAG_WAIT_KILLABLE_RECV = 32  # once a hold is received, no handler can make the task leave it
 # The same on both architectures.
 _WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_RWF_NOAPPEND = 0x20
 _SOCK_TYPE_MASK = 0xF
 # A source route sends packets to an address other than the one that was judged.
 _IPV6_ROUTING = (5, 6, 57)  # IPV6_2292RTHDR, IPV6_2292PKTOPTIONS, IPV6_RTHDR
@@ -120,6 +124,10 @@ def _held(holds: Collection[str]) -> dict[str, Code]:
             held[name] = [*_argument(index), (_JSET, 0, 1, os.O_PATH), *_ALLOW, *by_flags]
     if "sockets" in holds:
         held["sendto"] = [*_argument(5), *_when(0, _ALLOW), *_HOLD]
+    if "overwrites" in holds:
+        drops_append = [*_argument(2), (_JSET, 0, 1, os.O_APPEND), *_ALLOW, *_HOLD]
+        held["fcntl"] = [*_argument(1), *_when(fcntl.F_SETFL, drops_append), *_ALLOW]
+        held["pwritev2"] = [*_argument(5), (_JSET, 0, 1, _RWF_NOAPPEND), *_HOLD, *_ALLOW]
     if holds:
         held["landlock_restrict_self"] = [*_argument(2), *_when(OWN_RULESET, _ALLOW), *_HOLD]
     return held

@@ -22,7 +22,7 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "sizeof(struct target)": abi.TARGET.size,
         "sizeof(struct literal)": abi.LITERAL.size,
         "sizeof(struct question)": questions.QUESTION.size,
-        "sizeof(struct pending)": questions.PENDING.size,
+        "sizeof(struct pending)": ctypes.sizeof(questions.PendingEntry),
         "FORBID(EXEC_BIT)": tables.Bit.FORBID_EXEC,
         "CHILDREN_BIT": tables.Bit.CHILDREN,
         "MAY_FORBID_BIT": tables.Bit.MAY_FORBID,
@@ -36,6 +36,10 @@ def test_both_sides_agree_on_every_layout_and_constant():
         facts[f"sizeof({name})"] = ctypes.sizeof(kind)
         for field, _ in kind._fields_:
             facts[f"__builtin_offsetof({name}, {field})"] = getattr(kind, field).offset
+    inner = {"call": "actor.call", "path_size": "event.path_size"}
+    for field in filter(None, dict(questions.PendingEntry._fields_)):
+        offset = getattr(questions.PendingEntry, field).offset
+        facts[f"__builtin_offsetof(struct pending, {inner.get(field, field)})"] = offset
     facts |= {f"OP_{op.upper()}": number for number, op in enumerate(abi.OPS)}
     facts |= {response.upper(): number for number, response in enumerate(abi.RESPONSES)}
     facts |= {kind.name: kind.value for kind in tables.TargetKind}

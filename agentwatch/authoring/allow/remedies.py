@@ -15,7 +15,7 @@ from agentwatch.core.paths import beneath
 from agentwatch.policy import verbs
 from agentwatch.policy.bound import GUARD, BoundCheck, FileRule
 from agentwatch.policy.judge import checks, literals
-from agentwatch.policy.judge.from_records import outlives
+from agentwatch.policy.judge.from_records import outlives, rule_paths
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.redact import MASK
 from agentwatch.policy.language.load import BUILTIN
@@ -87,10 +87,10 @@ class Remedies:
             self._draft.grant(call, "exec", self._program(event, level))
             self._granted.add((level.uid, "read", event.path))
         elif event.tried in ("connect", "listen"):
-            name = event.path if event.path.startswith("@") else self._name(event.path)
+            name = event.path if event.path.startswith("@") else self._name(rule_paths(event)[0])
             self._draft.grant(call, event.tried, "unix:" + anchors.spell_socket(name))
         else:
-            self._grant_file(call, event, event.path)
+            self._grant_file(call, event, rule_paths(event)[0])
 
     def _grant_file(self, call: Call | None, event: Event, path: str) -> None:
         verb, uid = verbs.OF_OP[event.tried], call.uid if call else None
@@ -173,4 +173,5 @@ def by_path(event: Event) -> list[Event]:
     """Each end of a rename or a link as an event of its own."""
     if event.new_path is None:
         return [event]
-    return [replace(event, path=path, new_path=None) for path in event.paths]
+    first = replace(event, new_path=None, new_temporary=None)
+    return [first, replace(first, path=event.new_path, temporary=event.new_temporary)]

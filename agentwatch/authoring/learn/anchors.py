@@ -103,7 +103,7 @@ class Namer:
         """The rule's text: a bare name where PATH leads to it."""
         path, disk = event.paths[0], self._history.disk
         typed = event.argv[0] if event.argv else path
-        if beneath(path, RUN_TMP):
+        if event.temporary or beneath(path, RUN_TMP):
             return TMP  # what is there has another name each time
         for word in (os.path.basename(typed), os.path.basename(path)):
             found = disk.which(word) if _COMMAND.fullmatch(word) else None

@@ -15,7 +15,7 @@ from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itse
 from agentwatch.policy import verbs
 from agentwatch.policy.binding.disk import entries
 from agentwatch.policy.bound import GUARD, Bound
-from agentwatch.policy.judge.from_records import is_settled, outlives
+from agentwatch.policy.judge.from_records import is_settled, outlives, rule_paths
 from agentwatch.policy.judge.rulebook import rulebook_of
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.language import load
@@ -179,7 +179,7 @@ class _Gatherer:
         event = judgement.event
         usages = [self._usages.get(level.uid) for level in judgement.levels]
         if usages[0] and event.op == "mkdir" and event.errno in (None, errno.EEXIST):
-            usages[0].ensured.add(self._namer.name(event.paths[0]))
+            usages[0].ensured.add(self._namer.name(rule_paths(event)[0]))
         if not judgement.breach and event.verdict == "allow":
             return
         why = self._against(judgement)
@@ -225,7 +225,7 @@ class _Gatherer:
             return False
 
     def _withhold(self, event: Event, why: str) -> None:
-        paths = [self._namer.name(path) for path in event.paths]
+        paths = [self._namer.name(path) for path in rule_paths(event)]
         self._evidence.withheld.update(paths)
         if not failed_by_itself(event):
             self._evidence.closed.update(folder for path in paths for folder in anchors.above(path))
@@ -235,7 +235,7 @@ class _Gatherer:
         self._evidence.review[event.tool or _ORCHESTRATOR, what, why] += event.count
 
     def _note(self, event: Event, usage: Usage) -> None:
-        op, paths = event.tried, [self._namer.name(path) for path in event.paths]
+        op, paths = event.tried, [self._namer.name(path) for path in rule_paths(event)]
         if op == "resolve":
             usage.endpoints["connect"].add((self._namer.host(event), 0))
         elif not paths:

@@ -13,6 +13,7 @@ from agentwatch.daemon.calls import admitting, confining, failures, notices, req
 from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.calls.asking import Asking
+from agentwatch.daemon.calls.boundaries import tell_warden
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.slots import MAX_LABELS, Slots
 from agentwatch.daemon.recording.journal import Journal
@@ -54,12 +55,14 @@ class Calls:
         admission = admitted.admission
         with run.lock:
             call = self._open(run, admitted)
-            if admission.wait is None:
-                return self._answer(run, call, admitted, admission.decision, admission.reason)
-            approval = PendingApproval.of(admitted.record, run.id, admission.wait)
-            self._waiting[call.uid] = admitted, approval
-            self.approvals.add(approval)
-            return {"pending": True, "uid": call.uid}
+            if admission.wait is not None:
+                approval = PendingApproval.of(admitted.record, run.id, admission.wait)
+                self._waiting[call.uid] = admitted, approval
+                self.approvals.add(approval)
+                return {"pending": True, "uid": call.uid}
+            reply = self._answer(run, call, admitted, admission.decision, admission.reason)
+        tell_warden(self._layout, self._engine, run)
+        return reply
 
     def wait(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
@@ -72,7 +75,9 @@ class Calls:
         with run.lock:
             if not self._waiting.pop(call.uid, None):
                 raise AgentwatchError("the call no longer waits")
-            return self._answer(run, call, admitted, approval.decision, approval.reason)
+            reply = self._answer(run, call, admitted, approval.decision, approval.reason)
+        tell_warden(self._layout, self._engine, run)
+        return reply
 
     def end(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
@@ -82,6 +87,7 @@ class Calls:
         outcome, digest = requests.outcome(message), requests.name(message, "result_sha256")
         self.slots.let_children_start(call)
         call.kept = call.background and message.get("keep") is True
+        tell_warden(self._layout, self._engine, run, call.no)
         troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
         if troubled:
             self.catch_up()

@@ -13,7 +13,7 @@ from agentwatch.core.paths import absolute, beneath
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
-from agentwatch.policy import verbs
+from agentwatch.policy import temporary, verbs
 from agentwatch.policy.judge.actions import AddressUse, FileUse, ProgramStart
 from agentwatch.policy.judge.from_records import UNRESOLVED
 from agentwatch.policy.judge.profile import Verdict
@@ -141,6 +141,7 @@ class FileEvent:
             if found.breach and (not found.rule or not self._is_whole()):
                 found.rule = found.rule if found.forbidden else UNRESOLVED
         found.path = self._paths[0]
+        self._note_places()
         if len(self._paths) > 1:
             found.extra["new_path"] = self._paths[1]
             if self._op == "rename" and not self._action.error:
@@ -157,11 +158,32 @@ class FileEvent:
         grants = [deciding_grant(self._run, self._action)]
         if limits:
             grants += self._run.grants(self._action.call)[1:]
+        named = zip(paths, map(temporary.alias, paths, self._temporary(paths)), strict=True)
         if self._op != "exec":
-            return judge(grants, *(FileUse(verbs.OF_OP[self._op], path) for path in paths))
+            verb = verbs.OF_OP[self._op]
+            return judge(grants, *(FileUse(verb, path, alias=alias) for path, alias in named))
         if self._flags & abi.E_FREE:
             grants = [grant._replace(free=True) for grant in grants]
-        return judge(grants, *(ProgramStart(path, self._args) for path in paths))
+        return judge(grants, *(ProgramStart(path, self._args, alias) for path, alias in named))
+
+    def _temporary(self, paths: list[str]) -> list[str | None]:
+        """For each path, the temporary folder in which the run has made it."""
+        folders = policy_of(self._run, self._action).compiled.bound.temporary
+        return [
+            temporary.folder_of(path, folders) if self._flags & flag else None
+            for path, flag in zip(paths, (abi.E_TEMPORARY, abi.E_SECOND_TEMPORARY), strict=False)
+        ]
+
+    def _note_places(self) -> None:
+        extra, (first, *second) = self.found.extra, self._temporary(self._paths)
+        if first:
+            extra["temporary"] = first
+        if second and second[0]:
+            extra["new_temporary"] = second[0]
+        undo = policy_of(self._run, self._action).compiled.bound.undo
+        paths = map(os.fsencode, self._paths)
+        if self._flags & abi.E_UNSEEN and undo and not all(map(undo.skips, paths)):
+            extra["unseen"] = True
 
     def _ask_again(self, typed: list[str]) -> None:
         found, run, action = self.found, self._run, self._action

@@ -22,6 +22,7 @@ from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy import temporary
 from agentwatch.policy.binding import scan
 from agentwatch.policy.kill_only import kill_only
 from agentwatch.sandbox.agent_view import AgentView
@@ -53,7 +54,7 @@ class Runs:
         if request["require_prevention"] and audit:
             raise AgentwatchError("--require-prevention: audit mode prevents nothing")
         lacks = request.get("lacks", {"holds": "its supervisor is of an earlier release"})
-        warden, why_none = (None, None) if audit else wardens.duties(engine, compiled, lacks)
+        warden, why_none = wardens.duties(engine, compiled, lacks, audit)
         if request["require_prevention"] and engine.name != "lsm":
             gaps = kill_only(compiled, found, warden=True)
             if why_none:
@@ -72,9 +73,9 @@ class Runs:
                 for path in generations.ungranted_sockets(compiled, self._layout.root)
             ]
         warnings = list(compiled.bound.warnings)
-        if why_none:
+        if why_none and not audit:
             warnings.append(abilities.without_warden(engine.name, why_none))
-        if why_none and compiled.on_ungranted == "ask":
+        if why_none and not audit and compiled.on_ungranted == "ask":
             warnings.append("only a warden can ask, so what is ungranted is denied")
         if found.exhausted and not warden:
             warnings.append(scan.EXHAUSTED)
@@ -85,6 +86,8 @@ class Runs:
             "engine": engine.name,
             "slot": run.slot,
             "warden": warden,
+            "private_tmp": not run.holds_changes or temporary.needs_private_folder(compiled.bound),
+            "undo": compiled.bound.undo and compiled.bound.undo.to_json(),
             "trees": None if run.trees is None else run.loosened(run.trees),
             "scope_abstract": not compiled.allows_abstract,
             "masks": masks,

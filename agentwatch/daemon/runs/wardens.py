@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from agentwatch.core import wire
+from agentwatch.core import landlock, wire
 from agentwatch.core.errors import AgentwatchError, DaemonDown
-from agentwatch.core.layout import Layout
+from agentwatch.core.layout import RUN_TMP, Layout
+from agentwatch.core.paths import beneath
 from agentwatch.daemon.state.live import Duties, LiveRun
 from agentwatch.kernel import abilities
 from agentwatch.kernel.engine import Engine
@@ -16,22 +17,31 @@ _ANSWER_TIMEOUT = 10.0
 
 
 def duties(
-    engine: Engine, compiled: Compiled, lacks: Mapping[str, str]
+    engine: Engine, compiled: Compiled, lacks: Mapping[str, str], audit: bool
 ) -> tuple[Duties | None, str | None]:
     """Its duties, or else why the run can have no warden. `lacks` is the supervisor's finding."""
+    refuses = not audit and engine.name != "lsm"
     why = abilities.why_no_warden(engine.name, lacks) if engine.has_judge else _OLD_PROGRAMS
     if why:
         return None, why
-    asks = compiled.on_ungranted == "ask"
-    # LSM hooks see neither what a folder holds, nor the mount of a change of attributes.
-    holds = ["renames", "attributes"]
-    if engine.name != "lsm" or asks:
-        holds += ["writes", "names"]
-    if engine.name != "lsm":
+    # On any engine, undo and `${tmp}` need to see each change.
+    holds = ["writes", "names", "renames", "attributes", "binds"]
+    if refuses:
         holds.append("sockets")
-    if asks:
+    if compiled.on_ungranted == "ask" and not audit:
         holds.append("reads")
-    return {"holds": holds, "marks": engine.name != "lsm"}, None
+    if compiled.bound.undo:
+        holds.append("overwrites")
+    elif not refuses and "reads" not in holds and not _writes_temporary(compiled):
+        # LSM hooks see neither what a folder holds, nor the mount of a change of attributes.
+        holds = [] if audit else ["renames", "attributes"]
+    return {"holds": holds, "marks": refuses} if holds else None, None
+
+
+def _writes_temporary(compiled: Compiled) -> bool:
+    return any(
+        rights & landlock.WRITE and beneath(path, RUN_TMP) for path, rights in compiled.run_trees
+    )
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile import trees
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile, compile_policy
-from agentwatch.policy.tables import KnownFile
+from agentwatch.policy.tables import KnownFile, PathLiteral
 
 
 def warm_up() -> None:
@@ -74,6 +74,8 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
             narrowing = upload.put_profile(engine.arena, owner, policy.no, compiled.narrowing)
         asks = compiled.on_ungranted == "ask"
         refuses = any(tool.refuses for tool in compiled.bound.tools.values())
+        temporary = compiled.bound.temporary if run.holds_changes else ()
+        folders = [PathLiteral(0, path, True) for path in sorted(temporary, key=len, reverse=True)]
         entry = upload.PolicyEntry(
             run.audit,
             abi.RESPONSES.index(compiled.on_forbidden),
@@ -84,6 +86,9 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
             asks,
             refuses,
             by_inode=refuses or any(file.read for file in policy.known.values()),
+            temporary=engine.arena.put(upload.pack_literals(folders), owner),
+            temporary_count=len(folders),
+            keeps=bool(run.warden and compiled.bound.undo),
         )
         return upload.put_policy(engine.arena, owner, entry)
     except (OSError, AgentwatchError) as error:

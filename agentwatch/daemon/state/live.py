@@ -100,6 +100,10 @@ class LiveRun:
     def policy(self) -> Generation:
         return self.generations[max(self.generations)]
 
+    @property
+    def holds_changes(self) -> bool:
+        return bool(self.warden and "writes" in self.warden["holds"])
+
     def resolve(self, path: str) -> str:
         """A path from a call's arguments, as the agent would find it."""
         if self.view is None:
@@ -110,8 +114,9 @@ class LiveRun:
         """The trees as Landlock is to get them."""
         if not self.is_exact:
             return trees
-        held = bool(self.warden and "writes" in self.warden["holds"])
-        return loosening.loosened(trees, self.policy.compiled.bound.cwd, writes_are_held=held)
+        bound, held = self.policy.compiled.bound, self.holds_changes
+        loose = loosening.loosened(trees, bound.cwd, writes_are_held=held)
+        return loose + loosening.of_temporary(trees, bound.temporary if held else ())
 
     def label_bits(self, labels: Iterable[str]) -> int:
         return sum(1 << self.labels.index(label) for label in set(labels))

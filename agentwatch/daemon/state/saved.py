@@ -79,7 +79,7 @@ def _stored_generation(policy: Generation) -> JsonObject:
 
 
 def discard(layout: Layout, run_id: str) -> None:
-    for suffix in (".json", ".json.new", ".warden"):
+    for suffix in (".json", ".json.new", ".warden", ".keeper"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{layout.live}/{run_id}{suffix}")
 

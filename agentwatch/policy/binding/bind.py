@@ -8,6 +8,7 @@ from agentwatch.core.layout import RUN_PYTHON
 from agentwatch.core.paths import ancestors
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
+from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.binding.undo_places import bind_undo
 from agentwatch.policy.bound import (
     APPROVAL_TIMEOUT,
@@ -52,6 +53,7 @@ def bind(document: Document, machine: Machine) -> Bound:
         ask_timeout=policy.ask_timeout or APPROVAL_TIMEOUT,
         unknown_tools=str(policy.unknown_tools),
         redact=tuple(policy.redact),
+        temporary=temporary_folders(machine, binder.places.disk),
         undo=bind_undo(policy.undo, machine, binder.places),
         everywhere=everywhere._replace(files=(*everywhere.files, *guards)),
         orchestrator=binder.scope(policy.orchestrator),

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from agentwatch.core import landlock
 from agentwatch.core.landlock import Tree
-from agentwatch.core.layout import RUN_ROOT
+from agentwatch.core.layout import RUN_ROOT, RUN_TMP
 from agentwatch.core.paths import beneath
 from agentwatch.policy.compile.trees import without_repeats
 
@@ -31,6 +31,16 @@ def loosened(trees: Iterable[Tree], cwd: str, *, writes_are_held: bool) -> list[
             path, own = folder, own & ~landlock.ONLY | landlock.OR_ABOVE
         rights[path] = rights.get(path, 0) | own
     return without_repeats(rights)
+
+
+def of_temporary(trees: Iterable[Tree], folders: Iterable[str]) -> list[Tree]:
+    """What `${tmp}` needs in the machine's temporary folders, where the warden does the writing."""
+    rights = 0
+    for path, own in trees:
+        if beneath(path, RUN_TMP) or beneath(RUN_TMP, path):
+            rights |= own & (landlock.READ | landlock.LIST | landlock.EXEC)
+            rights |= landlock.SPECIAL if own & landlock.WRITE else 0
+    return [(folder, rights) for folder in folders if rights]
 
 
 def _folder_above(path: str, cwd: str) -> str | None:

@@ -10,11 +10,13 @@ class FileUse(NamedTuple):
     verb: str
     path: str
     known_as: str | None = None  # the same file's name when the policy was bound
+    alias: str | None = None  # its name beneath `${tmp}`, if it has one
 
 
 class ProgramStart(NamedTuple):
     path: str
     args: Sequence[str] = ()  # after the program's own name
+    alias: str | None = None
 
 
 class AddressUse(NamedTuple):

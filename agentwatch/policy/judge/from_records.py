@@ -8,6 +8,7 @@ from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup,
 from agentwatch.policy.judge.profile import Literals, Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant, grants_of
+from agentwatch.policy.temporary import alias
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 
@@ -69,6 +70,19 @@ def actions_of(
         named = (event.host, *names) if event.host else names
         return [AddressUse(op, event.address, event.port or 0, named, own)]
     if op == "exec":
-        return [ProgramStart(event.path or "", (event.argv or ())[1:])]
+        return [
+            ProgramStart(
+                event.path or "", (event.argv or ())[1:], alias(event.path or "", event.temporary)
+            )
+        ]
     earlier = (event.known_as or known_as) if op in ("read", "write") else None
-    return [FileUse(verbs.OF_OP[op], path, earlier) for path in event.paths]
+    return [
+        FileUse(verbs.OF_OP[op], path, earlier, alias(path, folder))
+        for path, folder in zip(event.paths, (event.temporary, event.new_temporary), strict=False)
+    ]
+
+
+def rule_paths(event: Event) -> list[str]:
+    """Its paths as a rule would name them."""
+    folders = event.temporary, event.new_temporary
+    return [alias(path, at) or path for path, at in zip(event.paths, folders, strict=False)]

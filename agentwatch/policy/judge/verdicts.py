@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterable, Sequence
 
-from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup
+from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
 from agentwatch.policy.judge.profile import Literals, Profile, Verdict
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant
@@ -49,6 +49,13 @@ def response(rulebook: Rulebook[Profile], forbidden: bool) -> str:
 
 
 def _one(grant: Grant, action: Action) -> Verdict:
+    verdict = _as_named(grant, action)
+    if verdict.allowed or verdict.forbidden or not isinstance(action, FileUse | ProgramStart):
+        return verdict
+    return _as_named(grant, action._replace(path=action.alias)) if action.alias else verdict
+
+
+def _as_named(grant: Grant, action: Action) -> Verdict:
     profile, literals, free = grant
     if isinstance(action, FileUse):
         verdict = profile.judge_path(action.verb, action.path, literals)

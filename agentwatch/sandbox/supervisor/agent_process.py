@@ -50,7 +50,7 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
         landlock.restrict(ruleset)
     _install_filter(given)
     syscalls.syscall("close_range", 3, 0xFFFFFFFF, _CLOSE_RANGE_CLOEXEC)
-    environment = plan.agent_environment(given.run["run"])
+    environment = plan.agent_environment(given.run["run"], given.run.get("private_tmp", True))
     _restore_signals(given.signal_mask)
     # From here on every action is the agent's, and on record.
     os.write(cgroup_procs, b"0")

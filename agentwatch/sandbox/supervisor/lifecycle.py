@@ -115,8 +115,8 @@ class _Launch:
         for warning in self._run["warnings"]:
             say(f"warning: {warning}")
         self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
-        for place in warden.await_marks() if warden else ():
-            say(f"warning: {place} takes no fanotify mark, so a read there is killed, not refused")
+        for warning in warden.await_marks() if warden else ():
+            say(f"warning: {warning}")
         wire.send(self._channel, {"go": True})
         _expect(self._channel)
 

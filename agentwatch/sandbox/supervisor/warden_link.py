@@ -92,11 +92,11 @@ class WardenLink:
             wire.send(self._channel, {"init": init})
 
     def await_marks(self) -> list[str]:
-        """The mounts that could not be marked."""
+        """Gives the warden's warnings."""
         report = self._report()
         if "failed" in report:
             raise AgentwatchError(f"the run's warden could not start: {report['failed']}")
-        return list(report["unmarked"])
+        return list(report["warnings"])
 
     def dismiss(self) -> str | None:
         """Ends what is left of the run, and lets the warden have its last deed recorded.
@@ -110,7 +110,8 @@ class WardenLink:
         with contextlib.suppress(OSError):
             wire.send(self._channel, {"drain": True})
         with contextlib.suppress(TimeoutError):
-            report = self._report()
+            while (report := self._report()).get("busy"):
+                pass
         self._equipment.close()  # only now: it would have allowed every open that waited
         os.kill(self._pid, signal.SIGKILL)
         return report.get("failed")

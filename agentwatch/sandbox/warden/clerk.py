@@ -5,16 +5,18 @@ import errno
 import os
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from agentwatch.core.linux import syscalls
 from agentwatch.kernel import questions as q
 from agentwatch.kernel.questions import KernelJudge, Subject
-from agentwatch.sandbox.warden import moves
+from agentwatch.sandbox.warden import moves, trees
 from agentwatch.sandbox.warden.domains import Domains
 from agentwatch.sandbox.warden.holds import table
 from agentwatch.sandbox.warden.holds.change import Change, LookAgain
 from agentwatch.sandbox.warden.holds.task import HeldTask, failure
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
+from agentwatch.sandbox.warden.keeper.deeds import Keeper
 from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
 from agentwatch.sandbox.warden.waiting import Plea, PleaAnswer
 
@@ -31,12 +33,14 @@ class Clerk:
         proc: int,
         domains: Domains,
         ignored: IgnoreMarks | None,
+        keeper: Keeper | None,
         wait: Callable[[Hold, Plea], None],
     ) -> None:
         self._listener, self._judge, self._proc = listener, judge, proc
         self._ignored, self._wait = ignored, wait
-        self._domains = domains
-        self._names = {syscalls.number(name): name for name in (*table.FILES, *table.SOCKETS)}
+        self._domains, self._keeper = domains, keeper
+        names = (*table.FILES, *table.SOCKETS, *table.OVERWRITES)
+        self._names = {syscalls.number(name): name for name in names}
         # One change at a time. So no task of the run can move a folder, or swap a name, between
         # a verdict and its deed.
         self.turn = threading.Lock()
@@ -47,6 +51,8 @@ class Clerk:
         try:
             if name in table.SOCKETS:
                 self._check_sockets(task, table.SOCKETS[name](task, hold.args))
+            elif name in table.OVERWRITES:
+                self._keep_first(task, hold.args[0])
             else:
                 with self.turn:
                     if name is None:
@@ -74,6 +80,13 @@ class Clerk:
                     q.ASK_HELD, task.tid, change.subject, op=change.op, flags=change.flags
                 ):
                     raise failure(errno.EACCES)
+                if self._keeper and change.subject.name and change.subject.fd != q.NO_FD:
+                    self._keeper.expect_socket(change.subject)
+
+    def _keep_first(self, task: HeldTask, descriptor: int) -> None:
+        if self._keeper and self._keeper.spans:
+            with self.turn, contextlib.suppress(OSError):
+                self._keeper.overwrites(task.tid, task.pin(descriptor))
 
     def _change_files(
         self, hold: Hold, task: HeldTask, name: str, ruling: PleaAnswer | None
@@ -129,9 +142,11 @@ class Clerk:
         self, hold: Hold, change: Change, perform: Callable[[], int | None], answer: int
     ) -> int:
         os.umask(answer >> q.UMASK_SHIFT & 0o777)
-        fd = None
+        fd, confined = None, partial(self._domains.run, answer >> q.DOMAIN_SHIFT, perform)
         try:
-            fd = self._domains.run(answer >> q.DOMAIN_SHIFT, perform)
+            fd = self._keeper.make(change, answer, confined) if self._keeper else confined()
+            if answer & q.A_TEMPORARY and fd is None:
+                self._note_made(change)
             result = 0 if fd is None else self._hand_over(hold, change, fd)
         except OSError as error:
             self._judge.ask(q.ASK_DONE, hold.tid, number=error.errno or errno.EIO)
@@ -143,13 +158,27 @@ class Clerk:
             if fd is not None:
                 os.close(fd)  # before the task wakes, or running the file would give ETXTBSY
 
+    def _note_made(self, change: Change) -> None:
+        """What has come into a temporary folder is the run's own, with all that it holds."""
+        folder, name = change.subject
+        with contextlib.suppress(OSError):
+            made = (
+                os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder) if name else os.dup(folder)
+            )
+            try:
+                for pin, _ in trees.walk(made) if change.moves else [(made, b"")]:
+                    self._judge.ask(q.ASK_MADE, 0, Subject(pin))
+            finally:
+                os.close(made)
+
     def _hand_over(self, hold: Hold, change: Change, fd: int) -> int:
         try:
             return self._listener.give(hold, fd, bool((change.open_flags or 0) & os.O_CLOEXEC))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESRCH):
                 return 0  # the task has died, and the file was opened all the same
-            if change.subject.name:  # the task's own open would have made nothing
+            # The task's own open would have made nothing.
+            if change.subject.name and not change.is_unnamed:
                 os.unlink(change.subject.name, dir_fd=change.subject.fd)
             raise
 

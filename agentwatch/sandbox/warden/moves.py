@@ -1,11 +1,9 @@
 """Whether a folder may move: nothing in it may come under other verdicts by that."""
 
-import os
-
 from agentwatch.kernel import questions as q
 from agentwatch.kernel.questions import KernelJudge, Subject
+from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.task import PATH_MAX
-from agentwatch.sandbox.warden.stand_in import with_reserve
 
 
 def may_move(judge: KernelJudge, tid: int, old: Subject, new: Subject) -> bool:
@@ -14,8 +12,7 @@ def may_move(judge: KernelJudge, tid: int, old: Subject, new: Subject) -> bool:
     pending = [b""]
     while pending:
         inner = pending.pop()
-        # The task could otherwise hide a file from this by closing its folder.
-        for name, is_folder in with_reserve(_listing, old.fd, (old.name or b"") + inner):
+        for name, is_folder in trees.listing(old.fd, (old.name or b"") + inner):
             rest = b"%s/%s" % (inner, name)
             before, after = (
                 Subject(fd, ((top or b"") + rest)[:PATH_MAX]) for fd, top in (old, new)
@@ -27,12 +24,3 @@ def may_move(judge: KernelJudge, tid: int, old: Subject, new: Subject) -> bool:
             if answer & q.A_LOOK_INSIDE:
                 pending.append(rest)
     return True
-
-
-def _listing(parent: int, path: bytes) -> list[tuple[bytes, bool]]:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        with os.scandir(fd) as entries:
-            return [(os.fsencode(e.name), e.is_dir(follow_symlinks=False)) for e in entries]
-    finally:
-        os.close(fd)

@@ -1,7 +1,8 @@
 """The warden's process. Its main thread stays root, and talks to the supervisor and the daemon.
 
-From the supervisor: {init: pid}, answered by {unmarked: places} once the marks stand; then {drain},
-answered by {} once nothing is left to record. To it, at any time: {failed: text}, its last words.
+From the supervisor: {init: pid}, answered by {warnings} once the marks stand; then {drain},
+answered by {busy} now and then, and by {} once nothing is left to record.
+To it, at any time: {failed: text}, its last words.
 """
 
 import contextlib
@@ -27,6 +28,7 @@ from agentwatch.sandbox.warden.clerk import Clerk
 from agentwatch.sandbox.warden.domains import Domains
 from agentwatch.sandbox.warden.fanotify import Fanotify
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
+from agentwatch.sandbox.warden.keeper.desk import UndoDesk
 from agentwatch.sandbox.warden.marks import Marks
 from agentwatch.sandbox.warden.notifications import SeccompListener
 from agentwatch.sandbox.warden.receivers import Receivers
@@ -47,13 +49,14 @@ class Post(NamedTuple):
 
 def main(post: Post) -> NoReturn:
     try:
-        _Warden(post).serve()
-    except ConnectionError:  # the supervisor has gone, and the run goes with it
-        pass
+        warden = _Warden(post)
+        with contextlib.suppress(ConnectionError):  # the supervisor has gone, and so will the run
+            warden.serve()
+        # Until then an open that waits at a mark must not be let through.
+        cgroups.Cgroup(post.run["cgroup"]).wait_empty(60)
+        warden.drain(lambda: None)
     except BaseException as error:
         _fail(post.supervisor, error)
-    # Until then an open that waits at a mark must not be let through.
-    cgroups.Cgroup(post.run["cgroup"]).wait_empty(60)
     os._exit(0)
 
 
@@ -79,6 +82,13 @@ class _Warden:
         self._own = os.open(f"/proc/{os.getpid()}/fd", os.O_PATH)
         self._ignored = IgnoreMarks(post.group, self._judge, post.plan.cwd) if post.group else None
         self._clerk: Clerk | None = None
+        self._undo: UndoDesk | None = None
+        self._warnings: list[str] = []
+        if rules := post.run.get("undo"):
+            try:
+                self._undo = UndoDesk(post.plan, post.run["run"], rules, self._judge)
+            except OSError as error:
+                self._warnings.append(f"nothing can be kept for undo: {error}")
 
     def serve(self) -> NoReturn:
         post = self._post
@@ -88,7 +98,11 @@ class _Warden:
         init = wire.receive(post.supervisor)["init"]
         self._mounts = os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY)
         table = os.open(f"/proc/{init}/mountinfo", os.O_RDONLY)
-        wire.send(post.supervisor, {"unmarked": self._as_agent(partial(self._start_marks, table))})
+        for place in self._as_agent(partial(self._start_marks, table)) or ():
+            self._warnings.append(
+                f"{place} takes no fanotify mark, so a read there is killed, not refused"
+            )
+        wire.send(post.supervisor, {"warnings": self._warnings})
         if listener := self._take_listener():
             self._start_holds(listener)
         while True:
@@ -96,9 +110,16 @@ class _Warden:
                 self._sit_out_reload(reloads.accept()[0])
                 continue
             wire.receive(post.supervisor)
-            if self._clerk:
-                self._clerk.turn.acquire()
+            self.drain(partial(wire.send, post.supervisor, {"busy": True}))
             wire.send(post.supervisor, {})
+
+    def drain(self, still_busy: Callable[[], None]) -> None:
+        clerk, self._clerk = self._clerk, None
+        if clerk:
+            clerk.turn.acquire()
+        undo, self._undo = self._undo, None
+        if undo:
+            undo.end(lambda work: self._as_agent(partial(self._spawn, work)), still_busy)
 
     def _start_marks(self, table: int) -> list[str]:
         if not self._post.group or not self._ignored:
@@ -125,8 +146,15 @@ class _Warden:
         post = self._post
         room = WaitingRoom(listener, self._proc, post.plan.layout.operator_socket, post.run["run"])
         domains = Domains(self._judge, post.run["cgroup"])
+        undo = self._undo
         clerk = self._clerk = Clerk(
-            listener, self._judge, self._proc, domains, self._ignored, room.add
+            listener,
+            self._judge,
+            self._proc,
+            domains,
+            self._ignored,
+            undo.keeper if undo else None,
+            room.add,
         )
 
         def serve_answered() -> NoReturn:
@@ -136,6 +164,8 @@ class _Warden:
         def start() -> None:
             self._spawn(Receivers(listener, clerk.serve, self._spawn).run)
             self._spawn(serve_answered)
+            if undo:
+                self._spawn(partial(undo.serve, clerk.turn))
 
         self._spawn(room.serve)
         self._as_agent(start)

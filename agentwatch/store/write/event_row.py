@@ -42,6 +42,9 @@ class Extra(TypedDict, total=False):
     approver: str
     cut: bool
     reused: bool
+    temporary: str
+    new_temporary: str
+    unseen: bool
 
 
 class EventRow(NamedTuple):

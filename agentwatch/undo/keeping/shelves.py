@@ -94,9 +94,10 @@ def locked(root: str) -> Iterator[None]:
         os.close(fd)
 
 
-def digest_of(fd: int, start: int = 0) -> str:
+def digest_of(fd: int, start: int = 0, end: int | None = None) -> str:
     digest = hashlib.sha256()
-    while data := os.pread(fd, _CHUNK, start):
+    end = os.fstat(fd).st_size if end is None else end
+    while start < end and (data := os.pread(fd, min(_CHUNK, end - start), start)):
         digest.update(data)
         start += len(data)
     return digest.hexdigest()

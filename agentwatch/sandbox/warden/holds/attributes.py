@@ -1,5 +1,6 @@
 """Syscalls that change a file's mode, owner, times, length, flags or extended attributes."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -14,6 +15,7 @@ from agentwatch.sandbox.warden.holds.task import HeldTask, failure, signed
 
 AT_SYMLINK_NOFOLLOW = 0x100
 _XATTR_NAME_MAX, _XATTR_SIZE_MAX = 255, 65536
+_ACL, _PLAIN_ACL_SIZE = b"system.posix_acl_access", 28
 _XATTR_ARGS = struct.Struct("QII")
 _TIMES = struct.Struct("4q")
 _UTIME_OMIT = (1 << 30) - 2
@@ -75,9 +77,10 @@ def times_in_seconds(task: HeldTask, path: int, address: int) -> Change:
 def set_extended(task: HeldTask, fd: int, name: int, value: int, size: int, flags: int) -> Change:
     if size > _XATTR_SIZE_MAX:
         raise failure(errno.E2BIG)
-    return _change(
-        fd, "setxattr", pinned(fd), _name(task, name), task.read(value, size), size, flags
-    )
+    typed, data = _name(task, name), task.read(value, size)
+    change = _change(fd, "setxattr", pinned(fd), typed, data, size, flags)
+    # `cp -p` and `sed -i` set a mode as an ACL that has nothing else.
+    return change._replace(is_extended=typed != _ACL or size > _PLAIN_ACL_SIZE)
 
 
 def set_extended_by_args(task: HeldTask, fd: int, name: int, args: int, size: int) -> Change:
@@ -87,20 +90,25 @@ def set_extended_by_args(task: HeldTask, fd: int, name: int, args: int, size: in
 
 
 def remove_extended(task: HeldTask, fd: int, name: int) -> Change:
-    return _change(fd, "removexattr", pinned(fd), _name(task, name))
+    typed = _name(task, name)
+    change = _change(fd, "removexattr", pinned(fd), typed)
+    with contextlib.suppress(OSError):  # removing an ACL that is not there succeeds
+        return change._replace(is_extended=typed in map(os.fsencode, os.listxattr(pinned(fd))))
+    return change
 
 
 def file_attributes(task: HeldTask, fd: int, address: int, size: int) -> Change:
     if size > mmap.PAGESIZE:
         raise failure(errno.E2BIG)
-    return _change(fd, "file_setattr", AT_FDCWD, pinned(fd), task.read(address, size), size, 0)
+    change = _change(fd, "file_setattr", AT_FDCWD, pinned(fd), task.read(address, size), size, 0)
+    return change._replace(is_extended=True)
 
 
 def by_ioctl(task: HeldTask, descriptor: int, request: int, address: int) -> Change:
     request &= 0xFFFFFFFF
     size = 4 if request == _FS_IOC_SETFLAGS else request >> 16 & 0x3FFF  # its number says 8
     fd = task.borrow(descriptor)
-    return _change(fd, "ioctl", fd, request, task.read(address, size))
+    return _change(fd, "ioctl", fd, request, task.read(address, size))._replace(is_extended=True)
 
 
 def _timed(task: HeldTask, descriptor: int, path: int, flags: int) -> int:

@@ -1,5 +1,6 @@
 """What a held syscall would do, in terms that the judge takes and that the task cannot alter."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,19 @@ class Change(NamedTuple):
     folders: Sequence[int] = ()  # that get a new name
     moves: Sequence[tuple[Subject, Subject]] = ()  # folders, by their old and their new names
     fails: int = 0  # the errno that it would end in under any policy, so it is no breach
+    place: Subject = NOTHING  # of what is deleted: its folder, and its name as typed
+    exchanges: bool = False
+    is_extended: bool = False  # it sets extended attributes or inode flags
+
+    @property
+    def appends(self) -> bool:
+        """Whether it opens a file that it can then only add to."""
+        telling = os.O_ACCMODE | os.O_APPEND | os.O_TRUNC
+        return (self.open_flags or 0) & telling == os.O_WRONLY | os.O_APPEND
+
+    @property
+    def is_unnamed(self) -> bool:
+        return (self.open_flags or 0) & os.O_TMPFILE == os.O_TMPFILE
 
 
 class LookAgain(Exception):

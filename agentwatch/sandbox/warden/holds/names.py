@@ -109,7 +109,9 @@ def remove(task: HeldTask, folder: int, path: int, flags: int) -> Change:
     if entry.is_dots:
         perform()  # for its error
     fails = entry.misfit(bool(flags & AT_REMOVEDIR))
-    return Change(OP_DELETE, entry.existing(), perform, fails=fails)
+    return Change(
+        OP_DELETE, entry.existing(), perform, fails=fails, place=Subject(entry.folder, entry.typed)
+    )
 
 
 def rename(
@@ -132,5 +134,6 @@ def rename(
         flags=Q_NAMES | (Q_FOLDER_MOVES if moves else 0),
         folders=[other.folder for _, other in moving],
         moves=moves,
+        exchanges=bool(flags & _RENAME_EXCHANGE),
         fails=0 if flags & _RENAME_EXCHANGE else new.misfit(old.is_folder),
     )

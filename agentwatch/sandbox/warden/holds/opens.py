@@ -17,6 +17,7 @@ from agentwatch.sandbox.warden.holds.task import HeldTask, failure, signed
 _HOW = struct.Struct("QQQ")
 _RESOLVE_CACHED = 0x20
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
+_UNNAMED = b"#"  # as the kernel calls a file of O_TMPFILE, before its number
 _MEMORY_DEVICES = 1  # the major number of null, zero, full and random
 _TTY, _PTMX = os.makedev(5, 0), os.makedev(5, 2)
 _PSEUDO_TERMINALS = range(136, 144)
@@ -72,6 +73,8 @@ def _plan(task: HeldTask, lookup: TaskPath, flags: int, mode: int) -> Change:
             _check_may_reuse(lookup, status, flags & os.O_ACCMODE | os.O_CREAT | os.O_NOFOLLOW)
         return os.open(pinned(fd), flags & ~(os.O_CREAT | os.O_NOFOLLOW), mode)
 
+    if flags & _TMPFILE:
+        return Change(OP_WRITE, Subject(fd, _UNNAMED), reopen, flags=Q_NAMES, open_flags=flags)
     return Change(
         OP_WRITE if writes else OP_READ,
         Subject(fd),

@@ -58,6 +58,9 @@ FILES: dict[str, Callable[[HeldTask, list[int]], Change | None]] = {
     "ioctl": lambda t, a: attr.by_ioctl(t, *a[:3]),
 }
 
+# These can overwrite through the descriptor in their first argument. The task does them itself.
+OVERWRITES = ("ftruncate", "fallocate", "fcntl", "pwritev2")
+
 # Each gives all that is to be judged of the syscall. For most there is nothing.
 SOCKETS: dict[str, Callable[[HeldTask, list[int]], Iterable[Change]]] = {
     "connect": lambda t, a: sockets.connect(t, *a[1:3]),

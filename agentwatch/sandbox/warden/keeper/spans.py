@@ -1,0 +1,236 @@
+"""Files that the run may be writing. No write is held, so each is kept first and looked at later.
+
+A span runs from a kept version to the next look, which gives one step. There is a look when a call
+begins or ends, and when another call opens the file. A file that is still open starts a new span.
+"""
+
+import contextlib
+import os
+import resource
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from agentwatch.kernel.questions import KernelJudge, Writers
+from agentwatch.sandbox.warden import trees
+from agentwatch.sandbox.warden.holds.change import pinned
+from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading, state_of
+from agentwatch.undo.keeping.shelves import EMPTY, digest_of
+from agentwatch.undo.steps import FileState, Loss, Step, StepKind
+
+_MAX_SPANS = 16384  # each holds a descriptor
+_WHOLE_UP_TO = 64 << 10  # of a larger file that is only appended to, just the length is kept
+_SHOWN = 256  # results that one look keeps for diffs, of small files
+_DELETED = b" (deleted)"
+
+FileId = tuple[int, int]
+
+
+@dataclass(slots=True)
+class Span:
+    pin: int
+    path: bytes  # when it was last seen
+    before: FileState
+    calls: set[int]  # that opened the file, or were seen to write to it
+    appends: bool = False  # each descriptor has O_APPEND
+    loss: Loss = Loss.NONE
+    mapped_during: Collection[int] = ()  # the open calls, if it has been mapped
+
+    @property
+    def by_length(self) -> bool:
+        return self.appends and self.before.size > _WHOLE_UP_TO
+
+
+class Spans:
+    """`folders` are searched for a file that has lost the name that it was opened by."""
+
+    def __init__(self, stash: Stash, judge: KernelJudge, folders: Iterable[str]) -> None:
+        self._stash, self._judge, self._folders = stash, judge, folders
+        self._spans: dict[FileId, Span] = {}
+        self._most = min(_MAX_SPANS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._crowded_at = self._most
+        self._open_calls: Collection[int] = ()
+        self._shown = 0
+        self.looks = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._spans)
+
+    def get(self, state: FileState) -> Span | None:
+        return self._spans.get((state.device, state.inode))
+
+    def begin_new(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
+        """For a file that has just got its first name here. It takes over the pin."""
+        self._add(Span(pin, path, state._replace(size=0, sha256=EMPTY), {call}, appends))
+
+    def begin(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
+        """Before a call gets to write."""
+        span = self.get(state)
+        if span and (span.calls != {call} or (span.by_length and not appends)):
+            span = self.settle(span, appends=appends)
+        if span:
+            span.calls.add(call)
+            span.appends &= appends
+            return
+        span = Span(os.dup(pin), path, state_of(os.fstat(pin)), {call}, appends)
+        self._keep(span)
+        self._add(span)
+
+    def look(self, open_calls: Collection[int], ended: int | None) -> None:
+        """At a call's begin or end."""
+        self._shown = 0
+        # Changes to files that were there come first, as their diffs are the ones that people read.
+        for span in sorted(self._spans.values(), key=lambda span: not span.before.size):
+            self.settle(span, ended=ended, may_wait=True)
+        self._open_calls = open_calls if self._spans else ()  # with none, no more news comes
+        for span in self._spans.values():
+            if span.mapped_during:
+                span.mapped_during = open_calls or {0}
+        self._judge.set_unsettled(bool(self._spans))
+
+    def end_all(self) -> None:
+        self._shown = 0
+        for span in sorted(self._spans.values(), key=lambda span: not span.before.size):
+            self.settle(span, follow=False)
+
+    def is_only(self, span: Span, call: int) -> bool:
+        """Whether no other call may have written in this span."""
+        self._ask(span, follow=True)
+        return span.calls <= {call} and not span.mapped_during and not span.by_length
+
+    def cancel(self, span: Span) -> None:
+        """As if nothing had been written."""
+        self._judge.writers(span.pin, follow=False)
+        self._log_nothing(span)
+        self._drop(span)
+
+    def settle(
+        self,
+        span: Span,
+        *,
+        follow: bool = True,
+        appends: bool = True,
+        ended: int | None = None,
+        may_wait: bool = False,
+    ) -> Span | None:
+        """Logs what has been written. Gives the next span, if the file is still open.
+
+        `appends`: it is not about to be overwritten. `may_wait`: a large file that only one call
+        is writing, as a download or a server's log, need not be copied again.
+        """
+        self.looks += 1
+        writers = self._ask(span, follow)
+        now = state_of(os.fstat(span.pin))
+        goes_on = follow and writers.is_open and bool(now.links)
+        touched = bool(span.calls or span.mapped_during)
+        if goes_on and (appends or not span.by_length):
+            if not touched and (now.size, now.mtime) == (span.before.size, span.before.mtime):
+                return span
+            alone = len(span.calls) == 1 and span.calls.isdisjoint((0, ended))
+            if (
+                may_wait
+                and alone
+                and now.size > SMALL
+                and not (span.by_length or writers.is_mapped)
+            ):
+                return span
+        self._locate(span, now)
+        following = Span(span.pin, span.path, now, set(), span.appends and appends)
+        following.mapped_during = (self._open_calls or {0}) if writers.is_mapped else ()
+        if goes_on and not following.by_length:
+            following.before, following.loss = self._stash.keep(span.pin, now)
+        if touched:
+            self._log(span, following.before)
+        else:  # a change is an outsider's, and undo will find it in its way
+            self._log_nothing(span)
+        if not goes_on:
+            self._drop(span)
+            return None
+        self._add(following)
+        return following
+
+    def _ask(self, span: Span, follow: bool) -> Writers:
+        writers = self._judge.writers(span.pin, follow)
+        span.calls.update(writers.calls)
+        if writers.is_mapped and not span.mapped_during:
+            span.mapped_during = self._open_calls or span.calls or {0}
+        return writers
+
+    def _keep(self, span: Span) -> None:
+        if not span.by_length:
+            span.before, span.loss = self._stash.keep(span.pin, span.before)
+
+    def _add(self, span: Span) -> None:
+        if len(self._spans) >= self._crowded_at and not self.get(span.before):
+            for other in list(self._spans.values()):
+                self.settle(other, may_wait=True)
+            self._crowded_at = max(self._most, len(self._spans) + self._most // 4)
+        self._spans[span.before.device, span.before.inode] = span
+        self._judge.set_unsettled(True)
+        kind = StepKind.OPEN_TO_APPEND if span.by_length else StepKind.OPEN
+        calls = tuple(span.calls) or (0,)
+        self._stash.log(Step(kind, time.time_ns(), calls, span.path, span.before, loss=span.loss))
+
+    def _drop(self, span: Span) -> None:
+        del self._spans[span.before.device, span.before.inode]
+        os.close(span.pin)
+
+    def _log(self, span: Span, after: FileState) -> None:
+        before, loss = span.before, span.loss
+        start = before.size if span.by_length else 0
+        if before.sha256 is None and (after.size, after.mtime) == (before.size, before.mtime):
+            self._log_nothing(span)
+            return
+        if after.size - start > self._stash.max_size:
+            loss = loss or Loss.OVER_LIMIT
+        elif after.size < start:
+            after = after._replace(sha256=None)
+        elif start or after.sha256 is None:
+            after = self._hashed(span.pin, after, start)
+        kind = StepKind.APPEND if start else StepKind.WRITE
+        calls = tuple(sorted(span.calls.union(span.mapped_during)))
+        self._stash.log(Step(kind, time.time_ns(), calls, span.path, before, after, loss=loss))
+
+    def _log_nothing(self, span: Span) -> None:
+        same = span.before._replace(sha256=EMPTY)
+        self._stash.log(Step(StepKind.WRITE, time.time_ns(), (), b"", same, same))
+
+    def _hashed(self, pin: int, state: FileState, start: int) -> FileState:
+        if self._shown < _SHOWN and state.size - start <= SMALL:
+            self._shown += 1
+            return self._stash.keep(pin, state._replace(sha256=None), start)[0]
+        try:
+            with reading(pin) as fd:
+                return state._replace(sha256=digest_of(fd, start, state.size))
+        except OSError:
+            return state._replace(sha256=None)
+
+    def _locate(self, span: Span, now: FileState) -> None:
+        """A pin follows renames, but not a file to its other names."""
+        try:
+            path = os.readlink(pinned(span.pin))
+        except OSError:
+            return
+        if not path.endswith(_DELETED) or _has_name(path, span.pin):
+            span.path = path
+        elif now.links and not self._find(span):
+            span.loss = span.loss or Loss.UNSEEN
+
+    def _find(self, span: Span) -> bool:
+        for folder in map(os.fsencode, self._folders):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                top = os.open(folder, os.O_PATH)
+                stack.callback(os.close, top)
+                for fd, rest in trees.walk(top):
+                    if os.path.sameopenfile(fd, span.pin):
+                        os.dup2(fd, span.pin, inheritable=False)
+                        span.path = folder.rstrip(b"/") + rest
+                        return True
+        return False
+
+
+def _has_name(path: bytes, pin: int) -> bool:
+    try:
+        return os.path.samestat(os.lstat(path), os.fstat(pin))
+    except OSError:
+        return False
