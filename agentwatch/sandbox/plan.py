@@ -37,7 +37,7 @@ class Plan(NamedTuple):
         given = self.environment.get("PYTHONPATH")
         return self.environment | {
             "AGENTWATCH_RUN": run_id,
-            **({"TMPDIR": RUN_TMP} if private_tmp else {}),
+            "TMPDIR": RUN_TMP if private_tmp else self.environment.get("TMPDIR") or "/tmp",
             "PYTHONPATH": ":".join(filter(None, (STARTUP_ARCHIVE, RUN_PYTHON, given))),
             "PYTHONDONTWRITEBYTECODE": "1",
         }

@@ -103,7 +103,7 @@ CHANGES = seccomp.HOLDS.keys() - {"reads"}
 
 def test_the_warden_knows_each_syscall_that_is_held():
     held = {name for names in seccomp.HOLDS.values() for name in names}
-    assert held == {*table.FILES, *table.SOCKETS}
+    assert held == {*table.FILES, *table.SOCKETS, *table.OVERWRITES}
 
 
 @pytest.mark.parametrize("machine", syscalls.MACHINES)

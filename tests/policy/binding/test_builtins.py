@@ -68,7 +68,7 @@ def test_only_modules_are_granted_beside_the_script(bench: Bench, prefix: Path) 
     assert [name for name in modules + others if bench.allows("read", name)] == modules
     assert bench.allows("read", ".")
     assert dict(compiled.run_trees)[str(bench.work)] == landlock.LIST
-    for op, target in (("write", "main.py"), ("write", "/tmp/a"), ("connect", "127.0.0.1:80")):
+    for op, target in (("write", "main.py"), ("write", "/tmp"), ("connect", "127.0.0.1:80")):
         assert not bench.allows(op, target)
 
 
@@ -150,7 +150,7 @@ def test_redirected_input_is_not_writable(bench: Bench) -> None:
 def test_the_default_policy(bench: Bench) -> None:
     bench.compile("extends: builtin:default")
     ordinary = [("exec", "sh"), ("write", "a"), ("read", "/etc/hostname"), ("connect", "a.example")]
-    others = [("write", "~/a"), ("write", "/tmp/a"), ("read", "~/.ssh/id"), ("read", "a/.env")]
+    others = [("write", "~/a"), ("write", "/tmp"), ("read", "~/.ssh/id"), ("read", "a/.env")]
     others += [("connect", "169.254.169.254:80"), ("connect", "[fd00:ec2::254]:80")]
     others += [("connect", "unix:/run/docker.sock"), ("resolve", "metadata.google.internal")]
     assert [each for each in ordinary + others if bench.allows(*each, tool="any")] == ordinary

@@ -58,7 +58,7 @@ def test_the_command_gets_the_callers_surroundings_and_no_more(run, work):
     assert environment.pop("AGENTWATCH_RUN") in result.stderr
     assert environment == given | {
         "PYTHONPATH": f"{RUN_PYTHON}/startup.zip:{RUN_PYTHON}:/x",
-        "TMPDIR": RUN_TMP,
+        "TMPDIR": "/tmp",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
 
@@ -110,8 +110,8 @@ def test_no_process_outlives_the_supervisor(started, ending):
         os.close(member)
 
 
-def test_the_temporary_folder_is_private(run):
-    assert run("--", "sh", "-c", "echo x >$TMPDIR/left && cat $TMPDIR/left").stdout == "x\n"
+def test_the_runs_own_temporary_folder_is_private(run):
+    assert run("--", "sh", "-c", f"echo x >{RUN_TMP}/left && cat {RUN_TMP}/left").stdout == "x\n"
     assert run("--", "ls", "-A", RUN_TMP).stdout == ""
     assert not os.path.exists(RUN_TMP)
 
@@ -131,7 +131,7 @@ def test_another_user(run):
     nobody = pwd.getpwnam("nobody")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o777)
-        script = "id -u; id -G; echo $HOME; touch made $TMPDIR/made"
+        script = "id -u; id -G; echo $HOME; touch made && rm $(mktemp)"
         result = run("--user", "nobody", "--", "sh", "-c", script, cwd=folder)
         assert result.stdout.split() == [str(nobody.pw_uid), str(nobody.pw_gid), nobody.pw_dir]
         assert result.returncode == 0

@@ -11,7 +11,7 @@ from agentwatch.kernel.questions import KernelJudge, Subject
 from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import Change, pinned
-from agentwatch.sandbox.warden.keeper.spans import FileId, Span, Spans
+from agentwatch.sandbox.warden.keeper.spans import FileId, WriteSpan, Spans
 from agentwatch.sandbox.warden.keeper.stash import Stash, handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
@@ -151,7 +151,7 @@ class Keeper:
         perform()
         self._lost([losing])
 
-    def _losing(self, pin: int, path: bytes) -> tuple[Step, Span | None]:
+    def _losing(self, pin: int, path: bytes) -> tuple[Step, WriteSpan | None]:
         """The step of deleting that name, and the span that would end with it."""
         state, loss = state_of(os.fstat(pin)), Loss.NONE
         if not stat.S_ISREG(state.mode):
@@ -167,7 +167,7 @@ class Keeper:
         step = self._step(StepKind.DELETE, path, state, other=handle, loss=loss)
         return step, span if state.links == 1 else None
 
-    def _lost(self, losings: list[tuple[Step, Span | None]]) -> None:
+    def _lost(self, losings: list[tuple[Step, WriteSpan | None]]) -> None:
         for step, span in losings:
             if span and self.spans.get(span.before) is span:
                 self.spans.cancel(span)
@@ -213,7 +213,7 @@ class Keeper:
         elif change.exchanges:
             self._arriving(target, old)
 
-    def _leaving(self, top: int, path: bytes) -> list[tuple[Step, Span | None]]:
+    def _leaving(self, top: int, path: bytes) -> list[tuple[Step, WriteSpan | None]]:
         """A move into a skipped folder is a deletion."""
         inside = trees.walk(top, inside_first=True)
         return [self._losing(pin, path + rest) for pin, rest in inside if self._keeps(path + rest)]

@@ -27,7 +27,7 @@ FileId = tuple[int, int]
 
 
 @dataclass(slots=True)
-class Span:
+class WriteSpan:
     pin: int
     path: bytes  # when it was last seen
     before: FileState
@@ -46,7 +46,7 @@ class Spans:
 
     def __init__(self, stash: Stash, judge: KernelJudge, folders: Iterable[str]) -> None:
         self._stash, self._judge, self._folders = stash, judge, folders
-        self._spans: dict[FileId, Span] = {}
+        self._spans: dict[FileId, WriteSpan] = {}
         self._most = min(_MAX_SPANS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
         self._crowded_at = self._most
         self._open_calls: Collection[int] = ()
@@ -56,12 +56,12 @@ class Spans:
     def __bool__(self) -> bool:
         return bool(self._spans)
 
-    def get(self, state: FileState) -> Span | None:
+    def get(self, state: FileState) -> WriteSpan | None:
         return self._spans.get((state.device, state.inode))
 
     def begin_new(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
         """For a file that has just got its first name here. It takes over the pin."""
-        self._add(Span(pin, path, state._replace(size=0, sha256=EMPTY), {call}, appends))
+        self._add(WriteSpan(pin, path, state._replace(size=0, sha256=EMPTY), {call}, appends))
 
     def begin(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
         """Before a call gets to write."""
@@ -72,7 +72,7 @@ class Spans:
             span.calls.add(call)
             span.appends &= appends
             return
-        span = Span(os.dup(pin), path, state_of(os.fstat(pin)), {call}, appends)
+        span = WriteSpan(os.dup(pin), path, state_of(os.fstat(pin)), {call}, appends)
         self._keep(span)
         self._add(span)
 
@@ -93,12 +93,12 @@ class Spans:
         for span in sorted(self._spans.values(), key=lambda span: not span.before.size):
             self.settle(span, follow=False)
 
-    def is_only(self, span: Span, call: int) -> bool:
+    def is_only(self, span: WriteSpan, call: int) -> bool:
         """Whether no other call may have written in this span."""
         self._ask(span, follow=True)
         return span.calls <= {call} and not span.mapped_during and not span.by_length
 
-    def cancel(self, span: Span) -> None:
+    def cancel(self, span: WriteSpan) -> None:
         """As if nothing had been written."""
         self._judge.writers(span.pin, follow=False)
         self._log_nothing(span)
@@ -106,13 +106,13 @@ class Spans:
 
     def settle(
         self,
-        span: Span,
+        span: WriteSpan,
         *,
         follow: bool = True,
         appends: bool = True,
         ended: int | None = None,
         may_wait: bool = False,
-    ) -> Span | None:
+    ) -> WriteSpan | None:
         """Logs what has been written. Gives the next span, if the file is still open.
 
         `appends`: it is not about to be overwritten. `may_wait`: a large file that only one call
@@ -135,7 +135,7 @@ class Spans:
             ):
                 return span
         self._locate(span, now)
-        following = Span(span.pin, span.path, now, set(), span.appends and appends)
+        following = WriteSpan(span.pin, span.path, now, set(), span.appends and appends)
         following.mapped_during = (self._open_calls or {0}) if writers.is_mapped else ()
         if goes_on and not following.by_length:
             following.before, following.loss = self._stash.keep(span.pin, now)
@@ -149,18 +149,18 @@ class Spans:
         self._add(following)
         return following
 
-    def _ask(self, span: Span, follow: bool) -> Writers:
+    def _ask(self, span: WriteSpan, follow: bool) -> Writers:
         writers = self._judge.writers(span.pin, follow)
         span.calls.update(writers.calls)
         if writers.is_mapped and not span.mapped_during:
             span.mapped_during = self._open_calls or span.calls or {0}
         return writers
 
-    def _keep(self, span: Span) -> None:
+    def _keep(self, span: WriteSpan) -> None:
         if not span.by_length:
             span.before, span.loss = self._stash.keep(span.pin, span.before)
 
-    def _add(self, span: Span) -> None:
+    def _add(self, span: WriteSpan) -> None:
         if len(self._spans) >= self._crowded_at and not self.get(span.before):
             for other in list(self._spans.values()):
                 self.settle(other, may_wait=True)
@@ -171,11 +171,11 @@ class Spans:
         calls = tuple(span.calls) or (0,)
         self._stash.log(Step(kind, time.time_ns(), calls, span.path, span.before, loss=span.loss))
 
-    def _drop(self, span: Span) -> None:
+    def _drop(self, span: WriteSpan) -> None:
         del self._spans[span.before.device, span.before.inode]
         os.close(span.pin)
 
-    def _log(self, span: Span, after: FileState) -> None:
+    def _log(self, span: WriteSpan, after: FileState) -> None:
         before, loss = span.before, span.loss
         start = before.size if span.by_length else 0
         if before.sha256 is None and (after.size, after.mtime) == (before.size, before.mtime):
@@ -191,7 +191,7 @@ class Spans:
         calls = tuple(sorted(span.calls.union(span.mapped_during)))
         self._stash.log(Step(kind, time.time_ns(), calls, span.path, before, after, loss=loss))
 
-    def _log_nothing(self, span: Span) -> None:
+    def _log_nothing(self, span: WriteSpan) -> None:
         same = span.before._replace(sha256=EMPTY)
         self._stash.log(Step(StepKind.WRITE, time.time_ns(), (), b"", same, same))
 
@@ -205,7 +205,7 @@ class Spans:
         except OSError:
             return state._replace(sha256=None)
 
-    def _locate(self, span: Span, now: FileState) -> None:
+    def _locate(self, span: WriteSpan, now: FileState) -> None:
         """A pin follows renames, but not a file to its other names."""
         try:
             path = os.readlink(pinned(span.pin))
@@ -216,7 +216,7 @@ class Spans:
         elif now.links and not self._find(span):
             span.loss = span.loss or Loss.UNSEEN
 
-    def _find(self, span: Span) -> bool:
+    def _find(self, span: WriteSpan) -> bool:
         for folder in map(os.fsencode, self._folders):
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 top = os.open(folder, os.O_PATH)
