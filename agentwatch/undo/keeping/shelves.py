@@ -5,16 +5,20 @@ shelves/ID/journal       the steps
 shelves/ID/incoming/     what a warden has put there, named by its hash or, if moved, a number
 shelves/ID/kept/SHA256   a hard link, so the link count tells which contents are still needed
 shelves/ID/hashes        `NUMBER SHA256` of each moved file
+shelves/ID/user          the ids of a run's user
+shelves/ID/note          what an undo was asked to take back
 """
 
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from agentwatch.core.layout import Layout
+from agentwatch.core.linux.credentials import Credentials
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.journal import StepLog
 
@@ -30,6 +34,7 @@ class Shelf:
         self.folder = f"{layout.undo}/shelves/{name}"
         self.journal = f"{self.folder}/journal"
         self.incoming = f"{self.folder}/incoming"
+        self.note = f"{self.folder}/note"
 
     def exists(self) -> bool:
         return os.path.exists(self.journal)
@@ -41,6 +46,23 @@ class Shelf:
         os.mkdir(self.incoming, 0o700)
         with open(self.journal, "xb", opener=_closed) as file:
             file.write(journal.MAGIC)
+
+    def set_user(self, who: Credentials) -> None:
+        with open(f"{self.folder}/user", "x", encoding="ascii", opener=_closed) as file:
+            json.dump(who, file)
+
+    def user(self) -> Credentials:
+        with open(f"{self.folder}/user", "rb") as file:
+            return Credentials(*json.load(file))
+
+    def is_being_written(self) -> bool:
+        """A warden holds a lock on its journal for as long as it may add to it."""
+        with open(self.journal, "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     def read(self) -> StepLog:
         """The steps, with the hashes of moved files filled in."""

@@ -11,7 +11,7 @@ from agentwatch.kernel.questions import KernelJudge, Subject
 from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import Change, pinned
-from agentwatch.sandbox.warden.keeper.spans import FileId, WriteSpan, Spans
+from agentwatch.sandbox.warden.keeper.spans import FileId, Spans, WriteSpan
 from agentwatch.sandbox.warden.keeper.stash import Stash, handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind

@@ -31,7 +31,9 @@ class Stash:
 
     def __init__(self, shelf: Shelf, max_size: int, who: Credentials) -> None:
         shelf.create()
+        shelf.set_user(who)
         self._journal = os.open(shelf.journal, os.O_WRONLY | os.O_APPEND)
+        fcntl.flock(self._journal, fcntl.LOCK_EX)
         self._incoming = os.open(shelf.incoming, os.O_RDONLY | os.O_DIRECTORY)
         os.fchown(self._incoming, who.uid, who.gid)
         self._device, self._handle = os.fstat(self._incoming).st_dev, handle_of(self._incoming)
@@ -44,6 +46,7 @@ class Stash:
     def close(self) -> None:
         """By root."""
         os.fchown(self._incoming, 0, 0)
+        fcntl.flock(self._journal, fcntl.LOCK_UN)
 
     def log(self, *steps: Step) -> None:
         if self._backlog is None:

@@ -1,0 +1,1 @@
+"""Changes as a patch that `git apply` takes."""
