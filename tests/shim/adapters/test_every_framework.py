@@ -93,11 +93,14 @@ def test_a_second_file_is_refused_while_a_parallel_call_reads_it(variant, step):
     assert_stopped_and_explained(run, f"{name}.{step}", f"{run.work}/docs/other.txt")
 
 
-def test_a_second_host_is_refused(variant):
+def test_a_second_host_is_refused_and_the_good_result_left_alone(variant):
     name, run = variant
     assert f"/{name}" in run.downloads
     assert run.second_host == []
-    assert_stopped_and_explained(run, f"{name}.second-host", "127.0.0.1:8766")
+    [breach] = run.breaches_of(f"{name}.second-host")
+    assert (breach["address"], breach["port"], breach["prevented"]) == ("127.0.0.1", 8766, True)
+    assert run.told[f"{name}.second-host"].splitlines()[0] == "echo the download ran"
+    assert breach["rule"] not in run.told[f"{name}.second-host"]
 
 
 def test_an_isolated_tool_has_no_key_and_its_death_is_a_result(variant):
