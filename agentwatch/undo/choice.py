@@ -1,8 +1,7 @@
-"""Which of a run's steps a person means: one call's, a call's and all later ones, or some paths'."""
+"""Which of a run's steps a person means: by call, from a call on, or by path."""
 
 import os
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
@@ -78,18 +77,27 @@ class Chosen:
     def to_undo(self) -> list[int]:
         """The places of the steps that have to be taken back."""
         live = [index for index in self.of_calls() if index not in self._history.undone]
-        if not self._paths:
-            return live
-        steps, tracker = [self._history.steps[index] for index in live], NameTracker()
+        return self.concerning(live, self.has_path, folders=True) if self._paths else live
+
+    def concerning(
+        self, among: list[int], matches: Callable[[bytes], bool], *, folders: bool
+    ) -> list[int]:
+        """Those steps that made these paths what they are, under whatever name.
+
+        `folders`: also those that deleted the folders in which they lay.
+        """
+        steps, tracker = [self._history.steps[index] for index in among], NameTracker()
         names = [tracker.follow(step) for step in steps]
-        wanted = {name for name in tracker.names if any(map(self.has_path, _paths_of(name)))}
-        wanted |= set(_needed_for(wanted, zip(steps, names, strict=True)))
+        wanted = {name for name in tracker.names if any(map(matches, _paths_of(name)))}
+        wanted |= set(_bound_up_with(wanted, zip(steps, names, strict=True)))
+        if folders:
+            wanted |= {folder for name in wanted for folder in _deleted_above(name)}
         found = {id(step) for name in wanted for step in name.steps}
         for name in wanted:
             # Taking back one more link to an old file must leave that file's contents alone.
-            if name.file and (name.home or not any(each.home for each in name.file.names)):
+            if name.file and (name.home or _is_new(name)):
                 found.update(map(id, name.file.steps))
-        return [index for index, step in zip(live, steps, strict=True) if id(step) in found]
+        return [index for index, step in zip(among, steps, strict=True) if id(step) in found]
 
     def _find(self, name: str) -> Call:
         history = self._history
@@ -119,22 +127,28 @@ def _paths_of(name: TrackedName) -> Iterator[bytes]:
         yield path_of(name.home)
 
 
-def _needed_for(
+def _is_new(name: TrackedName) -> bool:
+    return name.file is not None and not any(each.home for each in name.file.names)
+
+
+def _bound_up_with(
     wanted: set[TrackedName], followed: Iterable[tuple[Step, TrackedName]]
 ) -> Iterator[TrackedName]:
-    """The names without which these cannot be as they were."""
-    deleted: tuple[bytes, TrackedName] | None = None
+    """What their renames replaced, and the names under which their files were made."""
+    deleted: dict[bytes, TrackedName] = {}
     for step, name in followed:
-        if step.kind is StepKind.RENAME and name in wanted and deleted:
-            if deleted[0] == step.other:  # the rename replaced it
-                yield deleted[1]
-        deleted = (step.path, name) if step.kind is StepKind.DELETE else None
+        if step.kind is StepKind.RENAME and name in wanted and step.other in deleted:
+            yield deleted[step.other]
+        deleted = {step.path: name} if step.kind is StepKind.DELETE else {}
     for name in wanted:
-        if name.file and not any(each.home for each in name.file.names):
+        if name.file and _is_new(name):
             yield from (each for each in name.file.names if not each.alive)
-        place = name.home
-        while place:
-            folder = place[0]
-            if not folder.alive and folder.file and stat.S_ISDIR(folder.file.before.mode):
-                yield folder
-            place = folder.home
+
+
+def _deleted_above(name: TrackedName) -> Iterator[TrackedName]:
+    place = name.home
+    while place:
+        folder = place[0]
+        if not folder.alive:
+            yield folder
+        place = folder.home

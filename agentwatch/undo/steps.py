@@ -33,6 +33,8 @@ class StepKind(enum.IntEnum):
     OPEN_TO_APPEND = 10
     # In a journal alone: nothing follows.
     END = 11
+    # By an undo alone: the file was cut to `after.size`. `before.sha256` is of the bytes cut off.
+    CUT = 12
 
 
 class Loss(enum.IntEnum):

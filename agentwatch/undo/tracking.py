@@ -206,4 +206,5 @@ def _alter(step: Step, file: TrackedFile) -> None:
     appends = step.kind is StepKind.APPEND
     file.appended = after.sha256 if appends and not file.written else None
     file.written = True
-    file.after = file.after._replace(size=after.size, sha256=None if appends else after.sha256)
+    whole = after.sha256 if step.kind is StepKind.WRITE else None
+    file.after = file.after._replace(size=after.size, sha256=whole)

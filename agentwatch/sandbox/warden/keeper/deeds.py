@@ -12,7 +12,8 @@ from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import Change, pinned
 from agentwatch.sandbox.warden.keeper.spans import FileId, Spans, WriteSpan
-from agentwatch.sandbox.warden.keeper.stash import Stash, handle_of, state_of
+from agentwatch.sandbox.warden.keeper.stash import Stash
+from agentwatch.undo.file_states import handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 

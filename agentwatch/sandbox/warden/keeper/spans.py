@@ -9,12 +9,13 @@ import os
 import resource
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentwatch.kernel.questions import KernelJudge, Writers
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import pinned
-from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading, state_of
+from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading
+from agentwatch.undo.file_states import state_of
 from agentwatch.undo.keeping.shelves import EMPTY, digest_of
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
@@ -35,6 +36,7 @@ class WriteSpan:
     appends: bool = False  # each descriptor has O_APPEND
     loss: Loss = Loss.NONE
     mapped_during: Collection[int] = ()  # the open calls, if it has been mapped
+    since: int = field(default_factory=time.time_ns)  # nothing that it covers was written earlier
 
     @property
     def by_length(self) -> bool:
@@ -84,6 +86,8 @@ class Spans:
             self.settle(span, ended=ended, may_wait=True)
         self._open_calls = open_calls if self._spans else ()  # with none, no more news comes
         for span in self._spans.values():
+            if not span.calls:
+                span.since = time.time_ns()
             if span.mapped_during:
                 span.mapped_during = open_calls or {0}
         self._judge.set_unsettled(bool(self._spans))
@@ -189,7 +193,9 @@ class Spans:
             after = self._hashed(span.pin, after, start)
         kind = StepKind.APPEND if start else StepKind.WRITE
         calls = tuple(sorted(span.calls.union(span.mapped_during)))
-        self._stash.log(Step(kind, time.time_ns(), calls, span.path, before, after, loss=loss))
+        # Not the time of the look, or what was written before a call would seem to come after it.
+        written = max(span.since, os.fstat(span.pin).st_ctime_ns)
+        self._stash.log(Step(kind, written, calls, span.path, before, after, loss=loss))
 
     def _log_nothing(self, span: WriteSpan) -> None:
         same = span.before._replace(sha256=EMPTY)

@@ -1,18 +1,17 @@
 """Puts steps and contents on the run's shelf, within its budget and short of a full disk."""
 
 import contextlib
-import ctypes
 import errno
 import fcntl
 import hashlib
 import os
-import struct
 from collections.abc import Iterator
 
 from agentwatch.core.linux import syscalls
 from agentwatch.core.linux.credentials import Credentials
 from agentwatch.sandbox.warden.holds.change import pinned
 from agentwatch.sandbox.warden.stand_in import with_reserve
+from agentwatch.undo.file_states import handle_of
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.shelves import EMPTY, PARTIAL, Shelf, digest_of
 from agentwatch.undo.steps import FileState, Loss, Step
@@ -22,8 +21,6 @@ SMALL = 1 << 20  # such a file is read in one piece, and may use the last tenth 
 _MOST_LEFT_FREE = 256 << 20  # on the state folder's disk; or a twentieth of it, if that is less
 _MAX_BACKLOG = 16 << 20  # of steps that a full disk has not taken
 _FICLONE = 0x40049409
-_HANDLE = struct.Struct("Ii")
-_HANDLE_ROOM = 128
 
 
 class Stash:
@@ -153,13 +150,6 @@ class Stash:
         self._left -= size
 
 
-def state_of(status: os.stat_result) -> FileState:
-    return FileState(
-        *(status.st_mode, status.st_uid, status.st_gid, status.st_nlink),
-        *(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns),
-    )
-
-
 @contextlib.contextmanager
 def reading(pin: int) -> Iterator[int]:
     """Also a file that its owner may only write. No lease can make it wait."""
@@ -168,17 +158,6 @@ def reading(pin: int) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
-
-
-def handle_of(fd: int) -> bytes:
-    """Its `struct file_handle`. Empty where the file system has none."""
-    handle = ctypes.create_string_buffer(_HANDLE.pack(_HANDLE_ROOM, 0), _HANDLE.size + _HANDLE_ROOM)
-    mount = ctypes.create_string_buffer(4)
-    try:
-        syscalls.syscall("name_to_handle_at", fd, b"", handle, mount, syscalls.AT_EMPTY_PATH)
-    except OSError:
-        return b""
-    return handle.raw[: _HANDLE.size + _HANDLE.unpack_from(handle)[0]]
 
 
 def _digest(data: bytes) -> str:
