@@ -23,6 +23,7 @@
 
 enum bit {
 	READ_BIT = 1, WRITE_BIT = 2, EXEC_BIT = 4, CONNECT_BIT = 8, LISTEN_BIT = 16,
+	FOLDER_WRITE_BIT = 1 << 17, FILE_FORBID_READ_BIT = 1 << 18, FILE_FORBID_WRITE_BIT = 1 << 19,
 	CHILDREN_BIT = 1 << 16, MAY_FORBID_BIT = 1 << 30,
 };
 #define FINAL_BIT (1u << 31)
@@ -187,6 +188,7 @@ enum event_flag {
 	E_TEMPORARY = 1 << 22, /* the run has made it in a temporary folder */
 	E_SECOND_TEMPORARY = 1 << 23,
 	E_UNSEEN = 1 << 24, /* a change that the warden should have kept, and did not see */
+	E_FOLDER = 1 << 25, /* it is a folder, and a rule on its path tells folders from files */
 };
 
 /* Followed by the path, then a second path or the arguments. From `program` on, most events of a

@@ -60,11 +60,11 @@ enum { RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2, RB_AVAIL_DATA = 0 };
 	} name SEC(".maps")
 
 /* The same on x86-64 and arm64. */
-enum { EPERM = 1, ENOENT = 2, EACCES = 13, EBUSY = 16, EXDEV = 18, EROFS = 30, EINPROGRESS = 115 };
+enum { EPERM = 1, ENOENT = 2, EACCES = 13, EBUSY = 16, EXDEV = 18, EISDIR = 21, EROFS = 30, EINPROGRESS = 115 };
 enum { ERESTARTSYS = 512 }; /* a signal came first. User space sees EINTR, or a new try. */
 enum { SIGKILL = 9, SIGSTOP = 19 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_DGRAM = 2 };
 enum { O_ACCMODE = 3, O_CREAT = 0100, O_TRUNC = 01000, O_PATH = 010000000 };
-enum { S_IFMT = 0170000, S_IFSOCK = 0140000, S_IFREG = 0100000 };
+enum { S_IFMT = 0170000, S_IFSOCK = 0140000, S_IFREG = 0100000, S_IFDIR = 0040000 };
 enum { AT_FDCWD = -100, PROT_WRITE = 2, PROT_EXEC = 4, MAP_SHARED = 1, MAP_ANONYMOUS = 0x20 };
 enum { CLONE_THREAD = 0x10000 };

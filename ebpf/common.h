@@ -116,13 +116,13 @@ GLOBAL int listing_bits(struct work *w, u32 automaton)
 	u32 bits = feed_subject(w, automaton);
 
 	if (bits & FINAL_BIT)
-		return bits;
+		return as_file(bits);
 	w->survey.depends = 1;
 	w->survey.state = w->loop.state;
 	w->survey.some = 0;
 	w->survey.all = ~0;
 	each_entry(w, step_name);
-	return (w->survey.all & READ_BIT) | (w->survey.some & FORBID(READ_BIT));
+	return (w->survey.all & READ_BIT) | (as_file(w->survey.some) & FORBID(READ_BIT));
 }
 
 GLOBAL int lets_read_listing(struct work *w, u32 index)

@@ -11,6 +11,7 @@ INLINE void start_event(struct work *w, u8 op)
 {
 	w->event = (struct event){ .op = op };
 	w->used = 0;
+	w->ask.is_folder = op == OP_MKDIR;
 	w->verdict = ALLOWED;
 }
 

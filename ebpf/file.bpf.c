@@ -44,6 +44,7 @@ GLOBAL int judge_open(struct work *w, u32 flags)
 
 	start_event(w, mode & (FMODE_WRITE | FMODE_CREATED) ? OP_WRITE : open_op(flags));
 	resolve_file(w);
+	w->ask.is_folder = is_folder(w->inode);
 	w->event.path_size = w->used;
 	judge_file(w, w->event.op == OP_WRITE ? WRITE_BIT : READ_BIT);
 	if ((READ(file, w->file, f_flags) & O_ACCMODE) != 1)
@@ -86,6 +87,7 @@ GLOBAL int on_open(struct work *w)
 		w->event.flags |= E_CUT;
 	} else {
 		w->event.error = -w->result;
+		w->ask.is_folder = w->result == -EISDIR;
 		if (flags & O_CREAT)
 			w->event.op = OP_WRITE;
 	}

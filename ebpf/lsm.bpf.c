@@ -22,6 +22,16 @@ GLOBAL int judge_dentry(struct work *w, u64 folder)
 	return judge_file(w, WRITE_BIT);
 }
 
+/* Of the hook's one or two names. A folder that is renamed to a free name is one there too. */
+GLOBAL int names_folders(struct work *w, u32 hook)
+{
+	if (!w || !is_folder(READ(dentry, w->walk.dentry, d_inode)))
+		return false;
+	u64 other = hook == H_TWO_NAMES ? READ(dentry, w->hook[3], d_inode) : 0;
+
+	return !other || is_folder(other);
+}
+
 /* The hook's own arguments are in `w->hook`. True if there is a verdict. */
 GLOBAL int judge_file_hook(struct work *w, u32 hook, u32 op)
 {
@@ -48,6 +58,7 @@ GLOBAL int judge_file_hook(struct work *w, u32 hook, u32 op)
 		return false; /* ftruncate and O_TRUNC: the open was judged */
 	start_event(w, op);
 	w->walk.dentry = hook == H_OBJECT ? READ(path, first, dentry) : w->hook[1];
+	w->ask.is_folder |= names_folders(w, hook);
 	judge_dentry(w, first);
 	w->event.path_size = w->used;
 	if (hook == H_TWO_NAMES && w->verdict == ALLOWED)

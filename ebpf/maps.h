@@ -37,6 +37,7 @@ struct work {
 		u32 is_self, is_public;
 		u64 dentry; /* of the path's first `dentry_size` bytes; 0 if it is only typed */
 		u32 dentry_size, alias_size;
+		u32 is_folder; /* each of the event's paths is known to name one, now or afterwards */
 	} ask;
 	u32 verdict;
 	u32 free_gained;

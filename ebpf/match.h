@@ -49,13 +49,33 @@ INLINE u32 feed_subject(struct work *w, u32 automaton)
 	return feed(w, w->ask.at, w->ask.size);
 }
 
+/* Adds what is forbidden of anything but a folder. */
+INLINE u32 as_file(u32 bits)
+{
+	return bits | FORBID(bits / FILE_FORBID_READ_BIT & (READ_BIT | WRITE_BIT));
+}
+
+/* Settles the rules in `w->level.bits` that speak of files only, or of folders only. */
+GLOBAL int bits_by_kind(struct work *w)
+{
+	if (!w)
+		return 0;
+	u32 bits = w->level.bits;
+
+	if (!w->ask.is_folder)
+		return as_file(bits);
+	if (bits & (FOLDER_WRITE_BIT | FILE_FORBID_READ_BIT | FILE_FORBID_WRITE_BIT))
+		w->event.flags |= E_FOLDER;
+	return bits & FOLDER_WRITE_BIT ? bits | READ_BIT | WRITE_BIT : bits;
+}
+
 INLINE u32 path_bits(struct work *w, struct profile *profile)
 {
 	w->level.bits = 0;
 #pragma nounroll
 	for (u32 i = 0; i < MAX_AUTOMATA && i < profile->path_count; i++)
 		w->level.bits |= feed_subject(w, profile->paths[i]);
-	return *(volatile u32 *)&w->level.bits;
+	return bits_by_kind(w);
 }
 
 GLOBAL int one_argv_bits(struct work *w, u32 automaton)

@@ -114,6 +114,11 @@ INLINE void note_inode(struct work *w, u64 inode)
 	w->ask.generation = READ(inode, inode, i_generation);
 }
 
+INLINE bool is_folder(u64 inode)
+{
+	return (READ(inode, inode, i_mode) & S_IFMT) == S_IFDIR;
+}
+
 /* Appends the path of `w->file`. */
 GLOBAL int resolve_file(struct work *w)
 {

@@ -55,6 +55,16 @@ INLINE u32 verb_of(u32 op)
 	return op == OP_READ ? READ_BIT : op == OP_CONNECT ? CONNECT_BIT : op == OP_LISTEN ? LISTEN_BIT : WRITE_BIT;
 }
 
+/* A folder that is renamed to a free name is one there too. */
+GLOBAL int asks_of_folders(struct work *w)
+{
+	if (!w || w->question.fd < 0 || w->question.name)
+		return false;
+	if (!is_folder(READ(file, file_of(w, w->question.fd), f_inode)))
+		return false;
+	return w->question.fd2 < 0 || w->question.name2 || is_folder(READ(file, file_of(w, w->question.fd2), f_inode));
+}
+
 /* Judges the question's one or two subjects. `w->ask` is left with the last. */
 GLOBAL int judge_subjects(struct work *w)
 {
@@ -63,6 +73,7 @@ GLOBAL int judge_subjects(struct work *w)
 	struct question *q = &w->question;
 
 	start_event(w, q->op);
+	w->ask.is_folder |= asks_of_folders(w);
 	if (q->fd >= 0) {
 		name_subject(w, q->fd, q->name);
 	} else {
@@ -230,6 +241,7 @@ INLINE void marked_file(struct work *w, u8 op)
 {
 	start_event(w, op);
 	name_subject(w, w->question.fd, 0);
+	w->ask.is_folder = is_folder(w->inode);
 	w->event.path_size = w->used;
 }
 

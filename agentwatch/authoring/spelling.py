@@ -63,7 +63,8 @@ class Speller:
             return [Part(target, Lookup(_host_name(target)))]
         if op not in ("connect", "listen"):
             path = self._file(op, target)
-            return [Part(path, FileUse(verbs.OF_OP[op], path, alias=self._alias(path)))]
+            folder = op == "mkdir" or os.path.isdir(path)
+            return [Part(path, FileUse(verbs.OF_OP[op], path, None, self._alias(path), folder))]
         if not target.startswith(("unix:", "/", ".", "~")):
             return [Part(target, self._address(op, target))]
         name = target.removeprefix("unix:")

@@ -60,6 +60,7 @@ E_ASKED = 1 << 21
 E_TEMPORARY = 1 << 22
 E_SECOND_TEMPORARY = 1 << 23
 E_UNSEEN = 1 << 24
+E_FOLDER = 1 << 25
 
 
 def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:

@@ -31,6 +31,9 @@ class FileRule(NamedTuple):
     listing: bool = False  # grants the roots' names, not their contents
     liftable: bool = False
     spared: tuple[str, ...] = ()  # verbs that it would speak for, but for a lift
+    only: str = (
+        ""  # `files` for a forbid that spares folders; `folders` for a grant of nothing else
+    )
 
 
 class NetworkRule(NamedTuple):

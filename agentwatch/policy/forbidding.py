@@ -5,13 +5,13 @@ from agentwatch.policy.bound import Bound, BoundScope
 from agentwatch.policy.mistakes import PolicyError
 from agentwatch.policy.tables import MAX_FORBIDDING_SCOPES
 
-Forbids = tuple[tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]], ...]
+Forbids = tuple[tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...], str], ...]
 
 
 def forbids_of(scope: BoundScope) -> Forbids:
     """The scope's forbids that can follow a file by its inode."""
     return tuple(
-        (verbs.of_rule(rule), rule.patterns, rule.excepts)
+        (verbs.of_rule(rule), rule.patterns, rule.excepts, rule.only)
         for rule in scope.files
         if rule.forbid and rule.args is None and rule.verb in ("read", "write", "exec")
     )

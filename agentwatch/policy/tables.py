@@ -32,6 +32,9 @@ class Bit(IntFlag):
     FORBID_CONNECT = 1 << 11
     FORBID_LISTEN = 1 << 12
     CHILDREN = 1 << 16  # this program may start any other that is not forbidden
+    FOLDER_WRITE = 1 << 17  # ALLOW_READ and ALLOW_WRITE, if the subject is a folder
+    FILE_FORBID_READ = 1 << 18  # these two hold unless it is one
+    FILE_FORBID_WRITE = 1 << 19
     MAY_FORBID = 1 << 30  # argument automata: more input could still reach FORBID_EXEC
     FINAL = 1 << 31  # every transition leads back here, so the walk may stop
 

@@ -20,6 +20,7 @@ OF_OP = {verb: verb for verb in PAIRS} | dict.fromkeys(
 
 _GRANTS = {"write": ("write", "read", "listen"), "exec": ("exec", "read")}
 _FORBIDS = {"read": tuple(PAIRS), "write": ("write", "listen")}
+_OF_FILES_ONLY = {"read": int(Bit.FILE_FORBID_READ), "write": int(Bit.FILE_FORBID_WRITE)}
 
 RIGHTS = {
     "read": landlock.READ | landlock.LIST,
@@ -40,8 +41,17 @@ def file_bits(verb: str, forbid: bool) -> int:
 
 
 def of_rule(rule: FileRule) -> tuple[str, ...]:
+    if rule.only == "folders":
+        return "write", "read"
     return tuple(verb for verb in on_files(rule.verb, rule.forbid) if verb not in rule.spared)
 
 
 def bits_of(rule: FileRule) -> int:
-    return sum(PAIRS[verb][rule.forbid] for verb in of_rule(rule))
+    if rule.only == "folders":
+        return int(Bit.FOLDER_WRITE)
+    own = _OF_FILES_ONLY if rule.only else {}
+    return sum(own.get(verb) or PAIRS[verb][rule.forbid] for verb in of_rule(rule))
+
+
+def speaks_of(rule: FileRule, folder: bool) -> bool:
+    return rule.only != ("files" if folder else "folders")

@@ -34,7 +34,7 @@ class Event(Record):
     sparse = frozenset(
         {"path", "path_resolved", "errno", "new_path", "argv", "address", "port", "host"}
         | {"exit_code", "signal", "target", "known_as", "attempted", "syscall", "labels"}
-        | {"approver", "cut", "reused", "temporary", "new_temporary", "unseen"}
+        | {"approver", "cut", "reused", "temporary", "new_temporary", "unseen", "folder"}
     )
 
     seq: int
@@ -74,6 +74,7 @@ class Event(Record):
     approver: str | None = None  # who answered, where a person was asked
     temporary: str | None = None  # the temporary folder in which the run has made `path`
     new_temporary: str | None = None  # the same of `new_path`
+    folder: bool | None = None  # set where a rule on `path` tells folders from files
     unseen: bool = False  # a change that got past the warden, so nothing of it was kept
 
     @property

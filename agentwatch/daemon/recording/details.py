@@ -113,6 +113,8 @@ class FileEvent:
             self._paths.append(os.fsdecode(rest))
         if self._flags & (abi.E_CUT | abi.E_NO_ARGS):
             extra["cut"] = True
+        if self._flags & abi.E_FOLDER:
+            extra["folder"] = True
 
     def details(self) -> Details:
         found, flags, seen = self.found, self._flags, self._seen
@@ -161,7 +163,8 @@ class FileEvent:
         named = zip(paths, map(temporary.alias, paths, self._temporary(paths)), strict=True)
         if self._op != "exec":
             verb = verbs.OF_OP[self._op]
-            return judge(grants, *(FileUse(verb, path, alias=alias) for path, alias in named))
+            folder = self._op == "mkdir" or bool(self._flags & abi.E_FOLDER)
+            return judge(grants, *(FileUse(verb, p, None, alias, folder) for p, alias in named))
         if self._flags & abi.E_FREE:
             grants = [grant._replace(free=True) for grant in grants]
         return judge(grants, *(ProgramStart(path, self._args, alias) for path, alias in named))

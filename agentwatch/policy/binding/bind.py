@@ -28,7 +28,7 @@ from agentwatch.policy.mistakes import PolicyError, quote
 
 AnyRule = models.PathRule | models.ProgramRule | models.TargetRule
 
-_REFINEMENTS = {"except_", "args", "names_only"}
+_REFINEMENTS = {"except_", "args", "names_only", "files_only"}
 _LOADERS = ("/lib64/ld-*.so*", "/lib/ld-*.so*")
 
 
@@ -144,6 +144,9 @@ class _Binder:
             raise PolicyError(f"{where}: `children` has no meaning under `forbid`")
         if missing == "create" and (forbid or verb != "write"):
             raise PolicyError(f"{where}: `missing: create` is only for a `write` grant")
+        only = "files" if getattr(rule, "files_only", False) else ""
+        if only and not forbid:
+            raise PolicyError(f"{where}: `files_only` is only for a rule under `forbid`")
         warned = len(self.warnings)
         path = text[5:] if isinstance(rule, models.TargetRule) else text
         places = self.places.of(path, where, narrowing=forbid, program=program)
@@ -176,7 +179,9 @@ class _Binder:
         for (own, listing), group in groups.items():
             bound = tuple(dict.fromkeys(name for place in group for name in place.patterns))
             roots = tuple(dict.fromkeys(place.root for place in group if place.root))
-            yield FileRule(where, verb, forbid, text, bound, roots, excepts, own, children, listing)
+            yield FileRule(
+                where, verb, forbid, text, bound, roots, excepts, own, children, listing, only=only
+            )
 
     def _create(self, place: Place) -> bool:
         """Plan to make a missing folder, if the agent's user may. False if not."""

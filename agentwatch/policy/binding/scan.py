@@ -132,11 +132,14 @@ class _Scanner:
             return
         if stat.S_ISLNK(status.st_mode):
             return
-        read, write, run = (self._scopes(verb, path) for verb in _VERBS)
+        folder = stat.S_ISDIR(status.st_mode)
+        read, write, run = (self._scopes(verb, path, folder) for verb in _VERBS)
+        if not read | write | run:
+            return
         if stat.S_ISSOCK(status.st_mode):  # a lift may leave it forbidden for all but `connect`
             lifted = read & ~self._scopes("connect", path)
             read, write, run = read & ~lifted, write & ~lifted, run & ~lifted
-        key, folder = (status.st_dev, status.st_ino), stat.S_ISDIR(status.st_mode)
+        key = status.st_dev, status.st_ino
         if old := self._known.get(key):
             read, write, run = read | old.read, write | old.write, run | old.exec
         if old or len(self._known) < MAX_KNOWN:
@@ -152,15 +155,15 @@ class _Scanner:
             self._linked.setdefault(status.st_ino, []).append(path)
         self._mask(path, read, write)
 
-    def _scopes(self, verb: str, path: str) -> int:
-        found = 0
+    def _scopes(self, verb: str, path: str, folder: bool = False) -> int:
+        found, kind = 0, verb + " folder" if folder else verb
         for bit, rules in self._rules.items():
-            if (bit, verb) not in self._indexes:
-                own = (r for r in rules if verb in verbs.of_rule(r))
-                self._indexes[bit, verb] = PathIndex(
+            if (bit, kind) not in self._indexes:
+                own = (r for r in rules if verb in verbs.of_rule(r) and verbs.speaks_of(r, folder))
+                self._indexes[bit, kind] = PathIndex(
                     ((r.patterns, r.excepts, True) for r in own), False
                 )
-            if self._indexes[bit, verb].find(path):
+            if self._indexes[bit, kind].find(path):
                 found |= bit
         return found
 
@@ -172,7 +175,9 @@ class _Scanner:
                 whole = (
                     (tuple(p for p in r.patterns if p.endswith("/**")), (), True)
                     for r in rules
-                    if {*verbs.on_files(verb, True)} <= {*verbs.of_rule(r)} and not r.excepts
+                    if {*verbs.on_files(verb, True)} <= {*verbs.of_rule(r)}
+                    and not r.excepts
+                    and not r.only
                 )
                 self._indexes[bit, verb + " tree"] = PathIndex(whole, False)
             if self._indexes[bit, verb + " tree"].find(folder):

@@ -46,4 +46,4 @@ everywhere:
 every_tool:
   forbid:
     read:
-      - "**/.env"  # the orchestrator may load its own keys; tools may not
+      - {path: "**/.env", files_only: true}  # the orchestrator may load its own keys; tools may not

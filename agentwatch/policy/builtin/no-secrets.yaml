@@ -3,7 +3,7 @@ description: "What `can_read_secrets: false` adds to the credentials that builti
 every_tool:
   forbid:
     read:
-      - "**/.env"
+      - {path: "**/.env", files_only: true}
       - {path: "**/.env.*", except: ["**/.env.example", "**/.env.sample", "**/.env.template"]}
       - "**/.ssh/**"
       - "**/.aws/**"

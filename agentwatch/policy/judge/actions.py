@@ -11,6 +11,7 @@ class FileUse(NamedTuple):
     path: str
     known_as: str | None = None  # the same file's name when the policy was bound
     alias: str | None = None  # its name beneath `${tmp}`, if it has one
+    folder: bool = False
 
 
 class ProgramStart(NamedTuple):

@@ -77,7 +77,9 @@ def actions_of(
         ]
     earlier = (event.known_as or known_as) if op in ("read", "write") else None
     return [
-        FileUse(verbs.OF_OP[op], path, earlier, alias(path, folder))
+        FileUse(
+            verbs.OF_OP[op], path, earlier, alias(path, folder), op == "mkdir" or bool(event.folder)
+        )
         for path, folder in zip(event.paths, (event.temporary, event.new_temporary), strict=False)
     ]
 

@@ -49,13 +49,15 @@ class Profile:
         self.scopes = tuple(scopes)  # the widest first
         self.in_force = lifting.in_force(scopes)
         self._ungranted = Verdict(False, rule=where)
-        self._indexes: dict[str, PathIndex[Verdict]] = {}
+        self._indexes: tuple[dict[str, PathIndex[Verdict]], ...] = {}, {}  # of files; of folders
 
     def targets(self) -> list[Target]:
         return [target for _, target, _ in self._targets]
 
-    def judge_path(self, verb: str, path: str, literals: Literals = ()) -> Verdict:
-        verdict = (self._indexes.get(verb) or self._index(verb)).find(path)
+    def judge_path(
+        self, verb: str, path: str, literals: Literals = (), folder: bool = False
+    ) -> Verdict:
+        verdict = (self._indexes[folder].get(verb) or self._index(verb, folder)).find(path)
         if literals and verdict is self._ungranted:
             allow = verbs.PAIRS[verb][0]
             for literal in literals:
@@ -142,13 +144,15 @@ class Profile:
         rules = [rule for scope in reversed(self.in_force) for rule in scope.files]
         return sorted(rules, key=lambda rule: _rank(_verdict(rule)))
 
-    def _index(self, verb: str) -> PathIndex[Verdict]:
+    def _index(self, verb: str, folder: bool) -> PathIndex[Verdict]:
         rules = [
             (rule.patterns, rule.excepts, _verdict(rule))
             for rule in self._files()
-            if verb in verbs.of_rule(rule) and (rule.args is None or verb != "exec")
+            if verb in verbs.of_rule(rule)
+            and (rule.args is None or verb != "exec")
+            and verbs.speaks_of(rule, folder)
         ]
-        index = self._indexes[verb] = PathIndex(rules, self._ungranted)
+        index = self._indexes[folder][verb] = PathIndex(rules, self._ungranted)
         return index
 
     @cached_property

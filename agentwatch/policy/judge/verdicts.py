@@ -58,7 +58,7 @@ def _one(grant: Grant, action: Action) -> Verdict:
 def _as_named(grant: Grant, action: Action) -> Verdict:
     profile, literals, free = grant
     if isinstance(action, FileUse):
-        verdict = profile.judge_path(action.verb, action.path, literals)
+        verdict = profile.judge_path(action.verb, action.path, literals, action.folder)
         if verdict.forbidden or action.known_as in (None, action.path):
             return verdict
         by_inode = profile.judge_path(action.verb, str(action.known_as), literals)

@@ -35,6 +35,7 @@ _KEYS = {
     "connect": "host:port, *.host, an address or CIDR, unix:PATH, any, public, loopback or self.",
     "listen": "Addresses and ports to bind, written as for `connect`.",
     "except": "Paths that this rule leaves out.",
+    "files_only": "Forbids anything of that name but a folder.",
     "names_only": "Grants a listing of the folder, and nothing in it.",
     "children": "Lets the program start others, under the call's other rules.",
     "missing": "What to do with a path that does not exist when the run starts.",

@@ -157,6 +157,7 @@ class PathRule(Rule):
     except_: Many[Path] = Field(default=[], alias="except")
     missing: Word[Literal["skip", "create"]] | None = None
     names_only: bool = False
+    files_only: bool = False
 
 
 class ProgramRule(Rule):

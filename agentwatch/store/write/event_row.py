@@ -44,6 +44,7 @@ class Extra(TypedDict, total=False):
     reused: bool
     temporary: str
     new_temporary: str
+    folder: bool
     unseen: bool
 
 
