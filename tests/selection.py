@@ -48,6 +48,7 @@ SLOW = [
     "store/evidence/test_verify.py::test_inserting_a_record_anywhere_is_found",
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
+    "undo/accounts/test_tally.py",
     # A daemon, a gateway, a shipper or pytest itself is started for each case
     "analysis/threats/test_file_effects.py::test_a_new_daemon_catches_up",
     "authoring/allow/test_allow.py",
@@ -59,6 +60,7 @@ SLOW = [
     "cli/reading/test_recorded_run.py",
     "cli/reading/test_tools.py",
     "cli/support/test_prevention.py",
+    "daemon/recording/test_intake.py",
     "packaging/test_no_skips.py",
     "store/export/shipping/test_ship.py",
     # A run is started for each case. The modules whose tests share one run stay in.

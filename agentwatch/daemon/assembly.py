@@ -18,6 +18,7 @@ from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import Listener, RunSocket
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording import recorder
+from agentwatch.daemon.recording.intake import Intake
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.runs import adoption
 from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE, Lifetime
@@ -55,13 +56,16 @@ class Daemon:
             self.engine, writer, self.journal, self.runs.live, self.calls.close_all, self._on_stored
         )
         self.calls.catch_up = self.recorder.catch_up
-        self.lifetime = Lifetime(self.runs, transient)
+        self.intake = Intake(layout, self.journal, self.recorder, self.runs.live, last_run)
+        self.runs.on_forget.append(self.intake.note_end)
+        self.lifetime = Lifetime(self.runs, transient, self.intake.is_behind)
         self._parts = DaemonParts(
             layout=layout,
             engine=engine,
             passed_over=passed_over,
             journal=self.journal,
             recorder=self.recorder,
+            intake=self.intake,
             calls=self.calls,
             runs=self.runs,
             lifetime=self.lifetime,
@@ -72,6 +76,7 @@ class Daemon:
         for run in self.runs.live.values():
             self.recorder.signals.recall(layout, run)
         self.recorder.start()
+        self.intake.start()
 
     def serve(self, stops: set[signal.Signals]) -> None:
         """Serves until the daemon is to leave. The caller has blocked the signals in `stops`."""
@@ -99,6 +104,8 @@ class Daemon:
         for listener in self._listeners:
             listener.close()
         stored = self.recorder.flush(_LAST_FLUSH)
+        if stored:
+            self.intake.stop()
         if self.recorder.stop(_RECORDER_EXIT):
             with contextlib.suppress(Exception):  # the store is full or locked
                 self._writer.close()

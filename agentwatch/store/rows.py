@@ -1,11 +1,12 @@
-"""Stored rows, other than events, back as fields."""
+"""Fields as stored rows, and back. Events are packed in another way."""
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from agentwatch.records import values
 from agentwatch.records.values import Fields
 from agentwatch.store import schema
 
@@ -49,3 +50,23 @@ def pruned_through(db: sqlite3.Connection) -> int:
     sql = "SELECT through FROM prunes WHERE NOT extract ORDER BY seq DESC LIMIT 1"
     found = db.execute(sql).fetchall()
     return int(found[0][0]) if found else 0
+
+
+def from_fields(columns: Mapping[str, str], fields: Fields) -> tuple[Any, ...]:
+    """The fields in the table's columns. Whatever fits none goes into `more`."""
+    rest = values.with_exact(fields)
+    row: list[Any] = []
+    for column, kind in columns.items():
+        value = rest.pop(column, None)
+        if column == "more":
+            more = {name: v for name, v in rest.items() if v or type(v) is int}
+            value = values.to_json(more) if more else None
+        elif column in JSON_COLUMNS:
+            value = "[]" if value == [] else values.to_json(value)  # most calls have no signals
+        elif kind == "INT" and values.fits_integer(value):
+            value = int(value)
+        elif value is not None and (kind == "INT" or not isinstance(value, str)):
+            rest[column + "_given"] = values.to_json(value)
+            value = None if kind == "INT" else values.to_json(value)
+        row.append(value)
+    return tuple(row)

@@ -3,6 +3,9 @@
 from typing import Any
 
 from agentwatch.core.layout import Layout
+from agentwatch.records import times
+from agentwatch.records.undo import UndoRecord
+from agentwatch.store.write import changes
 from agentwatch.store.write.event_row import Actor, EventRow, Kind
 from agentwatch.store.write.writer import Writer
 
@@ -167,3 +170,11 @@ def fill(layout: Layout, runs: int = 1) -> None:
         writer = Writer(layout)
         write_run(writer, no, START + (no - 1) * 86400 * SECOND)
         writer.close()
+
+
+def add_undo(layout: Layout, no: int = 1) -> None:
+    """An undo of that run, which brought back one file."""
+    run, time = f"run{no:04d}", START + no * 86400 * SECOND
+    undo = UndoRecord(id=f"{run}-undo1", time=times.show(time), run=run, user="ann", forced=True)
+    made = {"time": time, "path": "/home/ann/a", "change": "created", "undoable": True}
+    changes.add_undo(layout, undo, [made | {"sha256_after": "12" * 32}])

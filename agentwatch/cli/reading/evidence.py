@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from agentwatch.cli.support import sudo
+from agentwatch.cli.support import operator, sudo
 from agentwatch.cli.support.meter import Meter
 from agentwatch.cli.support.store_access import (
     converted,
@@ -25,6 +25,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 from agentwatch.records import times
+from agentwatch.records.outcomes import counted
 from agentwatch.store import database, keys
 from agentwatch.store.evidence import bundle as bundles
 from agentwatch.store.evidence import checkpoints
@@ -34,8 +35,9 @@ from agentwatch.store.evidence.verify import Broken, Verified
 from agentwatch.store.export import formats as exports
 from agentwatch.store.export import ocsf
 from agentwatch.store.export.shipping import cursor
-from agentwatch.store.query.reader import Filters, ListingName
+from agentwatch.store.query.reader import Filters
 from agentwatch.store.query.selection import END
+from agentwatch.undo.keeping import retention
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -123,6 +125,7 @@ def checkpoint(layout: Layout, public_key: bool) -> None:
         database.open_to_read(layout.store).close()
         click.echo(keys.public_pem(keys.Signer(layout).public), nl=False)
     else:
+        operator.await_changes(layout)
         click.echo(json.dumps(checkpoints.take(layout).to_json()))
 
 
@@ -143,7 +146,7 @@ def export(
     layout: Layout,
     /,
     form: str | None,
-    only: ListingName | None,
+    only: exports.ExportKind | None,
     bundle: str | None,
     **filters: "Unpack[Filters]",
 ) -> None:
@@ -154,9 +157,13 @@ def export(
             raise click.UsageError("a bundle holds the whole store, or with --run one whole run")
         _write_bundle(layout, bundle, run)
         return
-    kinds: Sequence[ListingName] = exports.KINDS
+    kinds: Sequence[exports.ExportKind] = ocsf.KINDS if form == "ocsf" else exports.KINDS
+    if only and only not in kinds:
+        raise click.UsageError(f"OCSF has no class for {only}; export them as jsonl or csv")
     if only or form == "csv":
         kinds = [only or "events"]
+    if "changes" in kinds:
+        operator.await_changes(layout)
     with reading(layout) as reader, Meter(not sys.stdout.isatty()) as meter:
         found = exports.records(reader, kinds, filters, meter)
         if form == "csv":
@@ -173,6 +180,7 @@ def _write_bundle(layout: Layout, path: str, run: str | None) -> None:
     _ensure_signing(layout)
     if os.path.realpath(path).startswith((layout.store, layout.keys + "/")):
         raise AgentwatchError(f"{path} is part of the installation; name another file")
+    operator.await_changes(layout)
     try:
         with (
             database.explained(layout.store),
@@ -220,10 +228,11 @@ def _bytes(text: str) -> int:
 @click.option("--unshipped", is_flag=True, help="Also remove what `ship` has yet to deliver.")
 @click.pass_obj
 def prune(layout: Layout, older_than: int | None, max_size: int | None, unshipped: bool) -> None:
-    """Remove the oldest records. What remains still verifies."""
+    """Remove the oldest records, and the files kept for their undo. What remains still verifies."""
     if older_than is None and max_size is None:
         raise click.UsageError("give --older-than, --max-size or both")
     _ensure_signing(layout)
+    operator.await_changes(layout)
     with reading(layout) as reader:
         behind = None if unshipped else cursor.slowest(layout, reader.store_id())
     before = None if older_than is None else time.time_ns() - older_than
@@ -235,13 +244,18 @@ def prune(layout: Layout, older_than: int | None, max_size: int | None, unshippe
             )
     except Broken as broken:
         _refuse("nothing was pruned", broken)
+    with reading(layout) as reader:
+        released = retention.prune(layout, reader, before)
     if done.through:
         click.echo(
             f"pruned up to record {done.through}: {done.events:,} events gone,"
             f" {done.size_before:,} bytes down to {done.size:,}"
         )
-    else:
+    elif not released.runs:
         click.echo("nothing to prune")
+    if released.runs:
+        runs = counted(released.runs, "run")
+        click.echo(f"{runs} can no longer be undone: {released.size:,} bytes of kept files gone")
     if behind and done.held_back:
         path, waiting = behind
         problem = (

@@ -1,9 +1,13 @@
 """How a command reaches the daemon."""
 
+import contextlib
+
 from agentwatch.cli.support.sudo import ensure_root
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+
+_INTAKE_WAIT = 30.0
 
 
 def ask(layout: Layout, message: wire.Message) -> wire.Message:
@@ -18,3 +22,13 @@ def ask(layout: Layout, message: wire.Message) -> wire.Message:
         ) from None
     with sock:
         return wire.ask(sock, message)
+
+
+def await_changes(layout: Layout) -> None:
+    """A run that changed many files returns before they are in the chain. This waits for them."""
+    with (
+        contextlib.suppress(AgentwatchError, OSError),
+        wire.connect(layout.operator_socket) as sock,
+    ):
+        sock.settimeout(_INTAKE_WAIT)
+        wire.ask(sock, {"op": "take_in"})

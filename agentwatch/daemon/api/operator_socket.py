@@ -42,6 +42,7 @@ class Operator:
             "approve": self._decide,
             "reject": self._decide,
             "flush": self._flush,
+            "take_in": self._take_in,
             "shutdown": self._shutdown,
         }
 
@@ -137,12 +138,14 @@ class Operator:
         daemon = self._daemon
         try:
             if run := daemon.runs.find(message["run"]):
+                daemon.intake.wrap_up(run)
                 daemon.runs.finish(run, message["exit_code"])
             self._flush(message)
             bound = run.policy.compiled.bound if run else None
             count_blocked = "block" in message.get("fail_on", ())
             reply = notices.of_run(daemon.layout, message["run"], bound, count_blocked)
         finally:
+            daemon.intake.wake()
             self._drop_hold()
         return reply | {"leaving": os.getpid() if daemon.lifetime.leave_if_unneeded() else None}
 
@@ -178,6 +181,10 @@ class Operator:
         if not recorder.flush(message.get("timeout", _STORE_WAIT)):
             why = recorder.stalled or "it is locked, or very slow"
             raise AgentwatchError(f"the store has not taken the last records yet: {why}")
+        return {}
+
+    def _take_in(self, message: Message) -> Message:
+        self._daemon.intake.catch_up()
         return {}
 
     def _shutdown(self, message: Message) -> Message:

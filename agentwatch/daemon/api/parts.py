@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agentwatch.core.layout import Layout
 from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.recording.intake import Intake
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.recording.recorder import Recorder
 from agentwatch.daemon.runs.lifetime import Lifetime
@@ -18,6 +19,7 @@ class DaemonParts:
     passed_over: dict[str, str]  # the better engines that could not be used, and why
     journal: Journal
     recorder: Recorder
+    intake: Intake
     calls: Calls
     runs: Runs
     lifetime: Lifetime

@@ -6,6 +6,7 @@ from agentwatch.analysis import tool_rules
 from agentwatch.analysis.threats import file_effects
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
+from agentwatch.daemon.recording import changed_files
 from agentwatch.daemon.state.live import LiveCall
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import UNRESOLVED
@@ -70,7 +71,7 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         **blocked,
         "lost": run.lost,
         "warnings": warnings,
-        "summary": lines + files,
+        "summary": lines + files + changed_files.told(layout, run_id),
     }
 
 

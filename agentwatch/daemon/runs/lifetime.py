@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE, Runs
 
@@ -9,10 +10,10 @@ SUPERVISOR_GRACE = 5.0  # seconds for a supervisor to come and report its run's 
 
 
 class Lifetime:
-    """A transient daemon leaves once it has no run, and no connection holds it."""
+    """A transient daemon leaves once it has no run, no connection holds it, and it is not busy."""
 
-    def __init__(self, runs: Runs, transient: bool) -> None:
-        self._runs = runs
+    def __init__(self, runs: Runs, transient: bool, is_busy: Callable[[], bool]) -> None:
+        self._runs, self._is_busy = runs, is_busy
         self.transient = transient
         self.holds = 0
         self.was_held = False
@@ -36,7 +37,7 @@ class Lifetime:
 
     def leave_if_unneeded(self) -> bool:
         with self._runs.lock:
-            if self.transient and not self.holds and not self._runs.live:
+            if self.transient and not self.holds and not self._runs.live and not self._is_busy():
                 self.leave()
                 return True
         return False

@@ -14,9 +14,11 @@ from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
-from agentwatch.store.query.reader import AnyRecord, Reader
+from agentwatch.store.export.formats import Exported, ExportKind
+from agentwatch.store.query.reader import Reader
 
 VERSION = "1.4.0"
+KINDS: tuple[ExportKind, ...] = ("runs", "calls", "events", "incidents")
 
 _FILE, _KERNEL, _PROCESS, _FINDING = 1001, 1003, 1007, 2004
 _NETWORK, _DNS, _LIFECYCLE, _API = 4001, 4003, 6002, 6003
@@ -77,7 +79,7 @@ class Translator:
         self._store = reader.store_id()
         self._run = lru_cache(_RUNS_CACHED)(reader.find_run)
 
-    def translate(self, record: AnyRecord) -> Fields:
+    def translate(self, record: Exported) -> Fields:
         """The OCSF event for a run, call, event or incident."""
         run: Run | None
         if isinstance(record, Run):
@@ -89,6 +91,7 @@ class Translator:
             elif isinstance(record, Call):
                 own = _call(record, run)
             else:
+                assert isinstance(record, Incident)
                 own = _incident(record, run)
         class_uid, activity, name = own.activity
         machine = run.machine if run else None

@@ -106,7 +106,7 @@ _INDEXES = {
 }
 
 
-def _time(column: str) -> str:
+def shown_time(column: str) -> str:
     return (
         f"strftime('%Y-%m-%dT%H:%M:%S', {column} / 1000000000, 'unixepoch')"
         f" || printf('.%06dZ', {column} / 1000 % 1000000)"
@@ -120,8 +120,8 @@ def _extra(*names: str) -> str:
 _VIEWS = {
     "runs": f"""SELECT s.id, s.name, s.machine, s.user, s.command, s.cwd, s.policy_sha256,
   s.engine, s.mode,
-  {_time("s.started")} AS started,
-  {_time("e.ended")} AS ended,
+  {shown_time("s.started")} AS started,
+  {shown_time("e.ended")} AS ended,
   e.exit_code, coalesce(e.lost, 0) AS lost
 FROM run_starts s
 LEFT JOIN run_ends e ON e.no = s.no""",
@@ -131,8 +131,8 @@ LEFT JOIN run_ends e ON e.no = s.no""",
     WHEN b.signals = '[]' THEN e.signals
     ELSE substr(b.signals, 1, length(b.signals) - 1) || ',' || substr(e.signals, 2) END AS signals,
   s.value AS policy_sha256, e.result_sha256, e.complete,
-  {_time("b.started")} AS started,
-  {_time("e.ended")} AS ended
+  {shown_time("b.started")} AS started,
+  {shown_time("e.ended")} AS ended
 FROM call_begins b
 LEFT JOIN run_starts r ON r.no = b.run
 LEFT JOIN call_begins p ON p.no = b.parent
@@ -141,7 +141,7 @@ LEFT JOIN approvals a ON a.call = b.no
 LEFT JOIN call_ends e ON e.no = b.no
 WHERE NOT EXISTS (SELECT 1 FROM call_begins x WHERE x.fulfils = b.no)""",
     "events": f"""SELECT e.seq,
-  {_time("e.time")} AS time,
+  {shown_time("e.time")} AS time,
   r.id AS run, c.id AS call, c.uid AS call_uid, c.tool, a.pid, a.tid, a.ppid, p.value AS program,
   k.op, k.verdict, k.rule, k.outcome, k.prevented, e.count,
   f.value || e.name AS path, k.path_resolved, nullif(k.errno, 0) AS errno,

@@ -1,4 +1,4 @@
-"""Runs, calls and incidents, each put together from the rows that it left."""
+"""Records other than events, each put together from the rows that it left."""
 
 import sqlite3
 from itertools import islice
@@ -6,8 +6,10 @@ from typing import Any
 
 from agentwatch.records import summary, times
 from agentwatch.records.call import Call
+from agentwatch.records.change import FileChange
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
+from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store import rows
 from agentwatch.store.query import inferred_outcome
@@ -18,7 +20,7 @@ from agentwatch.store.query.selection import Selection, Where
 _BREACHES_WEIGHED = 20
 _GRAVEST_FIRST = {"ok": 0, "killed": 1, "denied": 2, "failed": 3}
 # Columns that only tie rows together.
-_INTERNAL = ("seq", "no", "binding", "fulfils")
+_INTERNAL = ("seq", "no", "binding", "fulfils", "part")
 
 
 class Assembler:
@@ -119,6 +121,22 @@ class Assembler:
             first_seq=first or seq_without_breaches,
             last_seq=last or seq_without_breaches,
         )
+
+    def change(self, row: Fields) -> FileChange:
+        """From a row of `change_rows`."""
+        sql = "SELECT id, uid, tool FROM call_begins WHERE no = ?"
+        call, uid, tool = self._db.execute(sql, (row["call"],)).fetchone() or (None, None, None)
+        owner = {"call": call, "call_uid": uid, "tool": tool}
+        return FileChange.from_json(self._of_run(row) | owner | {"undoable": bool(row["undoable"])})
+
+    def undo(self, row: Fields) -> UndoRecord:
+        """From a row of `undo_rows`."""
+        return UndoRecord.from_json(self._of_run(row) | {"complete": bool(row["complete"])})
+
+    def _of_run(self, row: Fields) -> Fields:
+        fields = {name: v for name, v in row.items() if v is not None and name not in _INTERNAL}
+        run = self._value("id", "run_starts", "no", row["run"])
+        return fields | {"run": run, "time": times.show(row["time"])}
 
     def _row(self, table: str, column: str, no: int) -> Fields:
         return next(iter(rows.select(self._db, table, f"{column} = ?", no)), {})

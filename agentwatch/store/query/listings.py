@@ -1,4 +1,4 @@
-"""Which runs, calls, events and incidents a selection takes in."""
+"""Which records of each kind a selection takes in."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,9 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from agentwatch.records.call import Call
+from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
+from agentwatch.records.undo import UndoRecord
+from agentwatch.records.values import Fields
+from agentwatch.store import rows
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.selection import END, Selection, Where, paged
@@ -56,6 +60,27 @@ class Listings:
         names = ("seq", "run", "call", "time")
         for row in self._paged(", ".join(names), "incident_rows", where, selection, backwards):
             yield self._records.incident(dict(zip(names, row, strict=True)))
+
+    def changes(self, selection: Selection, backwards: bool = False) -> Iterator[FileChange]:
+        for row in self._without_breaches("change_rows", "s.call", selection, backwards):
+            yield self._records.change(row)
+
+    def undos(self, selection: Selection, backwards: bool = False) -> Iterator[UndoRecord]:
+        for row in self._without_breaches("undo_rows", "NULL", selection, backwards):
+            yield self._records.undo(row)
+
+    def _without_breaches(
+        self, table: str, call: str, selection: Selection, backwards: bool
+    ) -> Iterator[Fields]:
+        """The rows of a table whose records are never breaches."""
+        if selection.breaches:
+            return
+        where = Where()
+        where.add("s.run = ?", selection.run)
+        where.owner("s.run", call, replace(selection, run=None))
+        where.during("s.time", "s.time", selection)
+        for (seq,) in self._paged("seq", table, where, selection, backwards):
+            yield from rows.select(self._db, table, "seq = ?", seq)
 
     def _paged(
         self, columns: str, table: str, where: Where, selection: Selection, backwards: bool

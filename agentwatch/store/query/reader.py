@@ -12,9 +12,11 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import values
 from agentwatch.records.call import Call
+from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event, Op
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
+from agentwatch.records.undo import UndoRecord
 from agentwatch.store import database, rows
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 AnyRecord = Run | Call | Event | Incident
 ListingName = Literal["runs", "calls", "events", "incidents"]
 
-_Listed = TypeVar("_Listed", Run, Call, Event, Incident)
+_Listed = TypeVar("_Listed", Run, Call, Event, Incident, FileChange, UndoRecord)
 _INCIDENT_ID = re.compile(r"inc-(r?)([0-9]{1,18})")
 _LAST_CHARACTER = "\U0010ffff"
 
@@ -113,6 +115,21 @@ class Reader:
     def incidents(self, **filters: Unpack[Filters]) -> Iterator[Incident]:
         return self._list(Listings.incidents, filters)
 
+    def changes(self, **filters: Unpack[Filters]) -> Iterator[FileChange]:
+        """As the chain has them: with masked paths, and whether or not their contents remain."""
+        return self._list(Listings.changes, filters)
+
+    def undos(self, **filters: Unpack[Filters]) -> Iterator[UndoRecord]:
+        return self._list(Listings.undos, filters)
+
+    def parts_of_changes(self, run: int) -> list[tuple[int, int, int]]:
+        """For each call and `part`, in that order: the two, and how many changes are stored."""
+        return self.db.execute(
+            "SELECT call, part, count(*) FROM change_rows WHERE run = ? AND undo IS NULL"
+            " GROUP BY call, part ORDER BY call, part",
+            (run,),
+        ).fetchall()
+
     def listing(self, name: ListingName, **filters: Unpack[Filters]) -> Iterator[AnyRecord]:
         """One of the four listings, for a caller that is told which."""
         listings: dict[ListingName, Callable[..., Iterator[AnyRecord]]] = {
@@ -145,6 +162,10 @@ class Reader:
 
     def find_run(self, name: str) -> Run:
         return self.run_by_number(self._run_number(name))
+
+    def number_of_run(self, run_id: str) -> int | None:
+        found = self.db.execute("SELECT no FROM run_starts WHERE id = ?", (run_id,)).fetchall()
+        return int(found[0][0]) if found else None
 
     def run_by_number(self, no: int) -> Run:
         """By the daemon's number for it, as in a `Selection`."""

@@ -11,6 +11,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.records import values
 from agentwatch.records.values import Fields
 from agentwatch.store import chain, database, keys, rows, schema
+from agentwatch.store.write import changes
 from agentwatch.store.write.event_row import EventRow
 from agentwatch.store.write.packing import BATCH, Packer
 
@@ -158,6 +159,9 @@ class Writer:
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
 
     def _add(self, kind: str, given: Mapping[str, Any]) -> None:
+        if kind == "changes":
+            changes.add_changes(self._chain, **given)
+            return
         table, key = _KINDS[kind]
         # A number above all earlier ones cannot be a repeat, which saves the look-up.
         is_next = kind in _COUNTERS and given["no"] > self._chain.state.get(_COUNTERS[kind], 0)
@@ -171,7 +175,7 @@ class Writer:
             fields["fulfils"] = (fields.get("intent") or {}).get("no")
         if "signals" in columns:
             fields["signals"] = fields.get("signals") or []
-        self._chain.add(table, _row(columns, fields))
+        self._chain.add(table, rows.from_fields(columns, fields))
         if kind in _COUNTERS:
             state = self._chain.state
             state[_COUNTERS[kind]] = max(state.get(_COUNTERS[kind], 0), given["no"])
@@ -199,23 +203,3 @@ class Writer:
         known = "SELECT 1 FROM incident_rows WHERE call = ? AND run = ?"
         if not self._db.execute(known, (call, run)).fetchone():
             self._chain.add("incident_rows", (run, call, int(when)))
-
-
-def _row(columns: Mapping[str, str], fields: Fields) -> tuple[Any, ...]:
-    """The fields in the table's columns. Whatever fits none goes into `more`."""
-    rest = values.with_exact(fields)
-    row: list[Any] = []
-    for column, kind in columns.items():
-        value = rest.pop(column, None)
-        if column == "more":
-            more = {name: v for name, v in rest.items() if v or type(v) is int}
-            value = values.to_json(more) if more else None
-        elif column in rows.JSON_COLUMNS:
-            value = "[]" if value == [] else values.to_json(value)  # most calls have no signals
-        elif kind == "INT" and values.fits_integer(value):
-            value = int(value)
-        elif value is not None and (kind == "INT" or not isinstance(value, str)):
-            rest[column + "_given"] = values.to_json(value)
-            value = None if kind == "INT" else values.to_json(value)
-        row.append(value)
-    return tuple(row)

@@ -14,6 +14,8 @@ MAGIC = b"agentwatch undo 1\n"
 _HEAD = struct.Struct("<BBHHHq")
 _STATE = struct.Struct("<IIIIQQQq32sI")
 _FIXED = _HEAD.size + 2 * _STATE.size
+_OUTLINE = struct.Struct(f"<BBHHH8xI{_STATE.size - 4}xI")
+NO_STEPS = len(MAGIC) + _FIXED  # the size of a journal that holds only END
 _NO_STATE, _NO_HASH = bytes(_STATE.size), bytes(32)
 _OPENS = {StepKind.OPEN: StepKind.WRITE, StepKind.OPEN_TO_APPEND: StepKind.APPEND}
 
@@ -21,6 +23,16 @@ _OPENS = {StepKind.OPEN: StepKind.WRITE, StepKind.OPEN_TO_APPEND: StepKind.APPEN
 class StepLog(NamedTuple):
     steps: list[Step]
     ended: bool  # if not, its writer is still at work, or was killed
+
+
+class StepOutline(NamedTuple):
+    kind: int
+    loss: int
+    mode: int  # from before the step, or else from after it
+    path: bytes
+    other: bytes
+    start: int
+    end: int
 
 
 def pack(step: Step) -> bytes:
@@ -54,15 +66,33 @@ def unpack(data: bytes, at: int = 0) -> Iterator[tuple[Step, int]]:
         at = end
 
 
+def outlines(data: bytes) -> Iterator[StepOutline]:
+    """Of a whole journal. It is several times as fast as `unpack`."""
+    at, size = len(MAGIC), len(data)
+    while at + _FIXED <= size:
+        kind, loss, count, path_size, other_size, before, after = _OUTLINE.unpack_from(data, at)
+        path = at + _FIXED + 4 * count
+        other = path + path_size
+        end = other + other_size
+        if end > size or not kind:
+            return
+        yield StepOutline(kind, loss, before or after, data[path:other], data[other:end], at, end)
+        at = end
+
+
 def read(path: str) -> StepLog:
-    """Writes that changed nothing are left out. Those still under way come last, with no hash."""
     with open(path, "rb") as file:
         data = file.read()
     if not MAGIC.startswith(data[: len(MAGIC)]):
         raise AgentwatchError(f"{path} is damaged, or was written by a later release")
+    return parse(data, len(MAGIC))
+
+
+def parse(data: bytes, at: int = 0) -> StepLog:
+    """Writes that changed nothing are left out. Those still under way come last, with no hash."""
     steps, ended = [], False
     under_way: dict[tuple[int, int], Step] = {}
-    for step, _ in unpack(data, len(MAGIC)):
+    for step, _ in unpack(data, at):
         file_id = (step.before.device, step.before.inode) if step.before else (0, 0)
         if step.kind in _OPENS:
             under_way[file_id] = step._replace(kind=_OPENS[step.kind])

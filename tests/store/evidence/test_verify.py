@@ -28,6 +28,7 @@ def image(request, tmp_path_factory):
         checkpoints.take(layout)
         assert prune(layout, before=r.START + 86403 * r.SECOND).events
     add_run(layout, 3)
+    r.add_undo(layout, 3)
     with closing(sqlite3.connect(layout.store)) as db:
         yield db, keys.read_public(keys.public_path(layout))
 
@@ -57,7 +58,7 @@ def ends(image, table):
 def test_an_untouched_store_verifies(image):
     result = verify(*image)
     stored = [image[0].execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in COLUMNS]
-    assert (result.records, result.events) == (sum(stored), stored[-1])
+    assert (result.records, result.events) == (sum(stored), stored[[*COLUMNS].index(schema.EVENTS)])
     assert all(stored) or not cut_of(image)
 
 

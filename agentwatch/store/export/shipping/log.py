@@ -33,10 +33,12 @@ _SOURCES = {
     "call_begins": _LoggedTable("call_begin", "started", run="run", call="no"),
     "approvals": _LoggedTable("approval", "time", call="call"),
     "call_ends": _LoggedTable("call_end", "ended", call="no"),
+    "change_rows": _LoggedTable("change", "time", run="run", call="call"),
+    "undo_rows": _LoggedTable("undo", "time", run="run"),
     "checkpoints": _LoggedTable("checkpoint", "time"),
     "prunes": _LoggedTable("prune", "time"),
 }
-_INTERNAL = ("no", "binding", "policy", "fulfils", "call", "run")
+_INTERNAL = ("no", "binding", "policy", "fulfils", "call", "run", "part")
 _RUNS_CACHED = 256
 
 
@@ -117,13 +119,15 @@ class Log:
         run_no = row.get(run)
         if call:
             begin = self._row("call_begins", "no", row[call])
-            run_no = begin.get("run")
+            run_no = run_no or begin.get("run")
             fields.update(call=begin.get("id"), call_uid=begin.get("uid"), tool=begin.get("tool"))
         if table == "call_begins":
             fields["parent"] = self._row("call_begins", "no", row["parent"]).get("uid")
             fields["policy_sha256"] = self._row("strings", "seq", row["policy"]).get("value")
-        elif table == "call_ends":
+        elif table in ("call_ends", "undo_rows"):
             fields["complete"] = bool(row["complete"])
+        elif table == "change_rows":
+            fields["undoable"] = bool(row["undoable"])
         elif table == "checkpoints":
             point = Checkpoint.from_row(self.store, self._key, row)
             fields = {"seq": row["seq"], "checkpoint": point.to_json()}
