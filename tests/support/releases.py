@@ -91,6 +91,12 @@ def build(commit: str, folder: Path) -> Path:
     return launcher(folder / "launch", "-I", str(folder / "agentwatch/cli/isolated.py"))
 
 
+def unpack_source(commit: str, folder: Path) -> Path:
+    archive = ["git", "archive", commit]
+    _unpack(subprocess.run(archive, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout, folder)
+    return folder
+
+
 def launcher(path: Path, *python_arguments: str) -> Path:
     path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, *python_arguments])} "$@"\n')
     path.chmod(0o755)

@@ -1,18 +1,17 @@
 """Rules that match nothing, on this machine and in this folder."""
 
-import difflib
 import os
 from collections.abc import Iterator
 from itertools import islice
 
-from agentwatch.authoring.lint.rules import is_own
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import beneath
-from agentwatch.policy.binding.disk import entries
 from agentwatch.policy.bound import Bound, FileRule
 from agentwatch.policy.matching import patterns
 from agentwatch.policy.matching.index import path_matcher
 from agentwatch.policy.mistakes import quote
+from agentwatch.policy.pitfalls import nearby
+from agentwatch.policy.pitfalls.rules import is_own
 
 _MAX_ENTRIES = 2000  # looked at for one wildcard; past that it is left in peace
 _MAX_SEARCHES = 50
@@ -35,8 +34,9 @@ def find(bound: Bound) -> Iterator[str]:
             searches += 1
             if searches <= _MAX_SEARCHES and not _may_match(rule):
                 problem = f"no file in {rule.roots[0]} fits it; `*` stays within a name"
-        if problem:
-            yield f"{rule.rule}: {quote(rule.text)} matches nothing: {problem}"
+        about = f"{rule.rule}: {quote(rule.text)} "
+        if problem and not any(told.startswith(about) for told in bound.warnings):
+            yield f"{about}matches nothing: {problem}"
     yield from _of_tools(bound, writable)
 
 
@@ -45,21 +45,12 @@ def _missing(rule: FileRule, may_appear: bool) -> str | None:
     if rule.verb == "write" and not rule.forbid:
         return None
     if rule.forbid and rule.verb == "exec" and "/" not in rule.text:
-        return "give its arguments under `args`" if " " in rule.text else None
-    if near := _near(rule.roots[0]):
-        return f"{rule.roots[0]} does not exist; did you mean {quote(near)}?"
+        return None
+    if near := nearby.near(rule.roots[0]):
+        return f"{rule.roots[0]} does not exist; did you mean {quote(os.path.basename(near))}?"
     if may_appear or (rule.forbid and rule.text.startswith(("~", "/", "unix:"))):
         return None
     return f"{rule.roots[0]} does not exist"
-
-
-def _near(path: str) -> str | None:
-    while not os.path.isdir(os.path.dirname(path)):
-        path = os.path.dirname(path)
-    folder, name = os.path.split(path)
-    others = {entry.name.lower(): entry.name for entry in entries(folder)[:_MAX_ENTRIES]}
-    close = difflib.get_close_matches(name.lower(), others, n=1, cutoff=0.85)
-    return others[close[0]] if close else None
 
 
 def _cannot_run(path: str) -> bool:
@@ -85,13 +76,7 @@ def _walk(roots: tuple[str, ...]) -> Iterator[str]:
 
 
 def _of_tools(bound: Bound, writable: set[str]) -> Iterator[str]:
-    given = {label for tool in bound.tools.values() for label in tool.taints}
-    for name, tool in bound.tools.items():
-        where = tool.scope.where
-        for label in (label for label in tool.refuses if label not in given):
-            yield f"{where}: `refuses: {label}` matches nothing: no tool has it under `taints`"
-        if tool.roles == {}:
-            yield f"{where}: the `roles` of {quote(name)} match nothing, so every call is blocked"
+    for tool in bound.tools.values():
         for scope in (tool.scope, *(tool.roles or {}).values()):
             for grant in (grant for grant in scope.arguments if grant.verb != "write"):
                 for root in grant.roots:

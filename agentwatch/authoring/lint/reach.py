@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 
-from agentwatch.authoring.lint.rules import is_own, with_wider
 from agentwatch.core.paths import beneath
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.bound import BoundScope, FileRule, NetworkRule
@@ -12,6 +11,7 @@ from agentwatch.policy.compile.compiler import Compiled
 from agentwatch.policy.matching import patterns, targets
 from agentwatch.policy.matching.index import path_matcher
 from agentwatch.policy.mistakes import quote
+from agentwatch.policy.pitfalls.rules import is_own, with_wider
 
 _INTERPRETER = re.compile(
     r"(ba|da|a|z|k|c|tc|fi)?sh|busybox|env|xargs|(python|pypy|perl|ruby|node|php|lua)[0-9.]*"
@@ -33,7 +33,7 @@ _OUTSIDE = "which starts programs outside the run, under no policy"
 def find(compiled: Compiled, machine: Machine) -> Iterator[str]:
     home = os.path.realpath(machine.home)
     search = [os.path.realpath(p) for p in machine.path.split(":") if p.startswith("/")]
-    for scope, wider in with_wider(compiled):
+    for scope, wider in with_wider(compiled.bound):
         grants = [rule for each in wider for rule in each.files if not rule.forbid]
         shell = next((r for r in grants if is_own(r) and _is_interpreter(r)), None)
         for rule in (rule for rule in scope.files if not rule.forbid):

@@ -48,7 +48,7 @@ def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) 
     cases = expect.results(document.policy.expect, compiled, machine)
     failed = [case for case in cases if not case.holds]
     here = prevention.of_policy(layout, compiled)
-    warnings = compiled.bound.warnings + lint.warnings(compiled, machine) + here.warnings
+    warnings = lint.warnings(compiled, machine) + here.warnings
     own = [warning for warning in warnings if not warning.startswith("builtin:")]
     passed = not failed and not (strict and own)
     if as_json:

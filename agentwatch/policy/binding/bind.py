@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from agentwatch.core.layout import RUN_PYTHON
 from agentwatch.core.paths import ancestors
+from agentwatch.policy import pitfalls
+from agentwatch.policy.binding import oversize
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.binding.temporary_folders import temporary_folders
@@ -34,6 +36,7 @@ _LOADERS = ("/lib64/ld-*.so*", "/lib/ld-*.so*")
 
 def bind(document: Document, machine: Machine) -> Bound:
     policy, binder = document.policy, _Binder(machine, list(document.warnings))
+    oversize.refuse(policy, binder.places)
     resolve = binder.places.disk.resolve
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
     everywhere = binder.scope(policy.everywhere)
@@ -42,7 +45,7 @@ def bind(document: Document, machine: Machine) -> Bound:
         guards.append(binder.guard("read", machine.state_dir))
     loaders = {resolve(path) for pattern in _LOADERS for path in glob.glob(pattern)}
     isolate = policy.every_tool.isolate or "auto"
-    return Bound(
+    bound = Bound(
         name=document.name,
         sha256=document.sha256,
         cwd=binder.places.disk.cwd,
@@ -66,6 +69,8 @@ def bind(document: Document, machine: Machine) -> Bound:
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
+    bound.warnings.extend(pitfalls.find(document, bound))
+    return bound
 
 
 def _text(rule: AnyRule) -> str:

@@ -42,7 +42,7 @@ class Places:
         if text.startswith("$"):
             return [self._place(f, program or narrowing) for f in self._variable(text, where)]
         if text == "**" or text.startswith("**/"):
-            return [Place(["/" + text.rstrip("/")], "/")]
+            return [Place(["/" + patterns.tidy(text)], "/")]
         if program and "/" not in text and text not in (".", "..", "~"):
             texts = self._on_path(text, where, narrowing)
         else:
@@ -50,9 +50,9 @@ class Places:
         places = []
         for spelt in texts:
             head, rest = patterns.split(spelt)
-            rest = "/".join(name for name in rest.split("/") if name not in ("", ".")) or "**"
+            names, rest = patterns.tidy(rest.rstrip("/")), patterns.tidy(rest)
             start = head if head.startswith("/") else absolute(head, self.disk.cwd)
-            for found in [Found(start, rest), *(self._links(start, rest) if program else ())]:
+            for found in [Found(start, rest), *(self._links(start, names) if program else ())]:
                 if narrowing or head.startswith("/") or self._stays(head, found.path, where, text):
                     places.append(self._place(found, program or narrowing))
         return places
@@ -86,7 +86,7 @@ class Places:
         found = self._variables.value(name)
         if beneath:
             head, rest = patterns.split(beneath)
-            return [Found(absolute(head, each.path), rest or "**") for each in found]
+            return [Found(absolute(head, each.path), patterns.tidy(rest)) for each in found]
         return found
 
     def _from_home(self, text: str, where: str) -> str:

@@ -119,10 +119,7 @@ class Compiled(Rulebook[CompiledProfile]):
             self._cells += sum(len(new) // 4 for new in {*paths, *argvs} - self._automata)
             self._automata.update(paths, argvs)
             if self._cells > MAX_CELLS:
-                raise PolicyError(
-                    f"{scope.where}: the compiled patterns are over the limit of"
-                    f" {MAX_CELLS * 4 >> 20} MiB; name folders in place of their files"
-                )
+                raise automata.too_large(scope.where)
             bit = self._scope_bits.get(forbids_of(scope), 0)
             self._parts[key] = Tables(paths, argvs, _targets(scope.network), bit), scope
         return self._parts[key][0]

@@ -8,12 +8,14 @@ from pydantic import (
     ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
     model_serializer,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
 
 from agentwatch.core import durations, sizes
+from agentwatch.policy.language import slips
 from agentwatch.policy.language.yaml_reader import YamlText, typed
 from agentwatch.policy.mistakes import quote, suggest
 
@@ -60,12 +62,13 @@ class Model(BaseModel):
 
     # The field that a bare string fills, as `./docs` does for `{path: ./docs}`.
     shorthand: ClassVar[str | None] = None
+    restricts: ClassVar[bool] = True  # so a slip in it is worth a warning
 
     where: SkipJsonSchema[str] = Field(default="", exclude=True, repr=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _read(cls, value: Any) -> Any:
+    def _read(cls, value: Any, info: ValidationInfo) -> Any:
         where = getattr(value, "where", "")
         if cls.shorthand and isinstance(value, str):
             return {cls.shorthand: value, "where": where}
@@ -86,6 +89,8 @@ class Model(BaseModel):
             if item is None and word == cls.shorthand:
                 raise Misplaced(key, f'`{key}` has no value; for an argument, quote "{{{key}}}"')
             found[word] = item
+            if info.context is not None and cls.restricts:  # the list of warnings
+                info.context.extend(slips.of_key(key, word, item))
         return {**found, "where": where}
 
     @model_serializer(mode="wrap")

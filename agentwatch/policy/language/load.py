@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import yaml
 
 from agentwatch.core.layout import PACKAGE
-from agentwatch.policy.language import rolefirst, yaml_reader
+from agentwatch.policy.language import rolefirst, yaml_reader, yaml_writer
 from agentwatch.policy.language.merge import merge
 from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Rules, Scope
 from agentwatch.policy.language.validate import validate
@@ -49,7 +50,8 @@ class Document:
     @cached_property
     def text(self) -> str:
         """Canonical YAML, which loads as the same policy."""
-        return yaml.dump(self.data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+        text = yaml.dump(self.data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+        return re.sub(r"[^\n -~]", lambda found: yaml_writer.visible(found[0]), text)
 
     @cached_property
     def sha256(self) -> str:
@@ -89,6 +91,7 @@ class _Expansion:
         self._open: dict[str, str] = {}
         self._done: dict[str, tuple[str, PolicyFile]] = {}
         self._files: list[str] = []
+        self._warnings: list[str] = []
 
     def add(self, name: str, asked_at: str | None) -> None:
         prefix = f"{asked_at}: extends " if asked_at else ""
@@ -123,7 +126,7 @@ class _Expansion:
 
     def add_text(self, text: str, key: str, name: str, folder: str) -> None:
         data = yaml_reader.parse(text, name)
-        policy = rolefirst.convert(validate(data, name), _builtin)
+        policy = rolefirst.convert(validate(data, name, self._warnings), _builtin)
         where = next((k.where for k in data if k.strip().lower() == "extends"), policy.where)
         bases = [
             base if base.lower().startswith(BUILTIN) else os.path.join(folder, base)
@@ -140,7 +143,7 @@ class _Expansion:
 
     def document(self) -> Document:
         *bases, (name, own) = self._done.values()
-        warnings: list[str] = []
+        warnings = self._warnings
         policy = PolicyFile()
         for _, layer in self._done.values():
             policy = merge(policy, layer, warnings)
@@ -196,3 +199,8 @@ def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> Any:
+        """Text with invisible characters goes between double quotes, where escapes work."""
+        shows = value.replace("\n", "").isprintable()
+        return super().represent_scalar(tag, value, style if shows else '"')

@@ -130,6 +130,19 @@ def _number(value: Any) -> Any:
     return int(value) if value == int(value) else value
 
 
+def _values(value: Any) -> Any:
+    """An unquoted `1.10` or `True` stands for that text too, as `1` and `true` do to the gate."""
+    written = as_list(value)
+    values = typed(written)
+    for text, read in zip(written, list(values), strict=True):
+        respelt = (
+            isinstance(text, str) and type(read) in (bool, float) and text != str(read).lower()
+        )
+        if respelt and not re.search("[eE][-+]?[0-9]", text) and text not in values:
+            values.append(str(text))
+    return values
+
+
 def _version(value: Any) -> Any:
     if str(value) not in ("1", "1.0"):
         raise ValueError(f"version {quote(value)} is not known; this agentwatch reads version 1")
@@ -194,7 +207,7 @@ class Check(Model):
     min: Number | None = None
     max: Number | None = None
     pattern: Annotated[Expression, AfterValidator(_regex)] | None = None
-    allowed_values: Annotated[list[Any] | None, BeforeValidator(lambda v: typed(as_list(v)))] = None
+    allowed_values: Annotated[list[Any] | None, BeforeValidator(_values)] = None
     within: Annotated[list[Path] | None, BeforeValidator(as_list)] = None
     otherwise: Word[Literal["block", "constrain"]] = "block"
     required: bool | None = None
@@ -289,6 +302,8 @@ class RolePolicy(Model):
 
 class Expectation(Model):
     """A case kept with the policy: an action, or with no `op` a call, and its verdict."""
+
+    restricts: ClassVar[bool] = False
 
     tool: Name | None = None
     role: Name | None = None

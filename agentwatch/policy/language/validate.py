@@ -25,11 +25,11 @@ _EXPECTED = {
 }
 
 
-def validate(data: Any, name: str) -> PolicyFile:
+def validate(data: Any, name: str, warnings: list[str] | None = None) -> PolicyFile:
     if data is None:
         raise PolicyError(f"{name}:1: the policy is empty; start with `extends: [builtin:python]`")
     try:
-        return PolicyFile.model_validate(data)
+        return PolicyFile.model_validate(data, context=warnings)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
     lines = list(dict.fromkeys(_line(error, data, name) for error in errors[: MAX_REPORTED + 1]))

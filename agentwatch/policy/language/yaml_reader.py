@@ -10,6 +10,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import yaml
@@ -22,6 +23,8 @@ MAX_DEPTH = 32
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+# Any escape. The groups are those of a surrogate pair, by which JSON writes an emoji.
+_ESCAPE = re.compile(r"\\(?:u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|.)")
 _HINTS = (
     (re.compile(r"^ *\t"), "indent with spaces, not tabs"),
     (re.compile(r"[\[,:-]\s*\*"), "put quotes around a value that starts with `*`"),
@@ -89,7 +92,38 @@ def decode(data: bytes, name: str) -> str:
 
 def events(text: str) -> Iterator[Any]:
     """The parser's own. Their marks have the right line and column, whatever the line ends."""
-    return iter(yaml.parse(_with_plain_ends(text), _LOADER))
+    text = _with_plain_ends(text)
+    masked = _ESCAPE.sub(lambda found: "u" * len(found[0]) if found[1] else found[0], text)
+    return iter(yaml.parse(text, _LOADER)) if masked == text else _with_pairs(text, masked)
+
+
+def _with_pairs(text: str, masked: str) -> Iterator[Any]:
+    """The parser refuses surrogate pairs. The text without them shows where they are escapes."""
+    placed: list[Any] = []
+    depth = 0
+    for event in yaml.parse(masked, _LOADER):
+        placed.append(event)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH or len(placed) > 4 * MAX_VALUES:
+            break  # the builder refuses what has been read by now
+    starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+    parts, done = [], 0
+    for event in placed:
+        if getattr(event, "style", None) == '"':
+            start, end = (starts[at.line] + at.column for at in (event.start_mark, event.end_mark))
+            parts += [text[done:start], _ESCAPE.sub(_joined, text[start:end])]
+            done = end
+    joined = yaml.parse("".join(parts) + text[done:], _LOADER)
+    for place, event in zip(placed, joined, strict=False):
+        event.start_mark, event.end_mark = place.start_mark, place.end_mark
+        yield event
+
+
+def _joined(escape: re.Match[str]) -> str:
+    if not escape[1]:
+        return escape[0]
+    return f"\\U{ord(bytes.fromhex(escape[1] + escape[2]).decode('utf-16-be')):08x}"
 
 
 def _with_plain_ends(text: str) -> str:
@@ -110,12 +144,24 @@ def parse(text: str, name: str) -> Any:
         lines = text.split("\n")
         marks = [m.line for m in (error.problem_mark, error.context_mark) if m is not None]
         at = next((line for line in marks if "".join(lines[line : line + 1]).strip()), 0)
-        hint = next((f"; {hint}" for shape, hint in _HINTS if shape.search(lines[at])), "")
-        if spaced := [number for number, line in enumerate(lines[: at + 1]) if "\xa0" in line]:
-            hint = hint or f"; line {spaced[-1] + 1} has a no-break space; type a plain one"
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise PolicyError(f"{name}:{at + 1}: not valid YAML: {problem}{hint}") from None
+        advice = "; ".join(filter(None, (problem, _hint(problem, lines[: at + 1]))))
+        raise PolicyError(f"{name}:{at + 1}: not valid YAML: {advice}") from None
     return builder.root
+
+
+def _hint(problem: str, lines: list[str]) -> str | None:
+    """From the lines up to that of the mistake."""
+    if "Unicode" in problem and re.search(r"\\u[dD][89a-fA-F]", lines[-1]):
+        return "half of a surrogate pair is no character"
+    if any(re.search(r"(^|\s)(//|/\*) ", line) for line in lines[-2:]):
+        return "a comment starts with `#`"
+    is_json = lines[0].startswith("{")  # which may be indented by tabs
+    last = lines[-1].lstrip() if is_json else lines[-1]
+    if hint := next((hint for shape, hint in _HINTS if shape.search(last)), None):
+        return hint
+    spaced = [number for number, line in enumerate(lines, 1) if "\xa0" in line]
+    return f"line {spaced[-1]} has a no-break space; type a plain one" if spaced else None
 
 
 @dataclass

@@ -20,8 +20,11 @@ def scalar(text: str) -> str:
 
 
 def _escaped(char: str) -> str:
-    if char in '"\\':
-        return "\\" + char
+    return "\\" + char if char in '"\\' else visible(char)
+
+
+def visible(char: str) -> str:
+    """One character between double quotes, escaped unless it shows as itself."""
     return char if char.isprintable() else f"\\U{ord(char):08x}"
 
 

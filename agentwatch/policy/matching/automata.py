@@ -2,6 +2,8 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import pairwise
+from os.path import commonprefix
 from typing import NamedTuple
 
 from agentwatch.policy.matching import patterns
@@ -53,6 +55,8 @@ def build(terms: Sequence[Term], *, argv: bool = False) -> tuple[bytes, ...]:
         automaton = _cache.automaton(frozenset(term[:3] for term in group), argv)
         if automaton is not None:
             done.append(automaton)
+            if sum(map(len, done)) > 4 * MAX_CELLS:
+                raise too_large(group[0].rule)
             continue
         pending += _halves(group)
         if len(done) + len(pending) > MAX_AUTOMATA:
@@ -61,6 +65,34 @@ def build(terms: Sequence[Term], *, argv: bool = False) -> tuple[bytes, ...]:
                 " use fewer that have `**` twice, or start them with a folder"
             )
     return tuple(done)
+
+
+def too_large(where: str) -> PolicyError:
+    return PolicyError(
+        f"{where}: the compiled patterns are over the limit of {MAX_CELLS * 4 >> 20} MiB;"
+        " name folders in place of their files"
+    )
+
+
+def refuse_literals(paths: Sequence[str], where: str) -> None:
+    """Raises if no automata could hold these paths, of which none lies beneath another.
+
+    Past the place where a path parts from all others, each different ending takes a state.
+    """
+    words = sorted(map(patterns.encode, paths))
+    shared = [0, *_shared_starts(words), 0]
+    endings = sorted(word[: max(shared[n : n + 2]) : -1] for n, word in enumerate(words))
+    states = sum(map(len, endings)) - sum(_shared_starts(endings))
+    # However they are split, an automaton has a column for each byte in its share of them.
+    share = len(words) // (2 * MAX_AUTOMATA) + 1
+    starts = range(0, len(words) - share + 1, share)
+    width = min((len({*b"".join(words[n : n + share])}) for n in starts), default=0)
+    if states * width > MAX_CELLS:
+        raise too_large(where)
+
+
+def _shared_starts(words: list[bytes]) -> list[int]:
+    return [len(commonprefix(pair)) for pair in pairwise(words)]  # noqa: RUF071 (not by names)
 
 
 def walk(automaton: bytes, subject: bytes) -> int:

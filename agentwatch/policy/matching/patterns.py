@@ -79,6 +79,14 @@ def split(pattern: str) -> tuple[str, str]:
     return fragments(pattern)[0], ""
 
 
+def tidy(rest: str) -> str:
+    """A pattern from its first wildcard on. With a last slash it takes in all beneath."""
+    names = [name for name in rest.split("/") if name not in ("", ".")]
+    if not names or (rest.endswith(("/", "/.")) and names[-1] != "**"):
+        names.append("**")
+    return "/".join(names)
+
+
 def join(path: str, rest: str) -> str:
     """The reverse of `split`."""
     return f"{escape(path).rstrip('/')}/{rest}" if rest else escape(path)

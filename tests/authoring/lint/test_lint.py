@@ -74,7 +74,7 @@ def test_one_warning_names_the_rule_and_its_line(warnings, body, words):
         "allow: {write: [./out], read: [./docs]}, forbid: {read: [~/.aws, ./docs/deep]}",
         "allow: {read: [./docs]}, forbid: {write: [./docs]}",
         "allow: {read: [{path: ., except: ./docs}, ./docs/deep]}",
-        "allow: {exec: [git]}, forbid: {exec: [{program: git, args: [[push, '**']]}]}",
+        "allow: {exec: [git]}, forbid: {exec: [{program: git, args: [['**', push, '**']]}]}",
         "allow: {exec: [{program: git, children: any}], read: [./docs, /usr/bin/ls]}",
         "allow: {connect: ['a.org:443', 'a.org:80', '*.a.org'], listen: [a.org]}",
         "allow: {write: [.], exec: [./bin/tool]}, forbid: {write: [./bin]}",

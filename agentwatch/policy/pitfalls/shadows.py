@@ -4,21 +4,37 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from agentwatch.authoring.lint.rules import is_own, with_wider
 from agentwatch.core.paths import ancestors
 from agentwatch.policy import verbs
-from agentwatch.policy.bound import BoundScope, FileRule, NetworkRule
-from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.language.models import PolicyFile
 from agentwatch.policy.matching import patterns, targets
 from agentwatch.policy.matching.index import path_matcher
 from agentwatch.policy.mistakes import quote
+from agentwatch.policy.pitfalls.rules import is_own, with_wider, written
 from agentwatch.policy.tables import Target
 
 _MAX_TARGETS = 300  # they are compared in pairs
 
 
-def find(compiled: Compiled) -> Iterator[str]:
-    for scope, wider in with_wider(compiled):
+def lost_limits(policy: PolicyFile, bound: Bound) -> Iterator[str]:
+    """The part of `find` that leaves the agent more than it seems to have."""
+    limited = {
+        (rule.where, text)
+        for side, _, text, rule in written(policy)
+        if side == "allow" and rule.model_fields_set & {"args", "except_"}
+        # As in a copy of the built-ins, where such rules only add to the others.
+        if not text.startswith("$") and not getattr(rule, "missing", None)
+    }
+    for scope, wider in with_wider(bound) if limited else ():
+        if own := [r for r in scope.files if r.roots and (r.rule, r.text) in limited]:
+            files = _Files(rule for each in wider for rule in each.files)
+            for rule in (r for r in own if not r.forbid and (r.args is not None or r.excepts)):
+                yield from _named(rule, files.covering(rule))
+
+
+def find(bound: Bound) -> Iterator[str]:
+    for scope, wider in with_wider(bound):
         files = _Files(rule for each in wider for rule in each.files)
         for rule in scope.files:
             # The folders above a missing write grant are bound with no root.

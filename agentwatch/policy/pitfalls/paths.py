@@ -1,0 +1,153 @@
+"""Paths that match nothing, or less than they would in a shell or a .gitignore."""
+
+import os
+from collections.abc import Iterator
+
+from agentwatch.core.paths import absolute, beneath
+from agentwatch.policy.bound import Bound, FileRule
+from agentwatch.policy.language import models
+from agentwatch.policy.matching import patterns
+from agentwatch.policy.matching.index import path_matcher
+from agentwatch.policy.mistakes import PolicyError, quote
+from agentwatch.policy.pitfalls import foreign, nearby, rules
+
+_MAX_LOOKS = 200  # rules that are held against the disk
+# Folders wherever they turn up, so the disk need not show one.
+_FOLDERS = {".aws", ".azure", ".git", ".gnupg", ".kube", ".ssh", "keys", "node_modules", "secrets"}
+
+
+def find(policy: models.PolicyFile, bound: Bound) -> Iterator[str]:
+    paths = _Paths(bound)
+    for side, verb, text, rule in rules.written(policy):
+        if isinstance(rule, models.TargetRule):
+            if not text.startswith("unix:") or text.startswith("unix:@"):
+                continue
+            text = text.removeprefix("unix:")
+        program = verb == "exec"
+        if problem := paths.problem(text, program=program, narrowing=side == "forbid"):
+            yield f"{rule.where}: {quote(text)} {problem}"
+        for other in getattr(rule, "except_", ()):
+            problem = paths.problem(other, program=program, narrowing=side == "allow", inside=text)
+            if problem:
+                yield f"{rule.where}: the exception {quote(other)} {problem}"
+    for _, scope in bound.scopes():
+        for check in (check for check in scope.checks if check.paths is not None):
+            for text in check.within or ():
+                if problem := paths.problem(text, program=False, narrowing=False):
+                    yield f"{check.rule}: {quote(text)} {problem}"
+        yield from filter(None, map(_stray_exception, filter(rules.is_own, scope.files)))
+
+
+def _stray_exception(rule: FileRule) -> str | None:
+    starts = tuple(patterns.fragments(pattern)[0].rstrip("/") for pattern in rule.patterns)
+    others = [patterns.fragments(pattern)[0].rstrip("/") for pattern in rule.excepts]
+    meet = any(a.startswith(b) or b.startswith(a) for a in starts for b in others)
+    if meet or not others or not rule.roots or rule.verb == "exec":
+        return None
+    return (
+        f"{rule.rule}: the `except` of {quote(rule.text)} matches nothing in it: an exception is a"
+        " whole path, which starts where the rule's does"
+    )
+
+
+class _Paths:
+    def __init__(self, bound: Bound) -> None:
+        self._cwd, self._home = bound.cwd, bound.home
+        self._survey = nearby.FolderSurvey()
+        self._looks = 0
+        files = (rule for _, scope in bound.scopes() for rule in scope.files)
+        self._named = {root for rule in files for root in rule.roots}
+
+    def problem(self, text: str, *, program: bool, narrowing: bool, inside: str = "") -> str | None:
+        """A `narrowing` path takes rights away, so it must not match too little."""
+        if text.startswith("$"):
+            why = foreign.in_path(text.partition("/")[2])
+            return why and f"matches nothing: {why}"
+        on_path = program and "/" not in text
+        if on_path and not narrowing:
+            return None  # binding tells of a program that it cannot find
+        why = self._misspelt(text, program=program, narrowing=narrowing)
+        if why or on_path or not narrowing or self._looks >= _MAX_LOOKS:
+            return why and f"matches nothing: {why}"
+        self._looks += 1
+        if patterns.split(text)[1]:
+            return self._short_wildcard(text, inside)
+        return self._misplaced(text, inside)
+
+    def _start(self, text: str) -> str:
+        """The path before the first wildcard. For `**/`, where its author looked."""
+        head = patterns.split(text)[0]
+        at_home = text == "~" or text.startswith("~/")
+        return absolute(self._home + head[1:] if at_home else head or ".", self._cwd)
+
+    def _misspelt(self, text: str, *, program: bool, narrowing: bool) -> str | None:
+        def why_not(part: str) -> str | None:
+            if why := foreign.in_path(part):
+                return why
+            if narrowing and "," in part:
+                return "it is one path; write a list as `[a, b]`"
+            return "give its arguments under `args`" if program and " " in part else None
+
+        if not (why := why_not(text)) or text.startswith(("// ", "/* ")):
+            return why
+        names = text.split("/")
+        known = 0  # a name that exists is meant, however odd
+        while known < len(names) and "*" not in names[known]:
+            if not os.path.lexists(self._start("/".join(names[: known + 1]) or "/")):
+                break
+            known += 1
+        why = why_not("/".join(names[known:]))
+        if why and patterns.split(text)[1] and self._matches(text):
+            return None
+        return why
+
+    def _pattern(self, text: str) -> str:
+        return patterns.join(self._start(text), patterns.tidy(patterns.split(text)[1]))
+
+    def _matches(self, text: str) -> list[str]:
+        needle = max(patterns.fragments(patterns.split(text)[1]), key=len).strip("/")
+        found = [path for path in self._survey.beneath(self._start(text)) if needle in path]
+        try:
+            return list(filter(path_matcher((self._pattern(text),)).matches, found))
+        except PolicyError:  # over a limit, which compiling reports with the rule's line
+            return []
+
+    def _short_wildcard(self, text: str, inside: str) -> str | None:
+        if "/" not in text and "**" not in text and not inside.startswith(("./*", "*")):
+            return (
+                f"matches only directly in the working folder; write {quote('**/' + text)} for"
+                f" any depth, or {quote('./' + text)}"
+            )
+        if patterns.tidy(text).endswith("**") or beneath(self._start(text), "/proc"):
+            return None
+        last = text.rpartition("/")[2]
+        seen = self._survey.beneath(self._start(text))
+        folder = next((path for path in self._matches(text) if seen[path]), None)
+        if folder is None and last not in _FOLDERS:
+            return None
+        return (
+            f"matches the folder {quote(os.path.relpath(folder, self._cwd) if folder else last)}"
+            f" but nothing in it; write {quote(text + '/')}"
+        )
+
+    def _misplaced(self, text: str, inside: str) -> str | None:
+        path = self._start(text)
+        if "/" not in text.rstrip("/") and text[0] != "~" and text.strip("./") and not inside:
+            ending = "/" + os.path.basename(path)
+            deeper = (each for each in self._survey.beneath(self._cwd) if each.endswith(ending))
+            if other := next((each for each in deeper if each != path), None):
+                return (
+                    f"does not match {quote(os.path.relpath(other, self._cwd))}; write"
+                    f" {quote('**' + ending + '/')} for any depth, or {quote('./' + text)}"
+                )
+        if os.path.lexists(path):
+            return None
+        top = "/".join(path.split("/")[:2])
+        if text[0] == "/" and not os.path.lexists(top) and os.path.lexists(self._cwd + path):
+            return f"matches nothing: it starts at the root; did you mean {quote('.' + text)}?"
+        # Elsewhere a path is often forbidden for the sake of other machines.
+        other = nearby.near(path, typos=beneath(path, self._cwd) and text[0] not in "~/")
+        if other is None or other in self._named:
+            return None
+        name = os.path.basename(other)
+        return f"matches nothing: {path} does not exist; did you mean {quote(name)}?"
