@@ -72,7 +72,7 @@ class _Generator(GenerateJsonSchema):
         full = super().function_before_schema(schema)
         forms = list(full.get("anyOf", [full]))
         name = schema["function"]["function"].__name__
-        if name in ("as_list", "<lambda>"):
+        if name in ("as_list", "_values"):
             forms += [form["items"] for form in forms if "items" in form]
         if name in ("as_list", "as_table") and _NULL not in forms:
             forms.append(_NULL)

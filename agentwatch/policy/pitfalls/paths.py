@@ -24,7 +24,8 @@ def find(policy: models.PolicyFile, bound: Bound) -> Iterator[str]:
                 continue
             text = text.removeprefix("unix:")
         program = verb == "exec"
-        if problem := paths.problem(text, program=program, narrowing=side == "forbid"):
+        narrowing = side == "forbid" and not getattr(rule, "files_only", False)
+        if problem := paths.problem(text, program=program, narrowing=narrowing):
             yield f"{rule.where}: {quote(text)} {problem}"
         for other in getattr(rule, "except_", ()):
             problem = paths.problem(other, program=program, narrowing=side == "allow", inside=text)
