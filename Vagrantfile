@@ -19,7 +19,7 @@ Vagrant.configure("2") do |config|
   # A copy rather than a shared folder: it works with either provider and needs no NFS server.
   config.vm.synced_folder ".", "/vagrant",
                           type: "rsync",
-                          rsync__exclude: [".venv*/", ".cache/", "__pycache__/", "*.bpf.o"]
+                          rsync__exclude: [".venv*/", ".cache/", "__pycache__/", "objects/"]
 
   %w[libvirt virtualbox].each do |name|
     config.vm.provider name do |provider|

@@ -1,7 +1,8 @@
-"""Compiles the BPF programs when the package is built. Run it to rebuild them in place."""
+"""Compiles the BPF programs and the warden's loop at a build. Run it to rebuild them in place."""
 
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,11 @@ VARIANTS = {
     "aarch64": ["-DAW_ARCH_aarch64"],
     "aarch64-nobtf": ["-DAW_ARCH_aarch64", "-DAW_WITHOUT_BTF"],
 }
+LOOP = "native/warden.c"
+LOOP_FLAGS = (
+    *("-O2", "-Wall", "-Werror", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"),
+    *("-ffreestanding", "-nostdlib", "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack"),
+)
 FLAGS = ("-mcpu=v3", "-g", "-O2", "-Wall", "-Werror")
 
 
@@ -33,15 +39,16 @@ def system_clang() -> str | None:
     return clang if "bpfel" in targets.stdout else None
 
 
-def compiler() -> list[str]:
+def compiler(bpf: bool = True) -> list[str]:
     if clang := system_clang():
-        return [clang, "-target", "bpfel"]
+        return [clang, "-target", "bpfel"] if bpf else [clang]
     if importlib.util.find_spec("ziglang") is None:
         sys.exit(
             "agentwatch needs a compiler for its BPF programs. "
             "Run `sudo apt-get install clang` or `pip install ziglang`."
         )
-    zig = [sys.executable, "-m", "ziglang", "cc", "-target", "bpfel-freestanding"]
+    target = "bpfel-freestanding" if bpf else f"{platform.machine()}-linux-none"
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", target]
     return [*zig, "-fno-sanitize=all", "-fno-unwind-tables"]
 
 
@@ -55,11 +62,25 @@ def compile_object(cc: list[str], variant: str) -> Path:
     return partial.replace(OBJECTS / f"agentwatch.{variant}.bpf.o")
 
 
+def compile_loop() -> list[Path]:
+    """For this machine alone: a clang can seldom link for another. A warden can do without it."""
+    machine = platform.machine()
+    if sys.platform != "linux" or machine not in VARIANTS:
+        return []
+    partial = OBJECTS / f"partial-{os.getpid()}.so"
+    if subprocess.run(
+        [*compiler(bpf=False), *LOOP_FLAGS, LOOP, "-o", partial], cwd=ROOT
+    ).returncode:
+        sys.exit(f"{LOOP} did not compile; see the messages above.")
+    return [partial.replace(OBJECTS / f"warden.{machine}.so")]
+
+
 def compile_objects() -> list[Path]:
     cc = compiler()
     OBJECTS.mkdir(exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda variant: compile_object(cc, variant), VARIANTS))
+        objects = pool.map(lambda variant: compile_object(cc, variant), VARIANTS)
+        return [*compile_loop(), *objects]
 
 
 class BpfBuildHook(BuildHookInterface):  # type: ignore[type-arg]

@@ -9,6 +9,7 @@ import sys
 NAMES = (
     "opens",
     "warden",
+    "undo",
     "workloads",
     "calls",
     "startup",

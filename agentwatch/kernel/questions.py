@@ -124,8 +124,13 @@ class KernelJudge:
         self._slot = slot
         self._pending = pending_entries(pins)[slot]
         self._text = memoryview(self._pending).cast("B")[PendingEntry.text.offset :]
-        self._buffers = _Buffers(_pinned(f"{pins}/{PIN_FOLDER}/program"))
+        self._program = _pinned(f"{pins}/{PIN_FOLDER}/program")
+        self._buffers = _Buffers(self._program)
         self._bpf = syscalls.number("bpf")
+
+    def for_c(self) -> tuple[int, int, int]:
+        """The program's descriptor, the run's slot, and the address of its `struct pending`."""
+        return self._program, self._slot, ctypes.addressof(self._pending)
 
     def ask(
         self,

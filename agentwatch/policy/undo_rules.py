@@ -1,6 +1,7 @@
 """What a run keeps for undo. A warden imports it, so it needs only the standard library."""
 
 import functools
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -31,6 +32,10 @@ class UndoRules(NamedTuple):
         """Whether changes to this absolute path, which has no symlinks, go unkept."""
         return _skipped(self).match(path) is not None
 
+    def is_alike_in(self, folder: bytes) -> bool:
+        """Whether `skips` is sure to say the same of every name in this folder."""
+        return not self.skip and folder not in _above_limits(self)
+
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
 
@@ -51,6 +56,12 @@ def _skipped(rules: UndoRules) -> re.Pattern[bytes]:
         spared += [_spelt(patterns.escape(above)) + r"\Z" for above in sorted(ways)]
         choices.append("".join(f"(?!{each})" for each in spared) + _tree(patterns.escape(folder)))
     return re.compile("|".join(choices or ["(?!)"]).encode("latin-1"), re.DOTALL)
+
+
+@functools.lru_cache(64)
+def _above_limits(rules: UndoRules) -> frozenset[bytes]:
+    limits = (*rules.scratch, *rules.work)
+    return frozenset(os.fsencode(above) for folder in limits for above in ancestors(folder))
 
 
 def _tree(pattern: str) -> str:

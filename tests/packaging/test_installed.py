@@ -37,7 +37,7 @@ def install(requirement: str | Path, folder: Path, **variables: str) -> Path:
 def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A git repository of the working tree, so without the objects that were built in it."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("agentwatch", "ebpf"):
+    for name in ("agentwatch", "ebpf", "native"):
         built = shutil.ignore_patterns("__pycache__", "objects")
         shutil.copytree(CHECKOUT / name, folder / name, ignore=built)
     for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
@@ -80,6 +80,7 @@ def test_the_wheel_has_every_file_and_every_object(wheel: Path, repository: Path
             image = archive.read(f"agentwatch/kernel/objects/agentwatch.{variant}.bpf.o")
             assert image[:4] == b"\x7fELF" and image[18] == EM_BPF
             assert (b"orig_x0" in image) == variant.startswith("aarch64")
+        assert f"agentwatch/kernel/objects/warden.{platform.machine()}.so" in names
 
 
 @pytest.mark.kernel

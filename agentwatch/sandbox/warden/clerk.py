@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,7 +16,10 @@ from agentwatch.sandbox.warden.holds.change import Change, LookAgain
 from agentwatch.sandbox.warden.holds.task import HeldTask, failure
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.keeper.deeds import Keeper
+from agentwatch.sandbox.warden.native.shared import shared
+from agentwatch.sandbox.warden.native.turn import Turn
 from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
+from agentwatch.sandbox.warden.stand_in import RESERVE
 from agentwatch.sandbox.warden.waiting import Plea, PleaAnswer
 
 _LOOKS = 8  # at a name that processes outside the run keep changing
@@ -41,9 +43,9 @@ class Clerk:
         self._domains, self._keeper = domains, keeper
         names = (*table.FILES, *table.SOCKETS, *table.OVERWRITES)
         self._names = {syscalls.number(name): name for name in names}
-        # One change at a time. So no task of the run can move a folder, or swap a name, between
-        # a verdict and its deed.
-        self.turn = threading.Lock()
+        self.turn = Turn()
+        shared.proc, shared.reserve = proc, RESERVE
+        shared.judge, shared.run_slot, shared.pending = judge.for_c()
 
     def serve(self, hold: Hold, ruling: PleaAnswer | None = None) -> None:
         task, name = HeldTask(hold.tid, self._proc), self._names.get(hold.number)

@@ -13,7 +13,7 @@ _RECEIVE, _SEND, _ID_VALID = 0xC0502100, 0xC0182101, 0x40082102
 _ADD_FD, _SET_FLAGS = 0x40182103, 0x40082104
 _SYNC_WAKE_UP = 1  # Linux 6.6: run the two sides on one CPU, as they take turns
 _CONTINUE = 1
-_NOTIFICATION = struct.Struct("QI4xi12x6Q")
+NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE = struct.Struct("QqiI")
 
 
@@ -22,6 +22,11 @@ class Hold(NamedTuple):
     tid: int
     number: int
     args: list[int]
+
+
+def hold_in(notification: bytes | bytearray) -> Hold:
+    identity, tid, number, *args = NOTIFICATION.unpack(notification)
+    return Hold(identity, tid, number, args)
 
 
 class SeccompListener:
@@ -37,13 +42,12 @@ class SeccompListener:
 
     def receive(self) -> Hold | None:
         """Waits. None if the task was interrupted first, or if no task is left."""
-        data = bytearray(_NOTIFICATION.size)
+        data = bytearray(NOTIFICATION.size)
         try:
             fcntl.ioctl(self._fd, _RECEIVE, data)
         except (FileNotFoundError, InterruptedError):
             return None
-        identity, tid, number, *args = _NOTIFICATION.unpack(data)
-        return Hold(identity, tid, number, args)
+        return hold_in(data)
 
     def still_waits(self, hold: Hold) -> bool:
         """If so, its tid has meant the same task all along."""

@@ -6,6 +6,7 @@ To it, at any time: {failed: text}, its last words.
 """
 
 import contextlib
+import fcntl
 import os
 import resource
 import select
@@ -29,6 +30,7 @@ from agentwatch.sandbox.warden.domains import Domains
 from agentwatch.sandbox.warden.fanotify import Fanotify
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.keeper.desk import UndoDesk
+from agentwatch.sandbox.warden.keeper.spans import MAX_SPANS
 from agentwatch.sandbox.warden.marks import Marks
 from agentwatch.sandbox.warden.notifications import SeccompListener
 from agentwatch.sandbox.warden.receivers import Receivers
@@ -75,6 +77,8 @@ class _Warden:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         release_stdio(0, 1, 2)
+        # Once there are threads, each doubling of the descriptor table waits for all CPUs.
+        os.close(fcntl.fcntl(0, fcntl.F_DUPFD, min(most, MAX_SPANS) - 1))
         sys.setswitchinterval(0.0005)
         os.chdir("/")
         self._judge = KernelJudge(post.plan.layout.pins, post.run["slot"])
@@ -116,7 +120,7 @@ class _Warden:
     def drain(self, still_busy: Callable[[], None]) -> None:
         clerk, self._clerk = self._clerk, None
         if clerk:
-            clerk.turn.acquire()
+            clerk.turn.take()
         undo, self._undo = self._undo, None
         if undo:
             undo.end(lambda work: self._as_agent(partial(self._spawn, work)), still_busy)

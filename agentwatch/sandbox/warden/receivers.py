@@ -3,13 +3,17 @@
 Until a hold is received, a signal can fail its syscall with EINTR. So one thread always waits.
 """
 
+import ctypes
 import select
 import threading
 from collections.abc import Callable
 
-from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
+from agentwatch.sandbox.warden.native.shared import library, shared
+from agentwatch.sandbox.warden.notifications import NOTIFICATION, Hold, SeccompListener, hold_in
 
 MAX_THREADS = 64  # each takes about 60 kB
+
+_A_HOLD_AND_NO_LISTENER = 2
 
 
 class Receivers:
@@ -24,20 +28,32 @@ class Receivers:
         self._listener, self._serve, self._spawn = listener, serve, spawn
         self._lock = threading.Lock()
         self._threads = self._idle = 1
+        shared.listener, shared.may_add_thread = listener.fileno(), True
 
     def run(self) -> None:
         while not self._is_over():
-            while hold := self._listener.receive():
+            while received := self._receive():
+                hold, alone = received
                 with self._lock:
                     self._idle -= 1
-                    more = not self._idle and self._threads < MAX_THREADS
+                    more = (alone or not self._idle) and self._threads < MAX_THREADS
                     self._threads += more
                     self._idle += more
+                    shared.may_add_thread = self._threads < MAX_THREADS
                 if more:
                     self._spawn(self.run)
                 self._serve(hold)
                 with self._lock:
                     self._idle += 1
+
+    def _receive(self) -> tuple[Hold, bool] | None:
+        """The next hold that the library does not answer, and whether it keeps the others busy."""
+        if library is None:
+            hold = self._listener.receive()
+            return hold and (hold, False)
+        data = ctypes.create_string_buffer(NOTIFICATION.size)
+        found = library.next_hold(data)
+        return (hold_in(data.raw), found == _A_HOLD_AND_NO_LISTENER) if found else None
 
     def _is_over(self) -> bool:
         """Whether the last task of the run has gone."""

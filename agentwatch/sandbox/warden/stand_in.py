@@ -17,7 +17,7 @@ T = TypeVar("T")
 # A thread can take these up for a moment: to look into a task that has made itself undumpable,
 # to list a folder that is about to move, and to mark a mount. Never to act for the agent.
 _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN = 2, 19, 21
-_RESERVE = 1 << _DAC_READ_SEARCH | 1 << _SYS_PTRACE | 1 << _SYS_ADMIN
+RESERVE = 1 << _DAC_READ_SEARCH | 1 << _SYS_PTRACE | 1 << _SYS_ADMIN
 
 
 def become(who: Credentials, mount_namespace: int, own_descriptors: int) -> None:
@@ -33,7 +33,7 @@ def become(who: Credentials, mount_namespace: int, own_descriptors: int) -> None
     syscalls.syscall("setresgid", who.gid, who.gid, who.gid)
     syscalls.syscall("setresuid", who.uid, who.uid, who.uid)
     syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
-    set_capabilities(0, _RESERVE)
+    set_capabilities(0, RESERVE)
 
 
 def with_reserve(function: Callable[..., T], /, *args: Any, **options: Any) -> T:
@@ -41,8 +41,8 @@ def with_reserve(function: Callable[..., T], /, *args: Any, **options: Any) -> T
     try:
         return function(*args, **options)
     except PermissionError:
-        set_capabilities(_RESERVE, _RESERVE)
+        set_capabilities(RESERVE, RESERVE)
         try:
             return function(*args, **options)
         finally:
-            set_capabilities(0, _RESERVE)
+            set_capabilities(0, RESERVE)

@@ -1,6 +1,7 @@
 """Each kind of change: what is kept before the warden makes it, and the steps that it gives."""
 
 import contextlib
+import ctypes
 import os
 import stat
 import time
@@ -14,6 +15,13 @@ from agentwatch.sandbox.warden.holds.change import Change, pinned
 from agentwatch.sandbox.warden.keeper.spans import FileId, Spans, WriteSpan
 from agentwatch.sandbox.warden.keeper.stash import Stash
 from agentwatch.undo.file_states import handle_of, state_of
+from agentwatch.sandbox.warden.native.shared import (
+    KEPT,
+    LIKE_ITS_NEIGHBOURS,
+    SKIPPED,
+    UNDO_RULE,
+    shared,
+)
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
@@ -32,6 +40,7 @@ class Keeper:
         # Pins of kept files that the run has given another name in a skipped folder.
         self._aliased: dict[FileId, int] = {}
         self._binds: list[tuple[int, Subject, bytes]] = []  # that their tasks make themselves
+        shared.undo_rule = UNDO_RULE(self._rule)
 
     def make(self, change: Change, answer: int, perform: Perform) -> int | None:
         """Makes the change that the judge has just allowed, and gives what `perform` gave."""
@@ -65,6 +74,7 @@ class Keeper:
         if self._keeps(path):
             self._binds.append((call, Subject(os.dup(place.fd), place.name), path))
             self._judge.set_unsettled(True)
+            shared.binds = True
 
     def look(self, open_calls: Collection[int], ended: int | None) -> None:
         self._note_binds(last=True)
@@ -77,6 +87,12 @@ class Keeper:
 
     def _keeps(self, path: bytes) -> bool:
         return path.startswith(b"/") and not self._rules.skips(path)
+
+    def _rule(self, address: int, size: int) -> int:
+        """For the library."""
+        path = ctypes.string_at(address, size)
+        alike = self._rules.is_alike_in(os.path.dirname(path))
+        return (KEPT if self._keeps(path) else SKIPPED) | (LIKE_ITS_NEIGHBOURS if alike else 0)
 
     def _step(
         self,
@@ -242,6 +258,7 @@ class Keeper:
                     made = self._step(StepKind.CREATE, path, None, state)
                     self._stash.log(made._replace(calls=(call,)))
             os.close(folder)
+        shared.binds = bool(self._binds)
 
 
 def _target(pin: int, state: FileState) -> bytes:

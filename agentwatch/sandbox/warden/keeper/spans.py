@@ -16,10 +16,12 @@ from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import pinned
 from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading
 from agentwatch.undo.file_states import state_of
+from agentwatch.sandbox.warden.native import fresh
+from agentwatch.sandbox.warden.native.shared import INODE_SLOTS, shared
 from agentwatch.undo.keeping.shelves import EMPTY, digest_of
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
-_MAX_SPANS = 16384  # each holds a descriptor
+MAX_SPANS = 16384  # each holds a descriptor
 _WHOLE_UP_TO = 64 << 10  # of a larger file that is only appended to, just the length is kept
 _SHOWN = 256  # results that one look keeps for diffs, of small files
 _DELETED = b" (deleted)"
@@ -49,16 +51,17 @@ class Spans:
     def __init__(self, stash: Stash, judge: KernelJudge, folders: Iterable[str]) -> None:
         self._stash, self._judge, self._folders = stash, judge, folders
         self._spans: dict[FileId, WriteSpan] = {}
-        self._most = min(_MAX_SPANS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-        self._crowded_at = self._most
+        self._most = min(MAX_SPANS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        shared.room = self._most  # for more spans, before those whose files are closed are ended
         self._open_calls: Collection[int] = ()
         self._shown = 0
         self.looks = 0
 
     def __bool__(self) -> bool:
-        return bool(self._spans)
+        return bool(self._spans or shared.fresh)
 
     def get(self, state: FileState) -> WriteSpan | None:
+        self._adopt(fresh.take(state.device, state.inode))
         return self._spans.get((state.device, state.inode))
 
     def begin_new(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
@@ -82,7 +85,7 @@ class Spans:
         """At a call's begin or end."""
         self._shown = 0
         # Changes to files that were there come first, as their diffs are the ones that people read.
-        for span in sorted(self._spans.values(), key=lambda span: not span.before.size):
+        for span in sorted(self._all(), key=lambda span: not span.before.size):
             self.settle(span, ended=ended, may_wait=True)
         self._open_calls = open_calls if self._spans else ()  # with none, no more news comes
         for span in self._spans.values():
@@ -94,7 +97,7 @@ class Spans:
 
     def end_all(self) -> None:
         self._shown = 0
-        for span in sorted(self._spans.values(), key=lambda span: not span.before.size):
+        for span in sorted(self._all(), key=lambda span: not span.before.size):
             self.settle(span, follow=False)
 
     def is_only(self, span: WriteSpan, call: int) -> bool:
@@ -165,11 +168,11 @@ class Spans:
             span.before, span.loss = self._stash.keep(span.pin, span.before)
 
     def _add(self, span: WriteSpan) -> None:
-        if len(self._spans) >= self._crowded_at and not self.get(span.before):
-            for other in list(self._spans.values()):
+        if shared.fresh >= shared.room and not self.get(span.before):
+            for other in self._all():
                 self.settle(other, may_wait=True)
-            self._crowded_at = max(self._most, len(self._spans) + self._most // 4)
-        self._spans[span.before.device, span.before.inode] = span
+            shared.room = max(self._most - len(self._spans), self._most // 4)
+        self._enter(span)
         self._judge.set_unsettled(True)
         kind = StepKind.OPEN_TO_APPEND if span.by_length else StepKind.OPEN
         calls = tuple(span.calls) or (0,)
@@ -177,7 +180,24 @@ class Spans:
 
     def _drop(self, span: WriteSpan) -> None:
         del self._spans[span.before.device, span.before.inode]
+        shared.spans[span.before.inode % INODE_SLOTS] -= 1
+        shared.room += 1
         os.close(span.pin)
+
+    def _enter(self, span: WriteSpan) -> None:
+        file_id = span.before.device, span.before.inode
+        if file_id not in self._spans:
+            shared.spans[span.before.inode % INODE_SLOTS] += 1
+            shared.room -= 1
+        self._spans[file_id] = span
+
+    def _adopt(self, files: list[fresh.FreshFile]) -> None:
+        for state, pin, call, appends in files:
+            self._enter(WriteSpan(pin, _last_name(pin), state, {call}, appends))
+
+    def _all(self) -> list[WriteSpan]:
+        self._adopt(fresh.take_all())
+        return list(self._spans.values())
 
     def _log(self, span: WriteSpan, after: FileState) -> None:
         before, loss = span.before, span.loss
@@ -233,6 +253,15 @@ class Spans:
                         span.path = folder.rstrip(b"/") + rest
                         return True
         return False
+
+
+def _last_name(pin: int) -> bytes:
+    try:
+        path = os.readlink(pinned(pin))
+    except OSError:  # its folder has been moved, and the path is now too long
+        return b""
+    is_gone = path.endswith(_DELETED) and not _has_name(path, pin)
+    return path.removesuffix(_DELETED) if is_gone else path
 
 
 def _has_name(path: bytes, pin: int) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from agentwatch.core.linux import syscalls
 from agentwatch.core.linux.credentials import Credentials
 from agentwatch.sandbox.warden.holds.change import pinned
+from agentwatch.sandbox.warden.native.shared import shared, take_unwritten
 from agentwatch.sandbox.warden.stand_in import with_reserve
 from agentwatch.undo.file_states import handle_of
 from agentwatch.undo.keeping import journal
@@ -34,10 +35,12 @@ class Stash:
         self._incoming = os.open(shelf.incoming, os.O_RDONLY | os.O_DIRECTORY)
         os.fchown(self._incoming, who.uid, who.gid)
         self._device, self._handle = os.fstat(self._incoming).st_dev, handle_of(self._incoming)
-        self._beside: int | None = None  # `incoming` again, on one of the run's own mounts
-        self.max_size = self._left = max_size
+        self.max_size = max_size
         self._kept = {EMPTY}
-        self._moved = 0
+        shared.incoming = -1  # the same folder, on one of the run's own mounts
+        shared.journal, shared.shelf_device, shared.budget = self._journal, self._device, max_size
+        shared.last_of_budget, shared.last_of_disk = max_size // 10, _MOST_LEFT_FREE
+        shared.empty_hash[:] = bytes.fromhex(EMPTY)
         self._backlog: bytes | None = b""
 
     def close(self) -> None:
@@ -48,11 +51,12 @@ class Stash:
     def log(self, *steps: Step) -> None:
         if self._backlog is None:
             return
-        data = self._backlog + b"".join(map(journal.pack, steps))
+        data = self._backlog + take_unwritten() + b"".join(map(journal.pack, steps))
         with contextlib.suppress(OSError):
             while data:
                 data = data[os.write(self._journal, data) :]
         self._backlog = data if len(data) < _MAX_BACKLOG else None
+        shared.clogged = bool(data)
 
     def keep(self, pin: int, state: FileState, start: int = 0) -> tuple[FileState, Loss]:
         """Copies a file, from `start` on. Gives its state with the hash, or else the loss."""
@@ -79,19 +83,19 @@ class Stash:
             return 0
         for _ in range(2):
             try:
-                if self._beside is None:
-                    self._beside = self._incoming_on_mount_of(folder)
-                there = b"moved-%d" % (self._moved + 1)
-                os.rename(name, there, src_dir_fd=folder, dst_dir_fd=self._beside)
+                if shared.incoming < 0:
+                    shared.incoming = self._incoming_on_mount_of(folder)
+                there = b"moved-%d" % (shared.moved + 1)
+                os.rename(name, there, src_dir_fd=folder, dst_dir_fd=shared.incoming)
             except OSError as error:
-                if error.errno != errno.EXDEV or self._beside is None:
+                if error.errno != errno.EXDEV or shared.incoming < 0:
                     break
-                os.close(self._beside)
-                self._beside = None
+                os.close(shared.incoming)
+                shared.incoming = -1
             else:
-                self._left -= state.size
-                self._moved += 1
-                return self._moved
+                shared.budget -= state.size
+                shared.moved += 1
+                return int(shared.moved)
         return 0
 
     def _incoming_on_mount_of(self, folder: int) -> int:
@@ -101,7 +105,7 @@ class Stash:
             return with_reserve(syscalls.syscall, "open_by_handle_at", mount, self._handle, flags)
 
     def _refusal(self, size: int) -> Loss:
-        if size > self._left - (self.max_size // 10 if size > SMALL else 0):
+        if size > shared.budget - (shared.last_of_budget if size > SMALL else 0):
             return Loss.OVER_LIMIT
         disk = os.fstatvfs(self._incoming)
         spared = min(_MOST_LEFT_FREE, disk.f_blocks * disk.f_frsize // 20)
@@ -147,7 +151,7 @@ class Stash:
     def _name(self, sha256: str, size: int) -> None:
         os.rename(PARTIAL, sha256, src_dir_fd=self._incoming, dst_dir_fd=self._incoming)
         self._kept.add(sha256)
-        self._left -= size
+        shared.budget -= size
 
 
 @contextlib.contextmanager

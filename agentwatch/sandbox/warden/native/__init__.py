@@ -1,0 +1,1 @@
+"""The Python side of `native/`, the C that answers the plainest holds."""

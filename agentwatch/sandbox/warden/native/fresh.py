@@ -1,0 +1,41 @@
+"""Files that the library has made for the run, and that the keeper has not yet taken over."""
+
+import ctypes
+import struct
+from typing import NamedTuple
+
+from agentwatch.sandbox.warden.native.shared import library, shared
+from agentwatch.undo.keeping.shelves import EMPTY
+from agentwatch.undo.steps import FileState
+
+FRESH = struct.Struct("<IIIIQQQq36xiII4x")
+
+
+class FreshFile(NamedTuple):
+    state: FileState  # as it was made
+    pin: int  # the taker's to close
+    call: int
+    appends: bool
+
+
+def take(device: int, inode: int) -> list[FreshFile]:
+    if not library or not shared.fresh:
+        return []
+    out = ctypes.create_string_buffer(FRESH.size)
+    found = library.take_fresh(ctypes.c_uint64(device), ctypes.c_uint64(inode), out)
+    return _unpack(out.raw) if found else []
+
+
+def take_all() -> list[FreshFile]:
+    if not library or not shared.fresh:
+        return []
+    out = ctypes.create_string_buffer(shared.fresh * FRESH.size)
+    library.take_all_fresh(out)
+    return _unpack(out.raw)
+
+
+def _unpack(data: bytes) -> list[FreshFile]:
+    return [
+        FreshFile(FileState._make((*status, EMPTY, 0)), pin, call, bool(appends))
+        for *status, pin, call, appends in FRESH.iter_unpack(data)
+    ]

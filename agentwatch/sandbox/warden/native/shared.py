@@ -1,0 +1,50 @@
+"""The library, and the memory that it shares with Python. This mirrors `native/shared.h`.
+
+A wheel has the library only for the architecture that built it. Without it Python does all.
+"""
+
+import ctypes
+import os
+from ctypes import c_char, c_int32, c_int64, c_uint16, c_uint32, c_uint64, c_void_p
+
+from agentwatch import kernel
+from agentwatch.core.linux import syscalls
+
+INODE_SLOTS = 65536
+STEPS_BYTES = 9216
+KEPT, SKIPPED, LIKE_ITS_NEIGHBOURS = 1, 2, 4
+
+UNDO_RULE = ctypes.CFUNCTYPE(c_uint32, c_void_p, c_uint32)
+
+
+class SharedState(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("listener", "proc", "judge")),
+        *((name, c_uint32) for name in ("run_slot", "reserve")),
+        ("pending", c_void_p),
+        ("undo_rule", UNDO_RULE),
+        ("journal", c_int32),
+        ("shelf_device", c_uint64),
+        *((name, c_int64) for name in ("last_of_budget", "last_of_disk")),
+        ("empty_hash", ctypes.c_uint8 * 32),
+        *((name, c_uint32) for name in ("turn", "may_add_thread", "binds", "clogged")),
+        ("incoming", c_int32),
+        ("moved", c_uint32),
+        ("budget", c_int64),
+        ("room", c_int32),
+        *((name, c_uint32) for name in ("fresh", "unwritten_size")),
+        ("unwritten", c_char * STEPS_BYTES),
+        ("spans", c_uint16 * INODE_SLOTS),
+    )
+
+
+_PATH = f"{os.path.dirname(kernel.__file__)}/objects/warden.{syscalls.machine()}.so"
+
+library = ctypes.CDLL(_PATH) if os.path.exists(_PATH) else None
+shared = SharedState.in_dll(library, "shared") if library else SharedState()
+
+
+def take_unwritten() -> bytes:
+    """Steps of the library's that the journal would not take."""
+    size, shared.unwritten_size = shared.unwritten_size, 0
+    return ctypes.string_at(ctypes.addressof(shared) + SharedState.unwritten.offset, size)

@@ -1,0 +1,71 @@
+/* Writes steps as undo/keeping/journal.py does. */
+#pragma once
+#include "shared.h"
+
+enum { STEP_CREATE = 1, STEP_DELETE = 3, STEP_WRITE = 6, STEP_OPEN = 9 };
+
+struct __attribute__((packed)) file_state {
+	u32 mode, uid, gid, links;
+	u64 device, inode, size;
+	s64 mtime;
+	u8 hash[32];
+	u32 moved;
+};
+
+struct __attribute__((packed)) step {
+	u8 kind, loss;
+	u16 calls, path_size, other_size;
+	s64 time;
+	struct file_state before, after;
+};
+
+_Static_assert(2 * (sizeof(struct step) + sizeof(u32) + PATH_BYTES) <= STEPS_BYTES, "two steps fit");
+
+INLINE struct file_state state_of(const struct statx *status)
+{
+	return (struct file_state){
+		status->mode, status->uid, status->gid, status->links, device_of(status), status->inode,
+		status->size, status->modified.seconds * 1000000000 + status->modified.nanoseconds,
+	};
+}
+
+INLINE void make_empty(struct file_state *state)
+{
+	state->size = 0;
+	memcpy(state->hash, shared.empty_hash, sizeof(state->hash));
+}
+
+INLINE void add_bytes(const void *bytes, u32 size)
+{
+	memcpy(shared.unwritten + shared.unwritten_size, bytes, size);
+	shared.unwritten_size += size;
+}
+
+/* With the call and the path that the judge has just allowed. */
+static void add_step(struct step step)
+{
+	step.calls = 1;
+	step.path_size = shared.pending->event.path_size;
+	step.time = now();
+	add_bytes(&step, sizeof(step));
+	add_bytes(&shared.pending->actor.call, sizeof(u32));
+	add_bytes(shared.pending->text, step.path_size);
+}
+
+/* Ends a span as if nothing had been written. */
+INLINE void add_nothing_written(struct file_state state)
+{
+	struct step step = { STEP_WRITE, .time = now(), .before = state, .after = state };
+
+	add_bytes(&step, sizeof(step));
+}
+
+static void write_steps(void)
+{
+	long written = syscall(SYS_WRITE, shared.journal, shared.unwritten, shared.unwritten_size);
+
+	if (written > 0) {
+		shared.unwritten_size -= written;
+		memcpy(shared.unwritten, shared.unwritten + written, shared.unwritten_size);
+	}
+}

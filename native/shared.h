@@ -1,0 +1,39 @@
+/* What the warden's Python and its C both see. sandbox/warden/native/shared.py mirrors it. */
+#pragma once
+#include "linux.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+#define INODE_SLOTS 65536 /* an inode's slot is the low bits of its number */
+#define MAX_FRESH 16384
+#define STEPS_BYTES 9216 /* the most that one hold adds to the journal */
+
+enum { KEPT = 1, SKIPPED = 2, LIKE_ITS_NEIGHBOURS = 4 }; /* what `undo_rule` gives */
+
+struct shared {
+	/* Set before the first hold. */
+	s32 listener, proc, judge;
+	u32 run_slot, reserve;
+	struct pending *pending;
+	u32 (*undo_rule)(const char *path, u32 size); /* null if undo is off */
+	s32 journal;
+	u64 shelf_device;
+	s64 last_of_budget, last_of_disk; /* Python decides what these are used for */
+	u8 empty_hash[32];
+
+	u32 turn;
+	u32 may_add_thread;
+
+	/* For whoever has the turn. */
+	u32 binds, clogged; /* steps that have to come first */
+	s32 incoming; /* on one of the run's mounts, or -1 */
+	u32 moved;
+	s64 budget;
+	s32 room; /* for fresh files */
+	u32 fresh;
+	u32 unwritten_size;
+	u8 unwritten[STEPS_BYTES]; /* what the journal would not take */
+	u16 spans[INODE_SLOTS]; /* how many Python has */
+};
+
+EXPORTED struct shared shared;
