@@ -52,7 +52,6 @@ def _timed(aw: Installation, script: str, in_a_run: bool) -> Figures:
     for name in ("copy", "old"):
         shutil.rmtree(aw.work / name, ignore_errors=True)
     subprocess.run(["cp", "-r", "tree", "old"], cwd=aw.work, check=True)
-    subprocess.run(["sync", "--file-system", aw.work], check=True)
     kept, command = _kept_bytes(aw), [*bench.agent(aw, _TIMED), script]
     if in_a_run:
         printed = aw.run(None, *command, check=True).stdout

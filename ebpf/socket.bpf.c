@@ -195,7 +195,9 @@ GLOBAL int on_send(struct work *w, u32 kind)
 	/* As at the start of a msghdr. */
 	struct { u64 name; u32 size; } to = { w->args[4], w->args[5] };
 
-	if (kind == K_SENDMSG)
+	if (kind == K_SENDMMSG && !w->result) /* of no messages */
+		return 0;
+	if (kind != K_SENDTO)
 		bpf_probe_read_user(&to, 12, w->args[1]);
 	if (judge_typed_unix(w, OP_CONNECT, to.name, to.size)) {
 		if (w->actor.flags & T_CLEARED)

@@ -4,7 +4,7 @@
 #include "maps.h"
 
 enum kind { UNWATCHED, K_OPEN, K_CREAT, K_OPENAT2, K_CHANGE, K_SYMLINK, K_EXEC, K_MMAP, K_WRITE,
-	    K_SENDTO, K_SENDMSG, K_CONNECT, K_BIND, K_LISTEN, K_IOCTL, K_PRCTL, K_TAMPER };
+	    K_SENDTO, K_SENDMSG, K_SENDMMSG, K_CONNECT, K_BIND, K_LISTEN, K_IOCTL, K_PRCTL, K_TAMPER };
 
 /* Argument numbers count from 1; 0 means none: the working folder, or the descriptor itself. */
 struct shape {
@@ -79,7 +79,7 @@ static const struct shape shapes[MAX_SYSCALL] = {
 	NR(16, 29) = { K_IOCTL, OP_ATTR, 1 },
 	NR(44, 206) = { K_SENDTO, 0, 1 },
 	NR(46, 211) = { K_SENDMSG, 0, 1 },
-	NR(307, 269) = { K_SENDMSG, 0, 1 }, /* sendmmsg */
+	NR(307, 269) = { K_SENDMMSG, 0, 1 },
 	NR(42, 203) = { K_CONNECT, 0, 1 },
 	NR(49, 200) = { K_BIND, 0, 1 },
 	NR(50, 201) = { K_LISTEN, 0, 1 },

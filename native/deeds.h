@@ -5,7 +5,7 @@
 #include "fresh.h"
 #include "place.h"
 
-#define NOT_PLAIN (-0x10000) /* any other result is the syscall's own */
+enum { NOT_PLAIN = -0x10000, ANSWERED }; /* any other result is the syscall's own */
 
 struct deed {
 	const struct hold *hold;
@@ -108,28 +108,40 @@ static void keep_new_file(s32 fd, u32 flags)
 	shared.pending->unsettled = 1;
 }
 
+/* Gives the task its descriptor and its answer in one step, which spares it a sleep. It runs on
+ * while we still have the file open, so the marks keep a start of that file waiting. */
+static long answer_with(struct deed *deed, s32 fd, u32 flags)
+{
+	struct hold_add_fd gift = { deed->hold->id, HOLD_AND_ANSWER, fd, .fd_flags = flags & O_CLOEXEC };
+
+	done(deed, 0, fd);
+
+	long result = syscall(SYS_IOCTL, shared.listener, HOLD_ADD_FD, &gift);
+
+	if (result >= 0 || result == -ENOENT || result == -ESRCH) /* or the task has died */
+		return ANSWERED;
+	syscall(SYS_UNLINKAT, deed->place.folder, deed->place.name); /* its own open would have made nothing */
+	return done(deed, result, -1);
+}
+
 static long make_file(struct deed *deed, u32 flags, u32 mode)
 {
 	struct place *place = &deed->place;
-	long result = clear_new_name(deed, OP_WRITE);
+	long result = shared.marks_starts ? clear_new_name(deed, OP_WRITE) : NOT_PLAIN;
 
 	if (result || (deed->kept && !has_room_for_fresh()))
 		return result ?: NOT_PLAIN;
 
 	s32 fd = syscall(SYS_OPENAT, place->folder, place->name, flags | O_EXCL | O_CLOEXEC, mode & 07777);
-	struct hold_add_fd gift = { deed->hold->id, .fd = fd, .fd_flags = flags & O_CLOEXEC };
 
 	if (fd < 0)
 		return fd == -EEXIST ? NOT_PLAIN : done(deed, fd, -1);
-	result = syscall(SYS_IOCTL, shared.listener, HOLD_ADD_FD, &gift);
-	if (result == -ENOENT || result == -ESRCH)
-		result = 0; /* the task has died, and the file was made all the same */
-	if (result < 0)
-		syscall(SYS_UNLINKAT, place->folder, place->name); /* its own open would have made nothing */
-	else if (deed->kept)
+	__sync_fetch_and_add(&shared.gifts, 1);
+	result = answer_with(deed, fd, flags);
+	if (result == ANSWERED && deed->kept)
 		keep_new_file(fd, flags);
-	done(deed, result, fd);
-	unpin(fd); /* before the task wakes, or running the file would give ETXTBSY */
+	unpin(fd);
+	__sync_fetch_and_add(&shared.gifts, 1);
 	return result;
 }
 

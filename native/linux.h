@@ -143,6 +143,7 @@ INLINE void set_capabilities(u32 effective, u32 permitted)
 #define HOLD_ANSWER 0xC0182101
 #define HOLD_STILL_WAITS 0x40082102
 #define HOLD_ADD_FD 0x40182103
+#define HOLD_AND_ANSWER 2
 struct hold { u64 id; u32 tid, flags; s32 number; u32 arch; u64 instruction, args[6]; };
 struct hold_answer { u64 id; s64 result; s32 error; u32 flags; };
 struct hold_add_fd { u64 id; u32 flags, fd, number, fd_flags; };

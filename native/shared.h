@@ -14,6 +14,7 @@ struct shared {
 	/* Set before the first hold. */
 	s32 listener, proc, judge;
 	u32 run_slot, reserve;
+	u32 marks_starts;
 	struct pending *pending;
 	u32 (*undo_rule)(const char *path, u32 size); /* null if undo is off */
 	s32 journal;
@@ -23,6 +24,7 @@ struct shared {
 
 	u32 turn;
 	u32 may_add_thread;
+	u32 gifts; /* odd while a task may be running that shares a new file's description with us */
 
 	/* For whoever has the turn. */
 	u32 binds, clogged; /* steps that have to come first */

@@ -65,8 +65,8 @@ static bool answer_if_plain(const struct hold *hold)
 	long result = do_in_turn(hold, form);
 
 	end_turn();
-	if (result == NOT_PLAIN)
-		return false;
+	if (result == NOT_PLAIN || result == ANSWERED)
+		return result == ANSWERED;
 
 	struct hold_answer answer = { hold->id, result < 0 ? 0 : result, result < 0 ? result : 0 };
 

@@ -10,6 +10,7 @@ from agentwatch.kernel import questions as q
 from agentwatch.kernel.questions import KernelJudge
 from agentwatch.sandbox.warden.fanotify import OPEN_EXEC_PERM, Fanotify
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
+from agentwatch.sandbox.warden.native.shared import wait_for_close
 from agentwatch.sandbox.warden.stand_in import with_reserve
 
 # The kernel's own file systems, where Landlock stays as tight as it can be.
@@ -54,7 +55,9 @@ class Marks:
             for mask, fd, tid in self._group.take():
                 epoch = self._ignored.epoch
                 answer = self._judge.ask_marked(fd, tid, bool(mask & OPEN_EXEC_PERM))
-                if answer & q.A_COMMON:
+                if mask & OPEN_EXEC_PERM:
+                    wait_for_close()
+                elif answer & q.A_COMMON:
                     with contextlib.suppress(OSError):
                         self._ignored.consider(fd, epoch)
                 self._group.answer(fd, bool(answer))

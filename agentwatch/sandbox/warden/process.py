@@ -32,6 +32,7 @@ from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.keeper.desk import UndoDesk
 from agentwatch.sandbox.warden.keeper.spans import MAX_SPANS
 from agentwatch.sandbox.warden.marks import Marks
+from agentwatch.sandbox.warden.native.shared import shared
 from agentwatch.sandbox.warden.notifications import SeccompListener
 from agentwatch.sandbox.warden.receivers import Receivers
 from agentwatch.sandbox.warden.waiting import WaitingRoom
@@ -131,6 +132,7 @@ class _Warden:
         marks = Marks(self._post.group, self._judge, self._ignored, table)
         self._spawn(marks.serve)
         unmarked = marks.mark_mounts()
+        shared.marks_starts = not unmarked
         self._spawn(marks.follow_mounts)
         self._spawn(self._ignored.follow_changes)
         return unmarked

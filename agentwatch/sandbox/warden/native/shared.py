@@ -5,6 +5,7 @@ A wheel has the library only for the architecture that built it. Without it Pyth
 
 import ctypes
 import os
+import time
 from ctypes import c_char, c_int32, c_int64, c_uint16, c_uint32, c_uint64, c_void_p
 
 from agentwatch import kernel
@@ -20,14 +21,14 @@ UNDO_RULE = ctypes.CFUNCTYPE(c_uint32, c_void_p, c_uint32)
 class SharedState(ctypes.Structure):
     _fields_ = (
         *((name, c_int32) for name in ("listener", "proc", "judge")),
-        *((name, c_uint32) for name in ("run_slot", "reserve")),
+        *((name, c_uint32) for name in ("run_slot", "reserve", "marks_starts")),
         ("pending", c_void_p),
         ("undo_rule", UNDO_RULE),
         ("journal", c_int32),
         ("shelf_device", c_uint64),
         *((name, c_int64) for name in ("last_of_budget", "last_of_disk")),
         ("empty_hash", ctypes.c_uint8 * 32),
-        *((name, c_uint32) for name in ("turn", "may_add_thread", "binds", "clogged")),
+        *((name, c_uint32) for name in ("turn", "may_add_thread", "gifts", "binds", "clogged")),
         ("incoming", c_int32),
         ("moved", c_uint32),
         ("budget", c_int64),
@@ -42,6 +43,13 @@ _PATH = f"{os.path.dirname(kernel.__file__)}/objects/warden.{syscalls.machine()}
 
 library = ctypes.CDLL(_PATH) if os.path.exists(_PATH) else None
 shared = SharedState.in_dll(library, "shared") if library else SharedState()
+
+
+def wait_for_close() -> None:
+    """Until the library has closed a file that it is handing over. Starting it would be ETXTBSY."""
+    gifts = shared.gifts
+    while gifts % 2 and gifts == shared.gifts:
+        time.sleep(0.0001)
 
 
 def take_unwritten() -> bytes:

@@ -1,0 +1,104 @@
+"""The holds that C answers end as those that Python does. A symlink on the way picks Python."""
+
+import os
+import subprocess
+
+import pytest
+
+from agentwatch.undo.keeping.shelves import Shelf
+from tests.support.scenario import put
+
+pytestmark = pytest.mark.kernel
+
+CHANGES = """
+import os, random, sys, agentwatch
+dice, top = random.Random(int(sys.argv[1])), sys.argv[2]
+names = ["a", "b", "c", "d", "a/a", "a/b", "a/a/a", ".env", "old0", "old1", "old2", "empty"]
+names += ["x" * 256]
+flags = [os.O_WRONLY, os.O_RDWR | os.O_EXCL, os.O_WRONLY | os.O_APPEND, os.O_WRONLY | os.O_TRUNC]
+held = []
+
+def write(path):
+    held.append(os.open(path, os.O_CREAT | dice.choice(flags), dice.choice([0o666, 0o755])))
+    os.write(held[-1], dice.randbytes(dice.randrange(3)))
+    if dice.random() < 0.9:
+        os.close(held.pop())
+
+deeds = [write, write, os.unlink, os.unlink, os.mkdir, os.rmdir, lambda path: os.chmod(path, 0o700)]
+deeds += [lambda path: os.rename(path, f"{top}/{dice.choice(names)}")]
+for call in range(12):
+    with agentwatch.tool_call("t", {}):
+        os.umask(dice.choice([0o022, 0o077]))
+        for _ in range(60):
+            try:
+                dice.choice(deeds)(f"{top}/{dice.choice(names)}")
+                print(0)
+            except OSError as error:
+                print(error.errno)
+        while held and dice.random() < 0.7:
+            os.close(held.pop())
+"""
+POLICY = "{extends: [builtin:default], on_forbidden: deny}"
+
+
+def play(aw, folder, seed, top):
+    for name, text in {"old0": "0", "old1": "1", "old2": "2", "empty": ""}.items():
+        put(folder / "real" / name, text)
+    (folder / "link").symlink_to("real")
+    printed = aw.python(POLICY, CHANGES, seed, top, cwd=folder, check=True).stdout
+    inside = os.fsencode(folder)
+    steps = Shelf(aw.layout, aw.runs()[-1]["id"]).read().steps
+    first = min(min(step.calls) for step in steps)
+
+    def told(state):
+        return state and (state.mode, state.uid, state.links, state.size, state.sha256)
+
+    def shown(step):
+        calls = [call - first for call in step.calls]
+        paths = [path.removeprefix(inside) for path in (step.path, step.other)]
+        return repr((calls, step.kind, step.loss, paths, told(step.before), told(step.after)))
+
+    events = [
+        (event["op"], event["path"].removeprefix(str(folder)), event["outcome"])
+        for event in aw.events()
+        if event.get("path", "").startswith(f"{folder}/real/") and event["outcome"] != "failed"
+    ]
+    return printed, sorted(map(shown, steps)), set(events)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_both_give_the_same_results_steps_and_record(aw, work, seed):
+    plain, linked = (play(aw, work / top, seed, top) for top in ("real", "link"))
+    assert plain[0].split().count("0") > 150 and "13" in plain[0].split()
+    for ours, theirs in zip(plain, linked, strict=True):
+        assert ours == theirs
+
+
+JUST_WRITTEN = """
+import fcntl, os, subprocess, sys
+from concurrent.futures import ProcessPoolExecutor
+
+def start(name):
+    fd = os.open(name, os.O_WRONLY | os.O_CREAT, 0o755)
+    os.write(fd, b"#!/bin/true")
+    os.close(fd)
+    return subprocess.call([name])
+
+with ProcessPoolExecutor(6) as pool:
+    print(set(pool.map(start, (f"./program{number}" for number in range(600)))))
+"""
+
+
+def test_a_new_file_can_be_started_at_once(aw):
+    assert aw.python(None, JUST_WRITTEN).stdout == "{0}\n"
+
+
+@pytest.mark.slow
+def test_more_new_files_than_the_warden_has_descriptors_for(aw, work):
+    script = "for i in $(seq 3000); do echo $i > f$i; done; rm f*0"
+    limited = ["prlimit", "--nofile=1024:1024", aw.program, *aw.run_args(None, "sh", "-c", script)]
+    subprocess.run(limited, cwd=work, env=aw.env, check=True)
+    steps = Shelf(aw.layout, aw.runs()[-1]["id"]).read().steps
+    written = {step.path for step in steps if step.kind.name == "WRITE" and step.after.sha256}
+    assert {os.fsencode(path) for path in work.iterdir()} <= written
+    assert len(os.listdir(work)) == 2700
