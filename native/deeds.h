@@ -91,7 +91,7 @@ static long done(struct deed *deed, long result, s32 opened)
 static void keep_new_file(s32 fd, u32 flags)
 {
 	struct statx status;
-	struct fresh file = { .call = shared.pending->actor.call };
+	struct fresh file = { now(), .call = shared.pending->actor.call };
 
 	if (status_of(fd, "", &status))
 		return;

@@ -3,6 +3,7 @@
 #include "journal.h"
 
 struct fresh {
+	s64 since;
 	struct file_state state; /* as it was made */
 	s32 pin;
 	u32 call, appends;

@@ -21,11 +21,20 @@ struct __attribute__((packed)) step {
 
 _Static_assert(2 * (sizeof(struct step) + sizeof(u32) + PATH_BYTES) <= STEPS_BYTES, "two steps fit");
 
+INLINE s64 nanoseconds_of(struct statx_time time)
+{
+	s64 sum;
+
+	if (__builtin_mul_overflow(time.seconds, 1000000000, &sum) || __builtin_add_overflow(sum, time.nanoseconds, &sum))
+		return time.seconds < 0 ? -__LONG_LONG_MAX__ : __LONG_LONG_MAX__;
+	return sum;
+}
+
 INLINE struct file_state state_of(const struct statx *status)
 {
 	return (struct file_state){
 		status->mode, status->uid, status->gid, status->links, device_of(status), status->inode,
-		status->size, status->modified.seconds * 1000000000 + status->modified.nanoseconds,
+		status->size, nanoseconds_of(status->modified),
 	};
 }
 

@@ -40,7 +40,7 @@ enum {
 };
 enum { AT_SYMLINK_NOFOLLOW = 0x100, AT_REMOVEDIR = 0x200, AT_EMPTY_PATH = 0x1000 };
 enum { ESRCH = 3, EEXIST = 17 };
-enum { S_IFDIR = 0040000, NAME_MAX = 255, RESOLVE_NO_SYMLINKS = 4, SMALLEST_PAGE = 4096 };
+enum { NAME_MAX = 255, RESOLVE_NO_SYMLINKS = 4, SMALLEST_PAGE = 4096 };
 
 /* The result, or minus the errno. */
 INLINE long syscall6(long number, long a, long b, long c, long d, long e, long f)

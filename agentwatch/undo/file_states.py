@@ -9,12 +9,14 @@ from agentwatch.undo.steps import FileState
 
 _HANDLE = struct.Struct("Ii")
 _HANDLE_ROOM = 128
+_LATEST = (1 << 63) - 1  # a file can be dated after 2262, and a journal cannot say so
 
 
 def state_of(status: os.stat_result) -> FileState:
     return FileState(
         *(status.st_mode, status.st_uid, status.st_gid, status.st_nlink),
-        *(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns),
+        *(status.st_dev, status.st_ino, status.st_size),
+        max(-_LATEST, min(status.st_mtime_ns, _LATEST)),
     )
 
 

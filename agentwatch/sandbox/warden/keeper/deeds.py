@@ -14,7 +14,6 @@ from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import Change, pinned
 from agentwatch.sandbox.warden.keeper.spans import FileId, Spans, WriteSpan
 from agentwatch.sandbox.warden.keeper.stash import Stash
-from agentwatch.undo.file_states import handle_of, state_of
 from agentwatch.sandbox.warden.native.shared import (
     KEPT,
     LIKE_ITS_NEIGHBOURS,
@@ -22,6 +21,7 @@ from agentwatch.sandbox.warden.native.shared import (
     UNDO_RULE,
     shared,
 )
+from agentwatch.undo.file_states import handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 

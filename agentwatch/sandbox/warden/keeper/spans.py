@@ -15,9 +15,9 @@ from agentwatch.kernel.questions import KernelJudge, Writers
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import pinned
 from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading
-from agentwatch.undo.file_states import state_of
 from agentwatch.sandbox.warden.native import fresh
 from agentwatch.sandbox.warden.native.shared import INODE_SLOTS, shared
+from agentwatch.undo.file_states import state_of
 from agentwatch.undo.keeping.shelves import EMPTY, digest_of
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
@@ -192,8 +192,8 @@ class Spans:
         self._spans[file_id] = span
 
     def _adopt(self, files: list[fresh.FreshFile]) -> None:
-        for state, pin, call, appends in files:
-            self._enter(WriteSpan(pin, _last_name(pin), state, {call}, appends))
+        for state, pin, call, appends, since in files:
+            self._enter(WriteSpan(pin, _last_name(pin), state, {call}, appends, since=since))
 
     def _all(self) -> list[WriteSpan]:
         self._adopt(fresh.take_all())

@@ -8,7 +8,7 @@ from agentwatch.sandbox.warden.native.shared import library, shared
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState
 
-FRESH = struct.Struct("<IIIIQQQq36xiII4x")
+FRESH = struct.Struct("<qIIIIQQQq36xiII8x")
 
 
 class FreshFile(NamedTuple):
@@ -16,6 +16,7 @@ class FreshFile(NamedTuple):
     pin: int  # the taker's to close
     call: int
     appends: bool
+    since: int
 
 
 def take(device: int, inode: int) -> list[FreshFile]:
@@ -36,6 +37,6 @@ def take_all() -> list[FreshFile]:
 
 def _unpack(data: bytes) -> list[FreshFile]:
     return [
-        FreshFile(FileState._make((*status, EMPTY, 0)), pin, call, bool(appends))
-        for *status, pin, call, appends in FRESH.iter_unpack(data)
+        FreshFile(FileState._make((*status, EMPTY, 0)), pin, call, bool(appends), since)
+        for since, *status, pin, call, appends in FRESH.iter_unpack(data)
     ]

@@ -93,6 +93,15 @@ def test_a_new_file_can_be_started_at_once(aw):
     assert aw.python(None, JUST_WRITTEN).stdout == "{0}\n"
 
 
+def test_a_file_dated_after_2262_is_kept_like_any_other(aw, work):
+    for name in "abc":
+        put(work / name, name)
+        os.utime(work / name, (0, 1 << 33 | 1 << 32))
+    aw.run(None, "sh", "-c", "rm a b; echo more >> c", check=True)
+    steps = Shelf(aw.layout, aw.runs()[-1]["id"]).read().steps
+    assert [step.before.mtime for step in steps] == [(1 << 63) - 1] * 3
+
+
 @pytest.mark.slow
 def test_more_new_files_than_the_warden_has_descriptors_for(aw, work):
     script = "for i in $(seq 3000); do echo $i > f$i; done; rm f*0"

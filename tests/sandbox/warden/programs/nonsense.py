@@ -3,12 +3,14 @@
 import ctypes
 import os
 import random
+import resource
 import socket
 import struct
 import sys
 
 dice = random.Random(int(sys.argv[1]))
 syscall = ctypes.CDLL(None).syscall
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))  # or fallocate fills the memory
 os.mkdir("inside")
 os.chdir("inside")
 TEXTS = [b"", b"a", b"b/", b"a/b", b"\xff\n", b"x" * 5000, b"/proc/self/fd/4", b"user.a"]
