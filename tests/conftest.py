@@ -15,6 +15,7 @@ from tests.support import records
 from tests.support.installation import Installation
 from tests.support.policies import Bench
 from tests.support.story import Story
+from tests.support.undoing import project  # noqa: F401
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,150 @@
+"""Works out all that an undo will do, and all that stands in its way, without changing anything."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.policy.undo_rules import UndoRules
+from agentwatch.records import outcomes, quoting
+from agentwatch.undo.choice import Choice, Chosen
+from agentwatch.undo.file_states import handle_of
+from agentwatch.undo.history import RunHistory
+from agentwatch.undo.keeping.notes import UndoNote
+from agentwatch.undo.keeping.shelves import Shelf
+from agentwatch.undo.net import LOSSES
+from agentwatch.undo.restore import barriers, ledger, rights
+from agentwatch.undo.restore.contents import ContentsReader
+from agentwatch.undo.restore.difference import DiskDifference
+from agentwatch.undo.restore.findings import Obstacle, UndoPreview
+from agentwatch.undo.restore.overlay import Overlay
+from agentwatch.undo.restore.rewinding import FileId, Rewinder
+from agentwatch.undo.steps import Loss, Step
+
+_HOSTS_NAMED = 5
+
+
+class UndoPlan:
+    """An undo that was interrupted is gone on with: its steps are rewound first, on the overlay,
+    so that only what is still to be done differs from the disk."""
+
+    def __init__(self, history: RunHistory, choice: Choice) -> None:
+        self._history, self._chosen = history, Chosen(history, choice)
+        self._rules = history.rules or UndoRules()
+        self.user = history.shelf.user()
+        self.interrupted = next((note for note in history.notes if not note.finished), None)
+        self.done = self._steps_of(self.interrupted)
+        self.of, self.steps = history.id, self._chosen.to_undo()
+        if self.interrupted and self.interrupted.id == history.id:
+            self.of, self.steps = self.interrupted.of, []
+        self._unseen = {os.fsencode(path) for event in history.unseen for path in event.paths}
+        self._losses = list(self._leave_unseen())
+        self._names = {no: f"call {quoting.name(call.id)}" for no, call in history.calls.items()}
+        warnings = list(self._warnings(choice))
+        self.overlay = Overlay()
+        self.reader = ContentsReader(self.overlay, history.shelf)
+        self._rewinder = Rewinder(self.overlay, self.reader, *self._left_by_undos())
+        try:
+            self.difference, self.preview = rights.as_user(self.user, lambda: self._make(warnings))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise AgentwatchError(f"cannot look at the run's files: {error}") from None
+            raise
+        self.steps = [index for index in self.steps if index not in self.difference.left]
+
+    def close(self) -> None:
+        self.overlay.close()
+
+    def handles_of_remade(self) -> dict[str, str]:
+        """Once the plan is carried out. Other steps know these files by their old numbers."""
+        states = (state for step in self._history.steps for state in (step.before, step.after))
+        linked = {(state.device, state.inode) for state in states if state and state.links > 1}
+        handles = {}
+        for (device, number), inode in self._rewinder.by_id.items():
+            if (device, number) in linked and inode.is_file and inode.slots and not inode.found:
+                with self.overlay.pinning(inode) as pin:
+                    handles[f"{device}:{number}"] = handle_of(pin).hex()
+        return handles
+
+    def _steps_of(self, note: UndoNote | None) -> list[Step]:
+        return Shelf(self._history.layout, note.id).read().steps if note else []
+
+    def _left_by_undos(self) -> tuple[dict[FileId, list[bytes]], int]:
+        history, remade = self._history, defaultdict(list)
+        for note in reversed(history.notes):
+            for key, handle in note.remade.items():
+                device, inode = map(int, key.split(":"))
+                remade[device, inode].append(bytes.fromhex(handle))
+        ended = os.stat(history.shelf.journal).st_mtime_ns
+        return remade, max([ended, *(note.finished or 0 for note in history.notes)])
+
+    def _leave_unseen(self) -> Iterator[Obstacle]:
+        if not self._unseen:
+            return
+        steps, chosen = self._history.steps, self._chosen
+        left = set(chosen.concerning(self.steps, self._unseen.__contains__, folders=False))
+        self.steps = [index for index in self.steps if index not in left]
+        paths = {path for i in left for path in (steps[i].path, steps[i].other)} & self._unseen
+        for event in filter(chosen.has_event, self._history.unseen):
+            paths.update(filter(chosen.has_path, map(os.fsencode, event.paths)))
+        yield from (Obstacle(os.fsdecode(path), LOSSES[Loss.UNSEEN]) for path in paths)
+
+    def _make(self, warnings: list[str]) -> tuple[DiskDifference, UndoPreview]:
+        if self.done:
+            self.done[-1:] = ledger.as_it_went(self.done[-1], self.overlay, self.reader)
+        for step in reversed(self.done):
+            self._rewinder.revert(step)
+        self._rewind()
+        difference = DiskDifference(
+            self._rewinder, lambda path: path in self._unseen or self._rules.skips(path)
+        )
+        shelves = os.path.dirname(self._history.shelf.folder)
+        return difference, UndoPreview(
+            difference.actions(),
+            _one_a_path(difference.conflicts),
+            _one_a_path(barriers.find(self.overlay, difference, self._rules.max_size, shelves)),
+            _one_a_path(difference.losses + self._losses),
+            warnings,
+        )
+
+    def _rewind(self) -> None:
+        history, rewinder, chosen = self._history, self._rewinder, set(self.steps)
+        for index in reversed(range(min(chosen, default=len(history.steps)), len(history.steps))):
+            step = history.steps[index]
+            if index in chosen:
+                if others := self._chosen.others_in(step):
+                    reason = f"{self._name(others[0])} wrote to it at the same time"
+                    rewinder.conflicts.append(Obstacle(os.fsdecode(step.path), reason))
+                rewinder.revert(step, index)
+            elif index not in history.undone:
+                rewinder.pass_over(step, self._name(max(step.calls, default=0)))
+
+    def _name(self, call: int) -> str:
+        return self._names.get(call, "the undo" if self._history.is_undo else "the agent")
+
+    def _warnings(self, choice: Choice) -> Iterator[str]:
+        history = self._history
+        if history.is_undo:
+            return
+        if not history.is_whole:
+            yield "the run's journal breaks off, so its last changes may not be known"
+        if history.run.lost:
+            yield f"the run lost {history.run.lost} events, so not all that it did is known"
+        events = history.reader.events(run=history.run.id, ops=("connect",))
+        reached = {
+            quoting.clipped(outcomes.short_target(event), 200)
+            for event in (() if choice.paths else events)
+            if event.took_effect and self._chosen.has_event(event)
+        }
+        if reached:
+            named, more = sorted(reached)[:_HOSTS_NAMED], len(reached) - _HOSTS_NAMED
+            listed = ", ".join(named) + (f" and {more} more" if more > 0 else "")
+            yield f"network requests cannot be taken back: it connected to {listed}"
+
+
+def _one_a_path(obstacles: Iterable[Obstacle]) -> list[Obstacle]:
+    first: dict[str, Obstacle] = {}
+    for obstacle in obstacles:
+        first.setdefault(obstacle.path, obstacle)
+    return sorted(first.values())
