@@ -1,5 +1,6 @@
 """The `${name}` paths by which built-in policies speak of this machine and this command."""
 
+import glob
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,6 +11,7 @@ from agentwatch.policy.binding.disk import Disk, shebang
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.programs import Command
 from agentwatch.policy.binding.pythons import Found, Installation, listing, modules
+from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.matching import patterns
 
 _IN_RUN = ("call", "mcp", "hook")
@@ -35,6 +37,7 @@ NAMES = (
     "command",
     "command_files",
     "crewai_data",
+    "crewai_locks",
     "libraries",
     "python",
     "python_code",
@@ -146,6 +149,15 @@ class Variables:
         yield Found(os.path.join(data, project or "crewai"))
         yield from map(Found, (data + "/crewai", home + "/.local/share/crewai"))
         yield Found(home + "/.config/crewai")
+
+    def _crewai_locks(self) -> Iterator[Found]:
+        """Those that earlier runs left. With no warden, a wildcard would open the whole folder."""
+        for folder in (
+            temporary_folders(self._machine, self._disk) if self.value("crewai_data") else ()
+        ):
+            for path in glob.glob(glob.escape(folder) + "/crewai:*.lock"):
+                if os.path.isfile(path) and not os.path.islink(path):
+                    yield Found(path, "")
 
     def _python(self) -> Iterator[Found]:
         return (Found(start.interpreter, "") for start in self._run.starts)
