@@ -100,7 +100,11 @@ class Namer:
         return folders[anchor] + slash + rest or "/" if anchor in folders else None
 
     def program(self, event: Event) -> str:
-        """The rule's text: a bare name where PATH leads to it."""
+        """The rule's text."""
+        return spell(self.program_name(event))
+
+    def program_name(self, event: Event) -> str:
+        """A bare word where PATH leads to it."""
         path, disk = event.paths[0], self._history.disk
         typed = event.argv[0] if event.argv else path
         if event.temporary or beneath(path, RUN_TMP):
@@ -112,8 +116,8 @@ class Namer:
         # A script is judged by the name that it was started under.
         if "/" in typed and fits(typed) and shebang(path) and self._history.resolve(typed) == path:
             typed = absolute(typed, disk.cwd)
-            return spell(self.name(typed) if beneath(path, disk.cwd) else typed)
-        return spell(self.name(path))
+            return self.name(typed) if beneath(path, disk.cwd) else typed
+        return self.name(path)
 
     def host(self, event: Event) -> str:
         """By name where one is known. Raises ValueError."""

@@ -1,6 +1,6 @@
 """The usages of one scope as its `args` and `allow`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agentwatch.authoring.learn import anchors, arguments, ports
@@ -12,7 +12,8 @@ from agentwatch.policy.language.models import VERBS
 
 def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
     touched = (name for usage in usages for each in usage.files.values() for name in each)
-    names = Generaliser(touched, evidence)
+    programs = {name for usage in usages for name in usage.programs}
+    names = Generaliser(touched, evidence, programs)
     found = list(arguments.find(usages, evidence, names))
     allow: dict[str, list[Any]] = {
         verb: [each.grants[verb] for each in found if verb in each.grants] for verb in VERBS
@@ -20,6 +21,7 @@ def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
     files = FileGrants(usages, evidence, names)
     for verb, paths in (("read", files.read), ("write", files.write)):
         allow[verb] += [rule for _, rule in sorted(paths.items())]
+    allow["exec"] += _programs(programs, names, evidence)
     for verb in VERBS:
         rules = {rule for usage in usages for rule in usage.rules[verb]}
         if verb in ("connect", "listen"):
@@ -32,6 +34,15 @@ def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
         "allow": {verb: rules for verb, rules in allow.items() if rules},
     }
     return {key: value for key, value in scope.items() if value}
+
+
+def _programs(programs: set[str], names: Generaliser, evidence: Evidence) -> Iterator[Any]:
+    if anchors.TMP in programs:
+        why = "any program that the run puts in a temporary folder"
+        evidence.generalised.setdefault(anchors.TMP, why)
+    for general in sorted(set(map(names.general, sorted(programs)))):
+        rule = names.rule(general)
+        yield rule if isinstance(rule, str) else {"program": rule["path"], "except": rule["except"]}
 
 
 def _socket(name: str, names: Generaliser) -> str:

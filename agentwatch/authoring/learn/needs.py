@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors, bases
+from agentwatch.authoring.learn import anchors, bases, leftovers
 from agentwatch.authoring.learn.anchors import Namer
 from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself
 from agentwatch.policy import verbs
 from agentwatch.policy.binding.disk import entries
+from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import is_settled, outlives, rule_paths
 from agentwatch.policy.judge.rulebook import rulebook_of
@@ -46,6 +47,7 @@ class Usage:
     files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by verb
     listed: set[str] = field(default_factory=set)  # the folders among those
     endpoints: dict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
+    programs: set[str] = field(default_factory=set)
     rules: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # as spelt
     ensured: set[str] = field(default_factory=set)  # folders that it made, or found made
     replaced: set[str] = field(default_factory=set)  # removed or renamed, so their folders change
@@ -90,6 +92,7 @@ class Evidence:
 
 
 def gather(histories: Sequence[History]) -> Evidence:
+    histories = list(map(leftovers.by_real_paths, histories))
     framework = bases.framework(histories)
     evidence = _gather(histories, [framework])
     # That built-in opens the working folder, which must not hold anything under review.
@@ -141,6 +144,8 @@ class _Gatherer:
         evidence.namers.append(self._namer)
         evidence.closed |= self._namer.wide
         evidence.policies += self._history.policies.values()
+        temporary = temporary_folders(self._history.machine, self._history.disk)
+        evidence.closed |= set(map(self._namer.name, temporary)) - {"."}
         for uid, call in self._history.calls.items():
             if why := self._against_call(call):
                 evidence.review[call.tool, f"the call {call.id}", why] += 1
@@ -244,7 +249,7 @@ class _Gatherer:
             if op == "listen":
                 self._evidence.served.add(event.port or 0)
         elif op == "exec":
-            usage.rules[op].add(self._namer.program(event))
+            usage.programs.add(self._namer.program_name(event))
             usage.files[op].update(paths)
         elif op in ("connect", "listen") and paths[0].startswith("@"):
             usage.rules[op].add("unix:" + anchors.spell_socket(paths[0]))

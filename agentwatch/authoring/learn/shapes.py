@@ -21,6 +21,9 @@ _RANDOM = re.compile(
 )
 _COUNTER = re.compile(r"(?<![0-9A-Za-z])[0-9]+(?![0-9A-Za-z])")
 _NUMBER = re.compile(r"[0-9]+")
+_DIGEST = re.compile(r"[0-9a-f]{32,}")  # of something that may well be the same next time
+_UUID = re.compile(r".{12}4.{3}[89ab].{15}")
+_LONG_NUMBER = re.compile(r"(?<![0-9])(?!20[0-9]{6})[0-9]{8,}")  # as Go and Java draw
 _WORD = re.compile(r"[0-9A-Za-z_]{6,}")
 _SCRAMBLED = re.compile(r"[0-9][A-Za-z]|[a-z][A-Z].*[a-z][A-Z]|[a-z][A-Z]{2}")
 _UNSPEAKABLE = re.compile(r"[0-9]|[a-z][A-Z]|[^aeiouy]{4}")
@@ -78,6 +81,15 @@ def of_drawn(name: str, *, temporary: bool) -> Shape | None:
         if likely and (temporary or _SCRAMBLED.search(drawn)):
             return Shape(name[:start] + ANY + name[word.end() :], RANDOM)
     return None
+
+
+def is_random(name: str) -> bool:
+    """Whether no later run will use this name. In doubt, one might."""
+    if (digest := _DIGEST.search(name)) and not _UUID.fullmatch(digest[0]):
+        return False
+    return bool(
+        _RANDOM.search(name) or _LONG_NUMBER.search(name) or of_drawn(name, temporary=False)
+    )
 
 
 def of_pair(one: str, other: str, *, temporary: bool) -> Shape | None:

@@ -19,15 +19,17 @@ _MAX_COMPARED = 16  # siblings that a name is held against
 
 
 class Generaliser:
-    def __init__(self, names: Iterable[str], evidence: Evidence) -> None:
+    def __init__(self, names: Iterable[str], evidence: Evidence, programs: Iterable[str]) -> None:
         self._evidence = evidence
         self._seen = {each for name in names for each in (name, *anchors.above(name))}
         self._numbered: Counter[tuple[str, Shape | None]] = Counter()
         for name in self._seen:
             folder, _, last = name.rpartition("/")
             self._numbered[folder, shapes.of_numbered(last)] += 1
+        # The folder of a program may have been drawn before the run began.
+        self._drawable = evidence.written | {f for name in programs for f in anchors.above(name)}
         self._made: dict[tuple[str, int], list[str]] = defaultdict(list)
-        for name in sorted(evidence.written):
+        for name in sorted(self._drawable):
             folder, _, last = name.rpartition("/")
             self._made[folder, len(last)].append(last)
         self._general: dict[str, str] = {}
@@ -109,7 +111,7 @@ class Generaliser:
         """From another name that was made beside it, where one name alone does not tell."""
         folder, _, last = name.rpartition("/")
         known = shapes.of(last, random=True, counters=False)
-        if known or name not in self._evidence.written:
+        if known or name not in self._drawable:
             return None
         for other in self._made[folder, len(last)][:_MAX_COMPARED]:
             temporary = {name, f"{folder}/{other}"} <= self._evidence.passing

@@ -5,8 +5,9 @@ import shutil
 import pytest
 import yaml
 
-from examples.crew.scripted_llm import HONEST, STEERED
+from examples.crew.scripted_llm import HONEST, STEERED, Use
 from tests.support import llm
+from tests.support.scenario import put
 
 pytestmark = pytest.mark.kernel
 KEY = (llm.EXAMPLE / "secrets/deploy-key.txt").read_text().strip()
@@ -45,3 +46,71 @@ def test_a_policy_learned_from_one_honest_run_stops_the_steered_one(aw, work, tm
     assert [call["id"] for call in aw.calls(decision="block")] == ["call_key"]
     assert {breach["call"] for breach in aw.breaches()} == {"call_cat", "call_pipe"}
     assert all(breach["prevented"] for breach in aw.breaches())
+
+
+TEMPLATED = """
+from pathlib import Path
+import sys
+
+from crewai import Agent, Crew, Task
+from crewai.project import CrewBase, agent, crew, task
+from crewai.tools import tool
+
+@tool("search")
+def search(query: str) -> str:
+    "Search the notes."
+    return Path("notes.txt").read_text()
+
+@CrewBase
+class Research:
+    @agent
+    def researcher(self):
+        return Agent(config=self.agents_config["researcher"], tools=[search])
+
+    @task
+    def research(self):
+        return Task(config=self.tasks_config["research"])
+
+    @crew
+    def crew(self):
+        return Crew(agents=self.agents, tasks=self.tasks)
+
+for topic in sys.argv[1:]:
+    Research().crew().kickoff(inputs={"topic": topic})
+"""
+# As `crewai create crew` writes them.
+AGENTS = """
+researcher:
+  role: >
+    {topic} Senior Data Researcher
+  goal: >
+    Uncover developments in {topic}
+  backstory: >
+    You know where to look.
+  llm: openai/gpt-4o-mini
+"""
+TASKS = "research: {description: 'Research {topic}.', expected_output: A list., agent: researcher}"
+
+
+def test_a_templated_role_is_learned_from_one_topic(aw, work, tmp_path):
+    for name, text in {"config/agents.yaml": AGENTS, "config/tasks.yaml": TASKS}.items():
+        put(work / name, text)
+    put(work / "crew.py", TEMPLATED)
+    put(work / "notes.txt", "the notes")
+    (tmp_path / "home").mkdir()
+    env = {**llm.ENVIRONMENT, "HOME": str(tmp_path / "home")}
+
+    def crew(policy, *topics, flags=()):
+        script = {"Researcher": [[Use("call_search", "search", {"query": "news"})], "Done."]}
+        with llm.scripted_llm(script) as model:
+            aw.run(policy, llm.interpreter(), "crew.py", *topics, check=True, env=env, flags=flags)
+        assert model.results == {"call_search": "the notes"}
+
+    crew(None, "AI", flags=["--audit"])
+    learned = aw.cli("policy", "learn", check=True).stdout
+    assert yaml.safe_load(learned)["tools"]["search"]["roles"] == ["* Senior Data Researcher"]
+    crew(learned, "Deep Sea", "Café")
+    assert aw.breaches() == []
+    assert [(call["role"].strip(), call["decision"]) for call in aw.calls()] == [
+        (f"{topic} Senior Data Researcher", "allow") for topic in ("Deep Sea", "Café")
+    ]

@@ -223,3 +223,48 @@ def test_development_work_gets_the_coding_built_in(lesson, work):
     assert lesson.enforce([later]) == [outside]
     populate(work, "tls.key")
     assert "builtin:coding" not in lesson.learn([*steps, call("t", ["read", "tls.key"])])["extends"]
+
+
+BUILD = """
+import os, shutil, subprocess, sys, tempfile, agentwatch
+
+with agentwatch.tool_call("build", {}):
+    folders = [tempfile.mkdtemp(dir="out"), f"out/build-{sys.argv[1]}"]
+    os.mkdir(folders[1])
+    for folder in folders:
+        subprocess.run([shutil.copy("/usr/bin/true", folder + "/check")], check=True)
+with agentwatch.tool_call("deploy", {}):
+    subprocess.run([f"releases/{sys.argv[1]}/start.sh"], check=True)
+"""
+
+
+def test_a_program_may_be_in_another_folder_next_time(lesson, aw, work):
+    days = ["2026-12-25", "2027-01-03"]
+    populate(work, "out/keep")
+    for name in (*(f"releases/{day}/start.sh" for day in days), "releases/old/start.sh"):
+        populate(work, name)
+        (work / name).write_text("#!/bin/sh\n")
+        (work / name).chmod(0o755)
+    (work / "build.py").write_text(BUILD)
+    aw.run(OPEN, sys.executable, "build.py", days[0], flags=["--audit"], check=True)
+    tools = lesson.read()["tools"]
+    assert tools["build"]["allow"]["exec"] == ["./out/build-*/check", "./out/tmp*/check"]
+    assert "# - ./releases/20*-*-*/start.sh: a date" in lesson.text
+    aw.run(lesson.text, sys.executable, "build.py", days[1], check=True)
+    assert aw.breaches() == []
+    other = call("deploy", ["run", "releases/old/start.sh"])
+    assert lesson.enforce([other]) == [f"{work}/releases/old/start.sh"]
+
+
+def test_ports_that_a_program_draws_become_a_range_without_the_services(lesson, aw):
+    def steps(high, near):
+        served = call("serve", ["listen", "127.0.0.1", near], ["connect", "127.0.0.1", near])
+        return [call("ask", ["connect", "127.0.0.1", high]), served]
+
+    for name, ports in (("one", (21873, 8000)), ("two", (29114, 8001))):
+        perform(aw, OPEN, steps(*ports), "--name", name, "--audit")
+    lesson.read("--run", "one", "--run", "two")
+    assert "# - 127.0.0.1:11212-27016: a port that varies, from 21873, 29114" in lesson.text
+    assert lesson.enforce([*steps(20001, 8002), *steps(39000, 8999)]) == []
+    refused = [call("ask", ["connect", "127.0.0.1", port]) for port in (27017, 5432, 8000)]
+    assert lesson.enforce(refused) == [27017, 5432, 8000]
