@@ -3,6 +3,7 @@
 #include "judge.h"
 
 #define DNS_PORT 53
+#define SERVER_ASKED (1u << 31)
 #define MAPPED 0xffff0000 /* the third word of an IPv4-mapped address */
 #define LOOPBACK4 0x0100007f
 #define LOOPBACK6 0x01000000
@@ -59,6 +60,23 @@ INLINE void note_asker(struct work *w, u32 type, u32 source_port)
 	struct asker asker = { w->actor.program, w->actor.call, w->actor.pid, w->actor.tid, w->actor.ppid };
 
 	bpf_map_update_elem(&askers, &key, &asker, 0);
+}
+
+/* A second entry holds the server that a socket is connected to, for the resolver to ask. */
+INLINE void note_server(struct work *w, u32 type, u32 source_port, const u32 *address)
+{
+	struct pair key = { w->actor.run, SERVER_ASKED | type << 16 | source_port };
+	struct asker server = { 0, address[0], address[1], address[2], address[3] };
+
+	bpf_map_update_elem(&askers, &key, &server, 0);
+}
+
+/* A socket that is not connected may ask several servers at once. */
+INLINE void forget_server(struct work *w, u32 source_port)
+{
+	struct pair key = { w->actor.run, SERVER_ASKED | SOCK_DGRAM << 16 | source_port };
+
+	bpf_map_delete_elem(&askers, &key);
 }
 
 INLINE bool note_connection(struct work *w, u64 cookie)
@@ -152,8 +170,12 @@ INLINE int redirect_dns(struct work *w, struct address_view *ctx, bool six, enum
 	if (step == SENDING) {
 		struct sock_view *sk = ctx->sk;
 
-		if (sk)
-			note_asker(w, SOCK_DGRAM, sk->source_port);
+		if (sk) {
+			u32 source_port = sk->source_port;
+
+			note_asker(w, SOCK_DGRAM, source_port);
+			forget_server(w, source_port);
+		}
 	}
 	set_address(ctx, six, resolver, run->dns_port);
 	return SOCKET_ALLOW;

@@ -128,8 +128,12 @@ GLOBAL int on_name(struct work *w, u32 op)
 		struct connection *connection = op == OP_CONNECT ? connection_of(sock) : NULL;
 
 		/* Only now has the socket a port, by which the resolver knows who asks. */
-		if (connection && connection->port == DNS_PORT)
-			note_asker(w, READ(sock, sock, sk_type), READ(sock, sock, __sk_common.skc_num));
+		if (connection && connection->port == DNS_PORT) {
+			u32 type = READ(sock, sock, sk_type), port = READ(sock, sock, __sk_common.skc_num);
+
+			note_asker(w, type, port);
+			note_server(w, type, port, connection->address);
+		}
 		return 0;
 	}
 	if (w->result >= 0 && op == OP_CONNECT) {

@@ -71,6 +71,8 @@ SLOW = [
     "behaviour/test_outcomes.py",
     "behaviour/test_responses.py",
     "bridges/test_hook.py",
+    "daemon/network/test_like_glibc.py",
+    "daemon/network/test_long_runs.py",
     "policy/test_in_a_run.py",
     "sandbox/supervisor",
     "sandbox/test_tampering.py",

@@ -88,9 +88,12 @@ class NameServer:
     """Answers from a zone's text, as a recursive server would, and keeps every packet."""
 
     def __init__(self, zone: str):
-        self.zone = dns.zone.from_text(zone, ".", relativize=False, check_origin=False)
+        self.load(zone)
         self.packets: list[bytes] = []
         self.embellish = lambda reply: None
+
+    def load(self, zone: str):
+        self.zone = dns.zone.from_text(zone, ".", relativize=False, check_origin=False)
 
     @property
     def names(self) -> set[str]:
@@ -113,7 +116,9 @@ class NameServer:
         return reply.to_wire(max_size=limit, prefer_truncation=True)
 
     @contextlib.contextmanager
-    def serving(self, host: Host, address: str = NAME_SERVER) -> Iterator["NameServer"]:
+    def serving(
+        self, host: Host, address: str = NAME_SERVER, protocols=("udp", "tcp")
+    ) -> Iterator["NameServer"]:
         reply = self.reply
 
         class Datagram(socketserver.BaseRequestHandler):
@@ -123,14 +128,20 @@ class NameServer:
 
         class Stream(socketserver.StreamRequestHandler):
             def handle(self):
-                answer = reply(self.rfile.read(int.from_bytes(self.rfile.read(2), "big")), 65535)
-                self.wfile.write(len(answer).to_bytes(2, "big") + answer)
+                while size := int.from_bytes(self.rfile.read(2), "big"):
+                    answer = reply(self.rfile.read(size), 65535)
+                    self.wfile.write(len(answer).to_bytes(2, "big") + answer)
+
+        class Datagrams(socketserver.ThreadingUDPServer):
+            daemon_threads = True
+
+        class Streams(socketserver.ThreadingTCPServer):
+            daemon_threads = True
+
+        kinds = {"udp": (Datagrams, Datagram), "tcp": (Streams, Stream)}
 
         with contextlib.ExitStack() as stack:
-            for kind, handler in (
-                (socketserver.UDPServer, Datagram),
-                (socketserver.TCPServer, Stream),
-            ):
+            for kind, handler in map(kinds.get, protocols):
                 server = stack.enter_context(host.do(kind, (address, 53), handler))
                 threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
                 stack.callback(server.shutdown)

@@ -41,12 +41,7 @@ class Slots:
         profile = generations.profile_offset(engine, run, call.generation, call.profile)
         if call.literals:
             if run.names:
-                run.names.expect(
-                    target
-                    for literal in call.literals
-                    if isinstance(literal, TargetLiteral)
-                    for target in literal.within
-                )
+                run.names.expect_arguments(e for e in call.literals if isinstance(e, TargetLiteral))
             literals = engine.arena.put_literals(upload.pack_literals(call.literals))
         try:
             call.slot = self.free.popleft()

@@ -80,7 +80,8 @@ def of_address(run: LiveRun, action: RawAction, packed: bytes) -> Details:
         return judge(grants, AddressUse(abi.OPS[action.op], address, action.number, names, own))
 
     verdict = by(*asked, *static)
-    found.take(verdict)
+    # A breach in spite of a granted name: the address has ceased to be that name's.
+    found.take(by() if found.breach and verdict.allowed else verdict)
     found.extra = {"address": address, "port": action.number}
     # Record a name that explains the verdict. One from /etc/hosts was not asked for, and may
     # not have been used, so it counts only if the verdict depends on it.

@@ -69,7 +69,7 @@ def adopt(
     if runs.live:
         _adopt_calls(engine, runs, calls, unfinished)
     for run in runs.live.values():
-        _resume(engine, writer, journal, runs, run)
+        _resume(layout, engine, writer, journal, runs, run)
 
     for no, record in unfinished.calls.items():
         if no in unfinished.ended_calls:
@@ -147,9 +147,11 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
         engine.calls[slot].literals = 0
 
 
-def _resume(engine: Engine, writer: Writer, journal: Journal, runs: Runs, run: LiveRun) -> None:
+def _resume(
+    layout: Layout, engine: Engine, writer: Writer, journal: Journal, runs: Runs, run: LiveRun
+) -> None:
     run.programs = {abi.program_hash(os.fsencode(path)): path for path in writer.programs(run.no)}
-    run.names = HostNames(engine, journal, run)
+    run.names = HostNames(layout, engine, journal, run)
     # A crash in a reload may have left the record a step ahead of the kernel.
     engine.runs[run.slot].policy = generations.install(engine, run, run.policy)
     for call in run.calls.values():

@@ -125,7 +125,7 @@ class Runs:
                 is_exact=bool(warden) or engine.name == "lsm",
                 generations={1: policy},
             )
-            run.names = HostNames(engine, self._journal, run)
+            run.names = HostNames(self._layout, engine, self._journal, run)
             self.live[run.no] = run
             try:
                 saved.save(self._layout, run)

@@ -13,7 +13,7 @@ from agentwatch.policy.compile import loosening
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
 from agentwatch.policy.judge.profile import Literals
 from agentwatch.policy.judge.scopes import Grant, grants_of
-from agentwatch.policy.tables import KnownFile, Target
+from agentwatch.policy.tables import KnownFile, Target, TargetLiteral
 from agentwatch.sandbox.agent_view import AgentView
 
 _BREACHES_TOLD = 8  # to the caller of a tool; the store has them all
@@ -27,6 +27,8 @@ class RunNetwork(Protocol):
     def start(self, init: int, root: int) -> None: ...
 
     def expect(self, targets: Iterable[Target]) -> None: ...
+
+    def expect_arguments(self, literals: Iterable[TargetLiteral]) -> None: ...
 
     def asked(self, address: str) -> list[str]: ...
 

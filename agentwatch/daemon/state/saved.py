@@ -79,7 +79,8 @@ def _stored_generation(policy: Generation) -> JsonObject:
 
 
 def discard(layout: Layout, run_id: str) -> None:
-    for suffix in (".json", ".json.new", ".warden", ".keeper"):
+    of_names = (".leases", ".leases.new", ".hosts", ".resolv")
+    for suffix in (*of_names, ".json", ".json.new", ".warden", ".keeper"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{layout.live}/{run_id}{suffix}")
 

@@ -1,7 +1,8 @@
 """From one DNS query to its reply."""
 
-import re
+import contextlib
 import socket
+from collections.abc import Callable
 
 import dns.exception
 import dns.flags
@@ -11,112 +12,140 @@ import dns.opcode
 import dns.rdataclass
 import dns.reversename
 import dns.rrset
+from dns.message import Message
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
-from agentwatch.daemon.network.resolver.callbacks import Install, MayResolve
-from agentwatch.daemon.network.resolver.settings import ResolverSettings
-from agentwatch.daemon.network.resolver.upstream import PAYLOAD, Upstream
+from agentwatch.core.linux import name_files
+from agentwatch.daemon.network.resolver import search
+from agentwatch.daemon.network.resolver.owner import (
+    AddressAnswer,
+    DnsClient,
+    ResolverOwner,
+    ResolverSettings,
+    UpstreamRoute,
+)
+from agentwatch.daemon.network.resolver.upstream import PAYLOAD, UpstreamQuestion
 
 _ADDRESSES = (RdataType.A, RdataType.AAAA)
-# The type is the one other thing that the client chooses, so only those in common use go out.
+# The client chooses the type too, so only those in common use go out.
 _FORWARDED = frozenset(
     {*_ADDRESSES, RdataType.CNAME, RdataType.MX, RdataType.TXT, RdataType.SRV, RdataType.NS}
     | {RdataType.SOA, RdataType.PTR, RdataType.CAA, RdataType.SVCB, RdataType.HTTPS}
+    | {RdataType.NAPTR, RdataType.SSHFP, RdataType.TLSA}
 )
+_DEFINITE = (Rcode.NOERROR, Rcode.NXDOMAIN)
 _REVERSE = (dns.reversename.ipv4_reverse_domain, dns.reversename.ipv6_reverse_domain)
-_ODD = re.compile(rb"[^a-z0-9_-]")
 _MAX_CNAMES = 16
 _PLAIN_UDP, _TCP = 512, 65535
 
 
 class Answerer:
-    def __init__(
-        self,
-        settings: ResolverSettings,
-        upstream: Upstream,
-        judge: MayResolve,
-        install: Install,
-        granted: MayResolve | None,
-    ) -> None:
-        self._settings = settings
-        self._upstream = upstream
-        self._judge = judge
-        self._install = install
-        self._granted = granted
+    def __init__(self, owner: ResolverOwner, netns: Callable[[], int]) -> None:
+        self._owner, self._netns = owner, netns
 
     def answer(self, packet: bytes, protocol: int, port: int) -> bytes | None:
-        """None for what is not a query."""
+        """None for what is not a query, and where the client's server is silent."""
         try:
             query = dns.message.from_wire(packet)
             reply = dns.message.make_response(query, recursion_available=True, our_payload=PAYLOAD)
         except (dns.exception.DNSException, ValueError):
             return None
+        tcp = protocol == socket.IPPROTO_TCP
         if query.opcode() != dns.opcode.QUERY:
             reply.set_rcode(Rcode.NOTIMP)
         elif len(query.question) != 1:
             reply.question = []
             reply.set_rcode(Rcode.FORMERR)
+        elif client := self._owner.client(protocol, port):
+            try:
+                route = UpstreamRoute(client.server, tcp, query.edns >= 0)
+                reply.set_rcode(self._fill(reply, query.question[0], client, route))
+            except TimeoutError:
+                return None
         else:
-            reply.set_rcode(self._fill(reply, query.question[0], protocol, port))
-        room = max(min(query.payload, PAYLOAD), _PLAIN_UDP)
-        limit = _TCP if protocol == socket.IPPROTO_TCP else room
+            reply.set_rcode(Rcode.NXDOMAIN)
+        limit = _TCP if tcp else max(min(query.payload, PAYLOAD), _PLAIN_UDP)
         return reply.to_wire(max_size=limit, prefer_truncation=True, want_shuffle=False)
 
+    def ask_again(self, earlier: AddressAnswer) -> AddressAnswer | None:
+        """None if no server can tell."""
+        kind = RdataType.AAAA if earlier.six else RdataType.A
+        question = UpstreamQuestion(self._netns, self._owner.settings().conf, earlier.name, kind)
+        told = question.ask(earlier.route, alone=True)
+        if told is None or told.rcode() not in _DEFINITE:
+            return None
+        return _addresses(earlier.name, kind, _chain(told, earlier.name, kind), question.route)
+
     def _fill(
-        self, reply: dns.message.Message, question: dns.rrset.RRset, protocol: int, port: int
+        self, reply: Message, asked: dns.rrset.RRset, client: DnsClient, route: UpstreamRoute
     ) -> Rcode:
-        asked, kind = question.name.canonicalize(), question.rdtype
-        name = _spell(asked)
-        # Servers look up their own address as they start. It is no breach, and it stays here.
-        if any(map(asked.is_subdomain, _REVERSE)) or self._is_guess(name, protocol, port):
-            return Rcode.NXDOMAIN
+        settings, kind = self._owner.settings(), asked.rdtype
+        name = name_files.spell(*asked.name.labels[:-1]) or "."
+        if any(map(asked.name.is_subdomain, _REVERSE)):
+            # Servers look up their own address as they start. It is no breach.
+            meaning = search.QueryMeaning(None) if self._was_given(asked.name) else None
+        else:
+            meaning = search.meaning(
+                name, client, settings, lambda other: self._exists(other, settings, route)
+            )
         # REFUSED would end the client's walk along its search list.
-        if not self._judge(protocol, port, name) or "\\" in name:
+        if not meaning or (meaning.judged and not client.judge(meaning.judged)) or "\\" in name:
             return Rcode.NXDOMAIN
-        if question.rdclass != dns.rdataclass.IN or kind not in _FORWARDED:
+        if asked.rdclass != dns.rdataclass.IN or kind not in _FORWARDED:
             return Rcode.NOTIMP
-        if kind in _ADDRESSES and name in self._settings.hosts:
-            found = [a for a in self._settings.hosts[name] if (":" in a) == (kind != RdataType.A)]
-            if found:
-                reply.answer = [dns.rrset.from_text_list(question.name, 0, "IN", kind, found)]
+
+        listed = [a for a in settings.hosts.get(name, ()) if kind == _ADDRESSES[":" in a]]
+        is_local = name == "localhost" and name in settings.hosts
+        question = UpstreamQuestion(self._netns, settings.conf, name, kind)
+        told = None if is_local else question.ask(route)
+        if is_local or (listed and (told is None or told.rcode() != Rcode.NOERROR)):
+            if listed:
+                reply.answer = [dns.rrset.from_text_list(asked.name, 0, "IN", kind, listed)]
             return Rcode.NOERROR
-
-        told = self._upstream.ask(asked, kind)
-        if told is None:
+        if told is None or told.rcode() > Rcode.REFUSED:
             return Rcode.SERVFAIL
-        reply.answer = _chain(told, asked, kind)
-        reply.authority = [each for each in told.authority if each.rdtype == RdataType.SOA]
-        if told.rcode() == Rcode.NXDOMAIN:
-            return Rcode.NXDOMAIN
-        if reply.answer and reply.answer[-1].rdtype in _ADDRESSES:
-            ttl = min(each.ttl for each in reply.answer)
-            self._install(name, [(record.address, ttl) for record in reply.answer[-1]])
-        return Rcode.NOERROR
+        if told.rcode() in _DEFINITE:
+            reply.answer = _chain(told, name, kind)
+            reply.authority = [each for each in told.authority if each.rdtype == RdataType.SOA]
+            reply.flags |= told.flags & dns.flags.AD if settings.conf.trust_ad else 0
+            answer = _addresses(name, kind, reply.answer, question.route)
+            if answer.addresses:
+                self._owner.install(answer, meaning.short_names)
+        return told.rcode()
 
-    def _is_guess(self, name: str, protocol: int, port: int) -> bool:
-        """Whether the client's library merely put a search domain after a granted full name."""
-        for domain in self._settings.search:
-            stem = name.removesuffix("." + domain)
-            if self._granted and stem != name and "." in stem:
-                if self._granted(protocol, port, name):
-                    return False
-                if self._granted(protocol, port, stem):
-                    return True
+    def _exists(self, name: str, settings: ResolverSettings, route: UpstreamRoute) -> bool:
+        """The client waits meanwhile, so a slow server counts as a no."""
+        if "\\" not in name:
+            with contextlib.suppress(TimeoutError, dns.exception.DNSException):
+                question = UpstreamQuestion(self._netns, settings.conf, name, RdataType.A)
+                told = question.ask(route, limit=settings.conf.timeout / 2)
+                return told is not None and told.rcode() == Rcode.NOERROR
         return False
 
+    def _was_given(self, reverse: dns.name.Name) -> bool:
+        """Whether this is the reverse name of an address that an answer has held."""
+        try:
+            address = dns.reversename.to_address(reverse.canonicalize())
+        except (dns.exception.DNSException, ValueError):
+            return False
+        return dns.reversename.from_address(address) == reverse and bool(self._owner.asked(address))
 
-def _spell(name: dns.name.Name) -> str:
-    """With odd bytes escaped. A dot within a label must not pass for the end of one."""
-    labels = (_ODD.sub(lambda odd: b"\\%03d" % odd[0][0], label) for label in name.labels[:-1])
-    return b".".join(labels).decode() or "."
+
+def _addresses(
+    name: str, kind: RdataType, chain: list[dns.rrset.RRset], route: UpstreamRoute
+) -> AddressAnswer:
+    records = chain[-1] if chain and chain[-1].rdtype in _ADDRESSES else ()
+    ttl = min((each.ttl for each in chain), default=0)
+    return AddressAnswer(
+        name, kind == RdataType.AAAA, tuple(r.address for r in records), ttl, route
+    )
 
 
-def _chain(
-    told: dns.message.Message, name: dns.name.Name, kind: RdataType
-) -> list[dns.rrset.RRset]:
-    """The records that lead from `name` to its answer. A server's other records are dropped."""
+def _chain(told: Message, start: str, kind: RdataType) -> list[dns.rrset.RRset]:
+    """The records that lead from a name to its answer. A server's other records are dropped."""
     chain: list[dns.rrset.RRset] = []
+    name = dns.name.from_text(start)
     while len(chain) <= _MAX_CNAMES:
         if final := told.get_rrset(told.answer, name, dns.rdataclass.IN, kind):
             return [*chain, final]

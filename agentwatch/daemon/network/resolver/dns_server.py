@@ -9,18 +9,17 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from agentwatch.daemon.network.resolver import settings
-from agentwatch.daemon.network.resolver.callbacks import Install, MayResolve
+from agentwatch.daemon.network.resolver.owner import AddressAnswer, ResolverOwner
 from agentwatch.sandbox import namespaces
 
 if TYPE_CHECKING:
     from agentwatch.daemon.network.resolver.answers import Answerer
 
 
-WORKERS = 16
+WORKERS = 128  # each question to a silent server keeps one
 MAX_WAITING = 512  # datagrams; a client whose datagram is dropped asks again
 MAX_CONNECTIONS = 32
 MAX_QUERY = 4096
@@ -35,25 +34,13 @@ log = logging.getLogger(__name__)
 class Resolver:
     """Answers on `port` of 127.0.0.1 and ::1, over UDP and TCP, in the run's network namespace.
 
-    `judge` decides and records. `install` gets the addresses before the client does. `granted`
-    is like `judge` but records nothing; with it, the search-list guesses that a client makes
-    for a granted name are not held against it. All three are called from several threads.
-    The descriptors remain the caller's.
+    It takes the `port` that it is given if that is free: clients may keep their sockets while
+    the daemon restarts. The descriptor remains the caller's.
     """
 
-    def __init__(
-        self,
-        netns_fd: int,
-        root_fd: int,
-        judge: MayResolve,
-        install: Install,
-        granted: MayResolve | None = None,
-    ) -> None:
-        self._settings = settings.read(root_fd)
-        for name, addresses in self._settings.hosts.items():
-            install(name, [(address, None) for address in addresses])
-        self._callbacks = judge, install, granted
-        self._sockets = namespaces.in_network(netns_fd, _bind_all)
+    def __init__(self, netns_fd: int, owner: ResolverOwner, port: int = 0) -> None:
+        self._owner = owner
+        self._sockets = namespaces.in_network(netns_fd, partial(_bind_all, port))
         self.port: int = self._sockets[0].getsockname()[1]
         self._netns = open(os.dup(netns_fd), "rb", buffering=0)  # noqa: SIM115
         self._closed = threading.Event()
@@ -79,13 +66,15 @@ class Resolver:
         self._netns.close()
         os.close(self._wake)
 
+    def ask_again(self, earlier: AddressAnswer) -> AddressAnswer | None:
+        """What the name's addresses are now. None if no server can tell."""
+        return self._answerer.ask_again(earlier)
+
     @cached_property
     def _answerer(self) -> "Answerer":
         from agentwatch.daemon.network.resolver.answers import Answerer
-        from agentwatch.daemon.network.resolver.upstream import Upstream
 
-        upstream = Upstream(self._settings.servers, self._netns.fileno, self._closed)
-        return Answerer(self._settings, upstream, *self._callbacks)
+        return Answerer(self._owner, self._netns.fileno)
 
     def _answer(self, query: bytes, protocol: int, port: int) -> bytes | None:
         try:
@@ -171,19 +160,19 @@ def _read(connection: socket.socket, size: int, deadline: float) -> bytes:
     return data
 
 
-def _bind_all() -> list[socket.socket]:
+def _bind_all(wished: int) -> list[socket.socket]:
     """Four sockets on one port. Another program may hold that port for one of the later three."""
-    for _ in range(_BIND_ATTEMPTS - 1):
+    for port in (wished, *[0] * _BIND_ATTEMPTS):
         try:
-            return _bind_one_port()
+            return _bind_one_port(port)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-    return _bind_one_port()
+    return _bind_one_port(0)
 
 
-def _bind_one_port() -> list[socket.socket]:
-    sockets, port = [], 0
+def _bind_one_port(port: int) -> list[socket.socket]:
+    sockets = []
     with contextlib.ExitStack() as undo:
         for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):

@@ -16,7 +16,9 @@ import dns.rrset
 import pytest
 from dns.rcode import Rcode
 
-from agentwatch.daemon.network.resolver import Resolver, dns_server, settings, upstream
+from agentwatch.core.linux import name_files
+from agentwatch.daemon.network.resolver import Resolver, dns_server, upstream
+from agentwatch.daemon.network.resolver.owner import NameGrant, ResolverSettings
 from tests.support.network import NAME_SERVER, Host, NameServer
 
 pytestmark = pytest.mark.kernel
@@ -30,34 +32,46 @@ edge.cdn.test.   600 CNAME node.cdn.test.
 node.cdn.test.   600 A     198.51.100.2
 loop.good.test.   30 CNAME loop.good.test.
 bad.test.        300 A     198.51.100.66
+1.100.51.198.in-addr.arpa. 300 PTR api.good.test.
 """ + "".join(f"many.good.test. 60 A 203.0.113.{n}\n" for n in range(1, 151))
 
 
 class Rig:
-    def __init__(self, host, name_server, root):
-        self.host, self.upstream, self.root = host, name_server, root
-        self.judged, self.installed, self.resolvers = [], [], []
+    """The resolver's owner, and its only client."""
 
-    def start(self, conf=f"nameserver {NAME_SERVER}\n", hosts=""):
-        (self.root / "etc").mkdir(exist_ok=True)
-        (self.root / "etc/resolv.conf").write_text(conf)
-        (self.root / "etc/hosts").write_text(hosts)
-        root = os.open(self.root, os.O_PATH)
-        resolver = Resolver(self.host.netns, root, self.judge, self.install, self.granted)
-        os.close(root)
+    server, audited = None, False
+
+    def __init__(self, host, name_server):
+        self.host, self.upstream = host, name_server
+        self.ports, self.judged, self.installed, self.resolvers = [], [], [], []
+
+    def start(self, conf=f"nameserver {NAME_SERVER}\n", hosts="", port=0):
+        conf = name_files.resolv_conf(conf, "box", {})
+        self.settings = lambda: ResolverSettings(conf, conf.search, name_files.hosts(hosts), "box")
+        resolver = Resolver(self.host.netns, self, port)
         self.resolvers.append(resolver)
         self.port = resolver.port
         return resolver
 
-    def granted(self, protocol, port, name):
-        return name.endswith(".good.test")
+    def client(self, protocol, port):
+        self.ports.append((protocol, port))
+        return self
 
-    def judge(self, protocol, port, name):
-        self.judged.append((protocol, port, name))
-        return self.granted(protocol, port, name)
+    def grant(self, name):
+        return NameGrant.WILDCARD if name.endswith(".good.test") else NameGrant.NONE
 
-    def install(self, name, addresses):
-        self.installed.append((name, addresses))
+    def judge(self, name):
+        self.judged.append(name)
+        return self.grant(name).allows
+
+    def own_search(self):
+        return ()
+
+    def install(self, answer, short_names):
+        self.installed.append((answer.name, [(each, answer.ttl) for each in answer.addresses]))
+
+    def asked(self, address):
+        return [name for name, given in self.installed if address in dict(given)]
 
     def ask(self, query, kind="A", by=dns.query.udp, at="127.0.0.1", **options):
         if not isinstance(query, dns.message.Message):
@@ -66,9 +80,9 @@ class Rig:
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig():
     with Host() as host, NameServer(ZONE).serving(host) as name_server:
-        rig = Rig(host, name_server, tmp_path)
+        rig = Rig(host, name_server)
         yield rig
         for resolver in rig.resolvers:
             resolver.close()
@@ -83,7 +97,7 @@ def values(reply):
 def test_a_granted_name_is_judged_installed_and_answered(rig, at, by, protocol):
     rig.start()
     assert values(rig.ask("api.good.test", by=by, at=at, source_port=4053)) == ["198.51.100.1"]
-    assert rig.judged == [(protocol, 4053, "api.good.test")]
+    assert (rig.ports, rig.judged) == ([(protocol, 4053)], ["api.good.test"])
     assert rig.installed == [("api.good.test", [("198.51.100.1", 300)])]
 
 
@@ -128,7 +142,7 @@ def test_records_that_were_not_asked_for_are_dropped(rig):
 def test_an_ungranted_name_never_reaches_upstream(rig, name, judged):
     rig.start()
     assert rig.ask(name).rcode() == rig.ask(name, by=dns.query.tcp).rcode() == Rcode.NXDOMAIN
-    assert [entry[2] for entry in rig.judged] == judged * 2
+    assert rig.judged == judged * 2
     assert rig.upstream.packets == rig.installed == []
 
 
@@ -162,26 +176,49 @@ def test_a_large_answer_is_fetched_and_served_over_tcp(rig):
     assert len(rig.installed[-1][1]) == 150
 
 
-def test_hosts_names_are_installed_at_once_and_answered_here(rig):
-    rig.start(hosts="# none\n10.0.0.7 DB.good.test db # the database\nfd00::7 db.good.test\nx y\n")
-    assert rig.installed == [
-        ("db.good.test", [("10.0.0.7", None), ("fd00::7", None)]),
-        ("db", [("10.0.0.7", None)]),
-    ]
+def test_the_hosts_file_answers_where_no_server_does(rig):
+    rig.start(hosts="10.0.0.7 DB.good.test api.good.test # the database\nfd00::7 db.good.test\n")
     assert values(rig.ask("db.good.test", "AAAA")) == ["fd00::7"]
+    assert values(rig.ask("api.good.test")) == ["198.51.100.1"]
+
+
+def test_only_an_address_that_was_given_out_is_looked_up_in_reverse(rig):
+    rig.start()
+    reverse = "1.100.51.198.in-addr.arpa"
+    assert rig.ask(reverse, "PTR").rcode() == Rcode.NXDOMAIN
     assert rig.upstream.packets == []
+    rig.ask("api.good.test")
+    assert values(rig.ask(reverse, "PTR")) == ["api.good.test."]
+    assert rig.judged == ["api.good.test"]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_servers_word_on_dnssec_is_passed_on_only_with_trust_ad(rig, trusted):
+    def validate(reply):
+        reply.flags |= dns.flags.AD
+
+    rig.upstream.embellish = validate
+    rig.start(f"nameserver {NAME_SERVER}\n" + "options trust-ad" * trusted)
+    assert bool(rig.ask("api.good.test").flags & dns.flags.AD) == trusted
+
+
+def test_a_resolver_takes_the_port_that_it_is_given_if_that_is_free(rig):
+    first = rig.start()
+    assert rig.start(port=first.port).port != first.port
+    first.close()
+    assert rig.start(port=first.port).port == first.port
 
 
 def test_search_guesses_for_a_granted_name_are_not_judged(rig):
     rig.start(f"search corp.lan\nnameserver {NAME_SERVER}\n")
     assert rig.ask("api.good.test.corp.lan").rcode() == Rcode.NXDOMAIN
     assert rig.ask("bad.test.corp.lan").rcode() == Rcode.NXDOMAIN
-    assert [entry[2] for entry in rig.judged] == ["bad.test.corp.lan"]
+    assert rig.judged == ["bad.test.corp.lan"]
     assert rig.upstream.packets == []
 
 
 def test_dead_and_silent_servers_are_passed_over(rig, monkeypatch):
-    monkeypatch.setattr(upstream, "TIMEOUT", 0.5)
+    monkeypatch.setattr(upstream, "HEAD_START", 0.1)
     rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM).bind(("127.0.0.55", 53))
     rig.start(f"nameserver 127.0.0.54\nnameserver 127.0.0.55\nnameserver {NAME_SERVER}\n")
     assert values(rig.ask("api.good.test")) == ["198.51.100.1"]
@@ -192,7 +229,7 @@ def test_dead_and_silent_servers_are_passed_over(rig, monkeypatch):
 def test_no_address_is_given_out_unless_it_was_installed(rig):
     failed = threading.Event()
 
-    def refuse(name, addresses):
+    def refuse(answer, short_names):
         failed.set()
         raise OSError("the map is full")
 
@@ -236,13 +273,3 @@ def test_closing_leaves_no_thread_or_descriptor(rig):
     for thread in set(threading.enumerate()) - threads:
         thread.join()
     assert set(os.listdir("/proc/self/fd")) <= descriptors
-
-
-def test_settings_stay_within_the_root_and_skip_what_is_no_file(tmp_path):
-    (tmp_path / "etc").mkdir()
-    (tmp_path / "stub.conf").write_text("nameserver nonsense\nnameserver fe80::1%lo\ndomain A.b.\n")
-    (tmp_path / "etc/resolv.conf").symlink_to("/stub.conf")
-    os.mkfifo(tmp_path / "etc/hosts")
-    root = os.open(tmp_path, os.O_PATH)
-    assert settings.read(root) == (["fe80::1%lo"], ["a.b"], {})
-    os.close(root)
