@@ -85,7 +85,8 @@ def test_a_cached_address_outlasts_an_outage_and_a_daemon(hurried, box):
     agent.end()
     assert {event["host"] for event in hurried.events(op="connect", port=8080)} == names.keys()
     assert {event["host"] for event in hurried.breaches()} == {"moves.test"}
-    until(lambda: os.listdir(hurried.layout.live) == [], "the run's files to go")
+    files = hurried.runs()[-1]["id"] + "*"
+    until(lambda: not any(Path(hurried.layout.live).glob(files)), "the run's files to go", 20)
 
 
 def test_a_host_from_an_argument_keeps_its_address_for_later_calls(hurried, box):
