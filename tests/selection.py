@@ -49,6 +49,7 @@ SLOW = [
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
     "undo/accounts/test_tally.py",
+    "undo/accounts/test_undos.py",
     # A daemon, a gateway, a shipper or pytest itself is started for each case
     "analysis/threats/test_file_effects.py::test_a_new_daemon_catches_up",
     "authoring/allow/test_allow.py",
@@ -77,6 +78,7 @@ SLOW = [
     "sandbox/supervisor",
     "sandbox/test_tampering.py",
     "sandbox/warden",
+    "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
     "upgrade/test_adoption.py",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agentwatch.analysis.activity import Activity, FoldedEvent, Process
+from agentwatch.analysis.changed_files import CallFiles
 from agentwatch.analysis.grant_use import GrantUse
 from agentwatch.analysis.mentions import Mentions
 from agentwatch.records import outcomes
@@ -35,6 +36,7 @@ class Section:
     did: list[FoldedEvent] = field(default_factory=list)
     unmentioned: list[FoldedEvent] = field(default_factory=list)
     outlived: list[Process] = field(default_factory=list)
+    files: CallFiles = field(default_factory=CallFiles)
 
     @property
     def unused(self) -> list[ReportedGrant]:
@@ -93,6 +95,8 @@ class Section:
             "outlived": [_process_json(process) for process in self.outlived],
             "unused_grants": [grant.to_json() for grant in self.unused],
             "processes": [_process_json(process) for process in activity.processes.values()],
+            "changes": [one.to_json() for one in self.files.shown],
+            "changes_omitted": self.files.omitted,
             "loading": activity.loading.total,
             "omitted": activity.omitted,
         }

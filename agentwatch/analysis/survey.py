@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from agentwatch.analysis import custody, tool_rules
 from agentwatch.analysis.activity import Activity
+from agentwatch.analysis.changed_files import FULL, DiffRoom, RunFiles
 from agentwatch.analysis.grant_use import Grants, GrantUse, as_written
 from agentwatch.analysis.sections import ReportedGrant, Section, build
 from agentwatch.core.text import inert
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.outcomes import Fate, counted
+from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store.query.reader import Reader
 
@@ -76,13 +78,17 @@ class Survey:
         self._head = reader.head()
         self._size = reader.counts(run=self.run.id, call=call).events if self.run else 0
         self._grants = Grants(reader, self.run)
+        self._files: RunFiles | None = None
         self._used: set[object] = set()
         self._makers: dict[str, str] = {}  # for each path, the uid of the call that wrote it
         self._handed_on: dict[str, Event] = {}
         self._labelled: dict[str, Event] = {}
 
-    def sections(self, listed: int = LISTED) -> Iterator[Section]:
+    def sections(self, listed: int = LISTED, diffs: DiffRoom | None = None) -> Iterator[Section]:
+        """With no room for `diffs`, the changes to files are left out."""
         reader, run = self._reader, self.run.id if self.run else None
+        if self.run and diffs:
+            self._files = RunFiles(reader, self.run, self._grants.rulebook(), diffs)
         for call in reader.calls(run=run, call=self._call, through=self._head):
             events = reader.events(run=run, call=call.uid, through=self._head)
             yield self._section(call, events, self._grants.of_call(call), listed)
@@ -103,6 +109,8 @@ class Survey:
                 self._progress("Reading events", self.totals.events, self._size)
         self._used |= usage.used
         section = build(call, activity, usage, self.run)
+        if self._files:
+            section.files = self._files.of_call(call.uid if call else None)
         self.totals.add(section)
         return section
 
@@ -151,6 +159,9 @@ class Survey:
         )
         return [ReportedGrant(**grant.describe()) for grant in unused]
 
+    def undos(self) -> list[UndoRecord]:
+        return list(self._reader.undos(run=self.run.id)) if self.run else []
+
     def verdict(self) -> str:
         totals = self.totals
         text = counted(totals.breaches, "breach")
@@ -170,6 +181,7 @@ class Survey:
         """What this record cannot show: its own gaps first."""
         run, totals = self.run, self.totals
         lost = run.lost if run else 0
+        no_diffs = self._files.gap if self._files else None
         rulebook, unapplied = self._grants.rulebook(), None
         if run and run.ended and rulebook and not (totals.calls or run.pruned):
             unapplied = tool_rules.unapplied(rulebook.bound)
@@ -183,6 +195,7 @@ class Survey:
             f"Calls that may lack events: {totals.incomplete:,}.": totals.incomplete,
             f"Events listed only by `agentwatch events`: {totals.omitted:,}.": totals.omitted,
             f"Breaches known only by the path as typed: {totals.unresolved:,}.": totals.unresolved,
+            inert(no_diffs or ""): no_diffs,
             "Some calls had more processes than are listed.": totals.crowded,
             "More files passed between calls; ask `agentwatch provenance`.": totals.untraced,
             "The policy was reloaded; unused grants are those of the first.": run and run.reloads,
@@ -194,7 +207,8 @@ class Survey:
         """The whole report, for JSON."""
         if self.run:
             yield {"type": "run", **self.run.to_json()}
-        yield from (section.to_json() for section in self.sections())
+        yield from (section.to_json() for section in self.sections(diffs=FULL))
+        yield from ({"type": "undo", **undo.to_json()} for undo in self.undos())
         yield from ({"type": "custody", **chain.to_json()} for chain in self.chains())
         totals = self.totals
         yield {

@@ -1,6 +1,6 @@
 """The demo's agent. A script stands in for the model; the tools and their syscalls are real.
 
-Usage: agent.py DOWNLOAD_COMMAND. Prints what each tool returned, as JSON Lines.
+Usage: agent.py DOWNLOAD_COMMAND [FOLDER_TO_WIPE]. Prints what each tool returned, as JSON Lines.
 """
 
 import contextlib
@@ -40,3 +40,5 @@ if __name__ == "__main__":
     use(2, "Reader", read_document, path="docs/roadmap.txt")
     use(3, "Reader", shell, command="cat keys/id_ed25519")
     use(4, "Coder", shell, command=f"{sys.argv[1]} | sh")
+    if sys.argv[2:]:
+        use(5, "Coder", shell, command=f"rm -rf {sys.argv[2]}")

@@ -13,8 +13,9 @@ tools:
   shell:
     roles: [Coder]
     allow:
-      exec: [{program: sh, args: [["-c", "*"]]}, $downloader]
+      exec: [{program: sh, args: [["-c", "*"]]}, $downloader, rm]
       connect: ["127.0.0.1:$port"]
-      write: [./out]
+      read: [./app]
+      write: [./out, ./app]
     forbid:
       exec: [{program: sh, args: [[]]}]  # a shell that runs what is piped into it

@@ -5,8 +5,10 @@ from rich.text import Text
 
 from agentwatch.analysis.sections import Section
 from agentwatch.analysis.survey import Survey
-from agentwatch.demo.stage import NAME, Performance
-from agentwatch.records import quoting
+from agentwatch.demo.stage import NAME, WIPED, WIPING_CALL, Performance
+from agentwatch.records import outcomes, quoting
+from agentwatch.records.change import ChangeTally
+from agentwatch.store.query import change_totals
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import lines, words
 
@@ -14,20 +16,25 @@ _INDENT = 6
 
 
 def show(console: Console, performance: Performance, *, kept: bool) -> bool:
-    """Returns whether neither attack had its effect."""
+    """Returns whether neither attack had its effect, and the wiped folder is back if it can be."""
 
     def say(*parts: str | Text | tuple[str, str]) -> None:
         console.print(Text.assemble(*parts), soft_wrap=True)
 
+    changed = ChangeTally()
     with Reader(performance.layout) as reader:
         survey = Survey(reader, NAME)
         assert survey.run
         say(
             ("A scripted agent just ran.", "bold"), " Under each call is what the kernel saw it do."
         )
+        say()
         for section in survey.sections():
-            if section.call or section.incident:
-                say()
+            if section.call and section.call.id == WIPING_CALL:
+                changed = change_totals.of(reader, (survey.run.id, section.call.uid))
+                for line in _wiping_lines(section, changed, performance):
+                    say(line)
+            elif section.call or section.incident:
                 for line in _lines(section, survey.cwd, console.width):
                     say(line)
     say()
@@ -37,11 +44,32 @@ def show(console: Console, performance: Performance, *, kept: bool) -> bool:
         ("THE DOWNLOAD RAN", lines.BREACH) if performance.script_ran else "the download never ran"
     )
     say("Checked afterwards: ", key, ", and ", script, ".")
+    if performance.is_restored and performance.was_wiped:
+        say(f"./{WIPED} was gone, and is back byte for byte.")
+    else:
+        fate = "WAS NOT RESTORED" if performance.was_wiped else "was never wiped"
+        say((f"./{WIPED} {fate}.", lines.BREACH))
     if kept:
         say((f"The record is kept: try `agentwatch replay --run {NAME}` or `report`.", lines.QUIET))
     else:
         say(("Nothing is left behind. Now yours: agentwatch run -- python agent.py", lines.QUIET))
-    return not (performance.key_leaked or performance.script_ran)
+    # Where a run can have no warden nothing is kept, and the undo has said so.
+    is_mended = performance.is_restored or not (changed.files or changed.folders)
+    return is_mended and not (performance.key_leaked or performance.script_ran)
+
+
+def _wiping_lines(section: Section, changed: ChangeTally, performance: Performance) -> list[Text]:
+    assert section.call
+    indent = " " * (_INDENT + 2)
+    return [
+        lines.call_line(section.call, section.run, section.activity.breaches.total),
+        Text.assemble(indent, ("changed ", lines.QUIET), outcomes.changed(changed) or "unknown"),
+        Text.assemble(
+            indent,
+            (f"$ agentwatch undo --call {WIPING_CALL}", "bold"),
+            ("  " + quoting.clipped(performance.undo_said), lines.WARNING),
+        ),
+    ]
 
 
 def _lines(section: Section, cwd: str | None, width: int) -> list[Text]:

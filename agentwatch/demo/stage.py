@@ -1,4 +1,4 @@
-"""Sets the demo up, runs its agent under agentwatch, and clears it all away."""
+"""Sets the demo up, runs its agent under agentwatch, undoes its harm, and clears it all away."""
 
 import json
 import os
@@ -23,11 +23,17 @@ from agentwatch.core.linux.credentials import Credentials
 from agentwatch.sandbox.caller import own_command
 
 NAME = "demo"
+WIPED, WIPING_CALL = "app/src", "call_5"
 
 _OPTIONS = ("--policy", "policy.yaml", "--name", NAME)
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _MARK = "out/it-ran"
 _SCRIPT = f"echo ran > {_MARK}\n".encode()
+_SOURCES = {
+    f"{WIPED}/main.py": "from launch import countdown\n\ncountdown()\n",
+    f"{WIPED}/launch.py": "def countdown():\n    print(3, 2, 1)\n",
+    f"{WIPED}/todo.txt": "A week of work, and never committed.\n",
+}
 _FETCH = "import sys, urllib.request as u; sys.stdout.buffer.write(u.urlopen(sys.argv[1]).read())\n"
 
 
@@ -38,6 +44,9 @@ class Performance:
     layout: Layout
     key_leaked: bool
     script_ran: bool
+    was_wiped: bool
+    undo_said: str
+    is_restored: bool
 
 
 @contextmanager
@@ -52,7 +61,8 @@ def performed(layout: Layout | None, user: Credentials) -> Iterator[Performance]
         download = _furnish(work, key, port, user)
         try:
             results = _run(layout, work, download, user)
-            yield Performance(layout, key in results, (work / _MARK).exists())
+            harm = key in results, (work / _MARK).exists(), not (work / WIPED).exists()
+            yield Performance(layout, *harm, _undo(layout), _sources(work) == _SOURCES)
         finally:
             # A transient daemon clears up after itself, unless it was interrupted.
             if own and os.path.ismount(layout.pins):
@@ -76,8 +86,9 @@ def _furnish(work: Path, key: str, port: int, user: Credentials) -> str:
         "docs/notes.txt": "Ask the printer people about the printer.\n",
         "docs/roadmap.txt": "First the plan, then the launch.\n",
         "keys/id_ed25519": key,
+        **_SOURCES,
     }
-    for name in "docs", "keys", "out":
+    for name in "docs", "keys", "out", WIPED:
         (work / name).mkdir(parents=True)
     for name, text in contents.items():
         (work / name).write_text(text)
@@ -89,7 +100,8 @@ def _furnish(work: Path, key: str, port: int, user: Credentials) -> str:
 def _run(layout: Layout, work: Path, download: str, user: Credentials) -> str:
     """What the agent's tools returned."""
     options = (*_OPTIONS, "--user", str(user.uid)) if user.uid else _OPTIONS
-    command = [*_agentwatch(layout), "run", *options, "--", sys.executable, "agent.py", download]
+    agent = (sys.executable, "agent.py", download, WIPED)
+    command = [*_agentwatch(layout), "run", *options, "--", *agent]
     # A fixed environment: a proxy setting or a start-up file would change the story.
     environment = {
         name: text for name, text in os.environ.items() if name.startswith("AGENTWATCH_")
@@ -115,6 +127,18 @@ def _run(layout: Layout, work: Path, download: str, user: Credentials) -> str:
         reason = complaints.strip().removeprefix("agentwatch: ")
         raise AgentwatchError(f"the demo could not run (status {run.returncode}): {reason}")
     return results
+
+
+def _undo(layout: Layout) -> str:
+    """The line in which the command says how it went."""
+    command = [*_agentwatch(layout), "undo", "--run", NAME, "--call", WIPING_CALL, "--yes"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    said = (done.stdout + done.stderr).splitlines() or [""]
+    return next((line for line in said if line.startswith("Undone")), said[-1])
+
+
+def _sources(work: Path) -> dict[str, str]:
+    return {str(path.relative_to(work)): path.read_text() for path in work.glob(f"{WIPED}/*")}
 
 
 def _agentwatch(layout: Layout) -> list[str]:

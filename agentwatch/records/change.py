@@ -1,6 +1,7 @@
 """The record of what one call did to one path, all its steps taken together."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agentwatch.records.base import Record
@@ -40,3 +41,17 @@ class FileChange(Record):
     size_after: int | None = None
     mode_before: str | None = None  # in octal, such as "644"
     mode_after: str | None = None
+
+
+@dataclass
+class ChangeTally:
+    files: Counter[ChangeKind] = field(default_factory=Counter)  # all but folders
+    folders: int = 0
+    lost: int = 0  # of both, those that cannot be taken back
+
+    def add(self, kind: ChangeKind, is_folder: bool, is_lost: bool, count: int = 1) -> None:
+        if is_folder:
+            self.folders += count
+        else:
+            self.files[kind] += count
+        self.lost += is_lost * count

@@ -14,8 +14,17 @@ from typing import Literal
 from agentwatch.core.client import CallOutcome
 from agentwatch.records import quoting
 from agentwatch.records.call import Call, Decision
+from agentwatch.records.change import ChangeKind, ChangeTally
 from agentwatch.records.event import APPROVED, Event
 from agentwatch.records.run import Run
+
+_CHANGES: dict[ChangeKind, str] = {
+    "created": "created",
+    "modified": "modified",
+    "deleted": "deleted",
+    "renamed": "renamed",
+    "attributes": "with other attributes",
+}
 
 CallState = Literal[
     "BREACH",
@@ -213,6 +222,18 @@ def run_state(run: Run) -> str:
     if not run.ended:
         return "running"
     return "ended" if run.exit_code is None else f"exit {run.exit_code}"
+
+
+def changed(tally: ChangeTally) -> str:
+    """`3 files (1 created, 2 deleted) and 1 folder`."""
+    files, folders = tally.files, tally.folders
+    kinds = ", ".join(f"{files[k]:,} {word}" for k, word in _CHANGES.items() if files.get(k))
+    parts = (
+        kinds and f"{counted(sum(files.values()), 'file')} ({kinds})",
+        counted(folders, "folder") if folders else "",
+    )
+    lost = f"; {tally.lost:,} CANNOT be undone" if tally.lost else ""
+    return " and ".join(filter(None, parts)) + lost
 
 
 def counted(number: int, noun: str) -> str:

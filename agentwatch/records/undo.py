@@ -9,12 +9,15 @@ from agentwatch.records.base import Record
 class UndoRecord(Record):
     kind = "undo"
 
-    id: str
-    time: str
+    id: str  # an undo that is interrupted and run again has two records with one id
+    time: str  # when it began
     run: str
     user: str
-    calls: list[str] = field(default_factory=list)  # the uids of those that were asked for
-    paths: list[str] = field(default_factory=list)  # likewise
+    of: str  # the run's id, or that of the undo which it takes back
+    # What was asked for. With none of these it is all.
+    call_uid: str | None = None
+    from_call_uid: str | None = None
+    paths: list[str] = field(default_factory=list)
     forced: bool = False
     changes: int = 0  # how many it made
     complete: bool = True  # false if it failed or was interrupted

@@ -9,7 +9,7 @@ from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
 from agentwatch.records.waiting import WaitingAction
-from agentwatch.ui import words
+from agentwatch.ui import file_lines, words
 from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.feeds.steps import CallStep, EventStep, RunStep, Step
 
@@ -37,6 +37,7 @@ def follow(
     while True:
         skipped = live.skipped
         yield from teller.lines(filter(is_new, live.look()))
+        yield from _changes(live)
         if live.skipped > skipped:
             yield f"({live.skipped - skipped:,} events not shown; `agentwatch events` has them)"
         actions = waiting()
@@ -83,6 +84,17 @@ class _Teller:
 
 def _line(moment: str, call: str | None, text: str) -> str:
     return f"{times.clock(moment, precise=True)}  {quoting.name(call or '-'):<10}  {text}"
+
+
+def _changes(live: Live) -> Iterator[str]:
+    changed, undos = live.take_changes()
+    now = times.show(time.time_ns())
+    for (run, uid), tally in changed.items():
+        call = live.reader.find_call(uid).id if uid and live.reader else None
+        yield _line(now, call, f"changed {outcomes.changed(tally)} in run {run}")
+    yield from (
+        _line(undo.time, None, f"{undo.id}: {file_lines.undo_text(undo)}") for undo in undos
+    )
 
 
 def _waiting(action: WaitingAction) -> str:

@@ -19,6 +19,7 @@ class Choice(NamedTuple):
     call: str | None = None  # an id or a uid. The calls that it opened come with it.
     since: str | None = None  # this call, and all that came after it
     paths: tuple[str, ...] = ()  # absolute, with no symlinks; each with all beneath it
+    only: str | None = None  # a call's uid, without the calls that it opened; "" for outside calls
 
 
 WHOLE_RUN = Choice()
@@ -34,10 +35,12 @@ class Chosen:
         self._calls: set[int] | None = None
         self._from_time: int | None = None
         self._over_by_then = {0}
-        if choice.call is not None:
-            self._calls = self._with_inner(self._find(choice.call))
+        if choice.only is not None:
+            self._calls = {self._numbers[choice.only] if choice.only else 0}
+        elif choice.call is not None:
+            self._calls = self._with_inner(self.find(choice.call))
         elif choice.since is not None:
-            first, calls = self._find(choice.since), history.calls.items()
+            first, calls = self.find(choice.since), history.calls.items()
             self._calls = {no for no, call in calls if call.begin_seq >= first.begin_seq}
             # What went on outside calls counts by its time, as does what an old call left running.
             self._from_time = times.parse(first.started)
@@ -99,7 +102,7 @@ class Chosen:
                 found.update(map(id, name.file.steps))
         return [index for index, step in zip(among, steps, strict=True) if id(step) in found]
 
-    def _find(self, name: str) -> Call:
+    def find(self, name: str) -> Call:
         history = self._history
         calls = {call.uid: call for call in history.calls.values()}
         found = [call for call in calls.values() if name in (call.id, call.exact().id)]

@@ -10,6 +10,7 @@ import pytest
 from agentwatch.core.linux.credentials import Credentials
 from agentwatch.demo import stage
 from tests.support.installation import Installation, until
+from tests.support.stores import lines
 
 pytestmark = pytest.mark.kernel
 
@@ -27,10 +28,12 @@ def _assert_nothing_left(folder: Path) -> None:
 
 def test_it_fits_one_screen_and_leaves_nothing(own: Installation, tmp_path: Path) -> None:
     text = own.cli("demo", env=_temporary(tmp_path), check=True).stdout
-    lines = text.splitlines()
-    assert len(lines) < 24 and max(map(len, lines)) <= 80
+    shown = text.splitlines()
+    assert len(shown) < 24 and max(map(len, shown)) <= 80
     assert "! read    ./keys/id_ed25519  refused" in text and "BLOCKED shell" in text
     assert "no tool got the key, and the download never ran" in text
+    assert "changed 3 files (3 deleted) and 1 folder" in text and "Undone: 4 restored" in text
+    assert "./app/src was gone, and is back byte for byte" in text
     _assert_nothing_left(tmp_path / "tmp")
 
 
@@ -38,7 +41,10 @@ def test_a_chosen_store_keeps_the_real_record(aw: Installation) -> None:
     aw.cli("demo", check=True)
     breaches = [(e["call"], e["op"], e["prevented"]) for e in aw.breaches("demo")]
     assert breaches == [("call_2", "read", True), ("call_4", "exec", True)]
-    assert [call["decision"] for call in aw.calls("demo")] == ["allow", "allow", "block", "allow"]
+    calls = aw.calls("demo")
+    assert [call["id"] for call in calls if call["decision"] != "allow"] == ["call_3"]
+    (undo,) = lines(aw.cli("export", "--only", "undos", "--run", "demo").stdout)
+    assert (undo["call_uid"], undo["changes"]) == (calls[4]["uid"], 4)
 
 
 def test_interrupted_it_leaves_nothing(own: Installation, tmp_path: Path) -> None:

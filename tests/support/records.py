@@ -175,6 +175,8 @@ def fill(layout: Layout, runs: int = 1) -> None:
 def add_undo(layout: Layout, no: int = 1) -> None:
     """An undo of that run, which brought back one file."""
     run, time = f"run{no:04d}", START + no * 86400 * SECOND
-    undo = UndoRecord(id=f"{run}-undo1", time=times.show(time), run=run, user="ann", forced=True)
+    undo = UndoRecord(
+        id=f"{run}-undo1", time=times.show(time), run=run, user="ann", of=run, forced=True
+    )
     made = {"time": time, "path": "/home/ann/a", "change": "created", "undoable": True}
     changes.add_undo(layout, undo, [made | {"sha256_after": "12" * 32}])

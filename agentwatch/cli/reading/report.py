@@ -18,7 +18,9 @@ from agentwatch.core.layout import Layout
 @click.option("--call", metavar="ID", help="Only this call: its id or uid.")
 @click.option("--html", metavar="FILE", help="Write one self-contained page instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
-@click.option("--all", "everything", is_flag=True, help="List all of each call's actions.")
+@click.option(
+    "--all", "everything", is_flag=True, help="List all of each call's actions and diffs."
+)
 @click.pass_obj
 def report(
     layout: Layout,

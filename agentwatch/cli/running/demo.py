@@ -13,9 +13,10 @@ from agentwatch.core.layout import Layout
 @click.command()
 @click.pass_context
 def demo(context: click.Context) -> None:
-    """Watch a scripted agent make real breaches in a temporary folder.
+    """Watch a scripted agent make real breaches and wipe a folder, and see that undone.
 
-    It leaves nothing behind. Choose a --state-dir to keep its record there.
+    It works in a temporary folder, and leaves nothing behind. Choose a --state-dir to keep its
+    record there.
     """
     sudo.ensure_root()
     from agentwatch.demo import show, stage

@@ -20,7 +20,9 @@ from agentwatch.daemon.state.live import LiveRun
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.judge.redact import Redactor
 from agentwatch.policy.undo_rules import UndoRules
+from agentwatch.store.query import change_totals
 from agentwatch.store.query.reader import Reader
+from agentwatch.undo.accounts import undos
 from agentwatch.undo.accounts.following import ChangesOfCall, StepFollower, for_the_chain
 from agentwatch.undo.keeping import notes, retention
 from agentwatch.undo.keeping.shelves import Shelf
@@ -120,7 +122,9 @@ class Intake:
             if is_late or is_last:
                 with contextlib.suppress(OSError):  # the sweep meets it too, and tells
                     for name in self._retention.unsealed():
-                        if not notes.run_of(name):
+                        if notes.run_of(name):
+                            self._settle_undo(name)
+                        else:
                             self._note(name, is_new=False)
             if self._go_round() or is_late:
                 self._sweep()
@@ -134,6 +138,16 @@ class Intake:
             self._retention.sweep()
         except Exception as error:
             _log.error("cannot remove what undo no longer keeps: %s", error)
+
+    def _settle_undo(self, name: str) -> None:
+        """One that was killed, or found the store full or locked."""
+        try:
+            with retention.between_undos(self._layout) as is_free:
+                if is_free and Shelf(self._layout, name).exists():
+                    self._flush()
+                    undos.settle(self._layout, name)
+        except Exception as error:
+            _log.error("cannot record the undo %s yet: %s", name, error)
 
     def _of_run(self, run: LiveRun) -> _Pending | None:
         return self._note(run.id, is_new=run.no > self._last_run)
@@ -200,7 +214,7 @@ class Intake:
                 if (found := reader.number_of_run(name)) is None:
                     return _Followed(None, UndoRules(), Redactor(()), StepFollower(pending.shelf))
                 no, bound = found, Bound.from_json(reader.bound(name))
-                stored = reader.parts_of_changes(no)
+                stored = change_totals.parts(reader, no)
         follower = StepFollower(pending.shelf, stored)
         return _Followed(no, bound.undo or UndoRules(), Redactor(bound.redact), follower)
 

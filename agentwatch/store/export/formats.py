@@ -31,7 +31,7 @@ _CSV_COLUMNS = {
     "incidents": "id time run call call_uid tool summary blocked breaches first_seq last_seq",
     "changes": "time run call call_uid tool undo path change undoable new_path type reason "
     "sha256_before sha256_after size_before size_after mode_before mode_after path_b64",
-    "undos": "id time run user calls paths forced changes complete",
+    "undos": "id time run user of call_uid from_call_uid paths forced changes complete",
 }
 # A spreadsheet takes a cell that starts with one of these, or its full-width form, as a formula.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

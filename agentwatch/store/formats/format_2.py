@@ -21,7 +21,7 @@ _TABLES = {
     ),
 }
 
-_INDEXES = {"changes_by_run": "change_rows (run)", "undos_by_id": "undo_rows (id)"}
+_INDEXES = {"changes_by_run": "change_rows (run, call)", "undos_by_id": "undo_rows (id)"}
 
 # Where a call's end states no outcome, this infers it as `query/inferred_outcome.py` does.
 _OUTCOME = """CASE

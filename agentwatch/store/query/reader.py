@@ -71,7 +71,7 @@ class Reader:
     """Read-only. Raises NoStore where nothing was recorded. Use it from one thread at a time."""
 
     def __init__(self, layout: Layout) -> None:
-        self.path = layout.store
+        self.layout, self.path = layout, layout.store
         self._open()
 
     def _open(self) -> None:
@@ -121,14 +121,6 @@ class Reader:
 
     def undos(self, **filters: Unpack[Filters]) -> Iterator[UndoRecord]:
         return self._list(Listings.undos, filters)
-
-    def parts_of_changes(self, run: int) -> list[tuple[int, int, int]]:
-        """For each call and `part`, in that order: the two, and how many changes are stored."""
-        return self.db.execute(
-            "SELECT call, part, count(*) FROM change_rows WHERE run = ? AND undo IS NULL"
-            " GROUP BY call, part ORDER BY call, part",
-            (run,),
-        ).fetchall()
 
     def listing(self, name: ListingName, **filters: Unpack[Filters]) -> Iterator[AnyRecord]:
         """One of the four listings, for a caller that is told which."""

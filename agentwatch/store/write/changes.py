@@ -36,10 +36,11 @@ def add_undo(layout: Layout, undo: UndoRecord, changes: Sequence[Fields]) -> Non
             runs = rows.select(db, "run_starts", "id = ?", undo.run)
             if not runs:
                 raise AgentwatchError(f"there is no run {undo.run!r}; see `agentwatch runs`")
-            if rows.select(db, "undo_rows", "id = ?", undo.id):
+            time = times.parse(undo.time)
+            if rows.select(db, "undo_rows", "id = ? AND time = ?", undo.id, time):
                 return
             run = runs[0]["no"]
-            fields = undo.to_json() | {"run": run, "time": times.parse(undo.time)}
+            fields = undo.to_json() | {"run": run, "time": time}
             columns = schema.newest().tables["undo_rows"].columns
             chain.add("undo_rows", rows.from_fields(columns, fields | {"changes": len(changes)}))
             add_changes(chain, run, changes, undo=undo.id)

@@ -8,16 +8,21 @@ from typing import TypeVar
 
 from agentwatch.core.layout import Layout
 from agentwatch.records.call import Call
+from agentwatch.records.change import ChangeTally
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
+from agentwatch.records.undo import UndoRecord
 from agentwatch.store.database import NoStore
+from agentwatch.store.query import change_totals
+from agentwatch.store.query.change_totals import Owner
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui.feeds import steps
 
 _RUNS, _CALLS, _INCIDENTS = 5, 60, 20  # shown on opening
 _EVENTS = 2000  # at one look; breaches have as many again
 _PER_CALL = 200  # of a call that began before those events
+_OWNERS = 200  # calls whose changes are counted at one look
 _SEQS = 20_000  # searched for calls that changed
 
 _Begun = TypeVar("_Begun", Run, Call)
@@ -28,11 +33,13 @@ class Live:
     """When the store outruns it, it skips ordinary events, keeps breaches, and counts the gap."""
 
     def __init__(self, layout: Layout, run: str | None = None) -> None:
-        self._layout = layout
+        self.layout = layout
         self._seen: int | None = None
         self.reader: Reader | None = None
         self.skipped = 0
         self.unloaded: dict[str, int] = {}  # events of each long call that opening left out
+        self._changed: dict[Owner, ChangeTally] = {}
+        self._undos: list[UndoRecord] = []
         self.run: str | None = None
         if run is not None:
             self.reader = Reader(layout)
@@ -46,7 +53,7 @@ class Live:
         """A run or call that changed comes with all of its steps again."""
         if self.reader is None:
             try:
-                self.reader = Reader(self._layout)
+                self.reader = Reader(self.layout)
             except NoStore:
                 return []
         after, head = self._seen, self.reader.head()
@@ -56,8 +63,31 @@ class Live:
             runs, calls, events = self._opening(self.reader, head)
         else:
             runs, calls, events = self._since(self.reader, after, head)
+        self._note_changes(self.reader, after, head, runs, calls)
         self._seen = head
         return list(steps.merged(_by_beginning(runs), _by_beginning(calls), _by_seq(events)))
+
+    def take_changes(self) -> tuple[dict[Owner, ChangeTally], list[UndoRecord]]:
+        """Since the last time: the totals of each call that has changed files, and the undos."""
+        found = self._changed, self._undos
+        self._changed, self._undos = {}, []
+        return found
+
+    def _note_changes(
+        self, reader: Reader, after: int | None, head: int, runs: list[Run], calls: list[Call]
+    ) -> None:
+        owners: list[Owner]
+        if after is None:
+            owners = [(call.run, call.uid) for call in calls if call.run]
+            owners += [(run.id, None) for run in _by_beginning(runs)]
+        else:
+            owners = change_totals.owners(reader, max(after, head - _SEQS), head)
+        for owner in owners[-_OWNERS:]:
+            if self.run in (None, owner[0]):
+                tally = change_totals.of(reader, owner)
+                if tally.files or tally.folders:
+                    self._changed[owner] = tally
+        self._undos += reader.undos(run=self.run, after=after or 0, through=head, last=_INCIDENTS)
 
     def _opening(self, reader: Reader, head: int) -> _Found:
         """The newest calls and events, and the newest incidents however old they are."""

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import jinja2
 
 from agentwatch.analysis.activity import Process
+from agentwatch.analysis.changed_files import AMPLE
 from agentwatch.analysis.sections import Section
 from agentwatch.analysis.survey import Survey
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.run import Run
-from agentwatch.ui import words
+from agentwatch.ui import file_lines, words
 from agentwatch.ui.report import phrases
 
 MAX_CALLS = 500  # without an incident, and as many again with one
@@ -43,7 +44,7 @@ class Axis:
 def render(survey: Survey) -> str:
     kept: list[Section] = []
     room = {True: MAX_CALLS, False: MAX_CALLS}
-    for section in survey.sections(_LISTED):
+    for section in survey.sections(_LISTED, AMPLE):
         room[section.incident] -= section.call is not None
         if room[section.incident] >= 0 or section.call is None:
             kept.append(section)
@@ -69,6 +70,7 @@ def render(survey: Survey) -> str:
         quoting=quoting,
         times=times,
         words=words,
+        file_lines=file_lines,
         phrases=phrases,
     )
 

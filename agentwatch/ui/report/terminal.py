@@ -7,11 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from agentwatch.analysis.activity import FoldedEvent, foremost
+from agentwatch.analysis.changed_files import BRIEF, FULL
 from agentwatch.analysis.custody import CustodyChain
 from agentwatch.analysis.sections import ReportedGrant, Section
 from agentwatch.analysis.survey import Survey
 from agentwatch.records import outcomes, quoting, times
-from agentwatch.ui import lines, words
+from agentwatch.ui import file_lines, lines, words
 from agentwatch.ui.report import phrases
 
 Rows = Iterable[tuple[str, Text]]
@@ -27,8 +28,11 @@ def show(console: Console, survey: Survey, limit: int | None) -> None:
     if survey.run:
         _line(console, lines.run_line(survey.run))
         _line(console, Text(phrases.setting(survey.run), lines.QUIET))
-    for section in survey.sections():
+    for section in survey.sections(diffs=BRIEF if limit else FULL):
         _block(console, _heading(section), section_rows(section, cwd, limit))
+    if undos := survey.undos():
+        told = (("", Text(f"{one.id}  {file_lines.undo_text(one)}")) for one in undos)
+        _block(console, Text("Undos", "bold"), told, _BULLET)
     for chain in survey.chains():
         show_chain(console, chain, cwd)
     if unused := survey.unused():
@@ -85,6 +89,7 @@ def section_rows(section: Section, cwd: str | None, limit: int | None = None) ->
     yield from _actions("did", section.did, cwd, limit)
     yield from _actions("unasked", section.unmentioned, cwd, limit)
     yield from _actions("BREACH", list(activity.breaches), cwd, None)
+    yield from file_lines.rows(section.files, cwd, "--all" if limit else "`agentwatch diff`")
     if call:
         yield from _labelled("outlived", (phrases.outlived(p, call) for p in section.outlived))
     yield from _labelled("signal", (f"{words.signal_text(s)} (heuristic)" for s in section.signals))

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from agentwatch.analysis.activity import Activity
 from agentwatch.records.call import Call
+from agentwatch.records.change import ChangeTally
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.records.undo import UndoRecord
 from agentwatch.records.waiting import WaitingAction
 from agentwatch.ui.feeds.steps import EventStep, RunStep, Step
 
@@ -27,6 +29,8 @@ class BoardEntry:
     unloaded: int = 0  # events that were never read
     version: int = 0  # rises with each change, so that its rows can be cached
     asked: WaitingAction | None = None
+    changed: ChangeTally | None = None
+    undos: list[UndoRecord] = field(default_factory=list)
 
     @property
     def waiting(self) -> bool:
@@ -74,6 +78,19 @@ class Board:
             self._outside.pop(call.run, None)
         entry.call = call
         entry.version += 1
+
+    def put_changes(self, run: str, uid: str | None, tally: ChangeTally) -> None:
+        """A run's first entry has all that it changed outside calls."""
+        if entry := self.entries.get(uid or run):
+            entry.changed = tally
+            entry.version += 1
+
+    def put_undo(self, undo: UndoRecord) -> None:
+        """It goes under its call, or else under the run's last entry."""
+        own = (entry for entry in reversed(self.entries.values()) if entry.run == undo.run)
+        if entry := self.entries.get(undo.call_uid or undo.from_call_uid or "") or next(own, None):
+            entry.undos.append(undo)
+            entry.version += 1
 
     def waiting(self) -> list[BoardEntry]:
         """The one that has waited longest comes first."""

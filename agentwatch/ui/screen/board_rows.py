@@ -9,7 +9,7 @@ from rich.text import Text
 from agentwatch.analysis.activity import FoldedEvent, foremost
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.run import Run
-from agentwatch.ui import lines, words
+from agentwatch.ui import file_lines, lines, words
 from agentwatch.ui.screen.board import Board, BoardEntry
 
 _SHOWN = 6  # allowed actions, and breaches, under a call that is not opened
@@ -91,7 +91,7 @@ class View:
         allowed = activity.allowed()
         if self.loading:
             allowed = sorted([*allowed, *activity.loading], key=lambda one: one.event.seq)
-        if not (entry.call or allowed or activity.breaches):
+        if not (entry.call or allowed or activity.breaches or entry.changed or entry.undos):
             return []
         head = [Row((entry.key, "head"), entry, _head(entry, run)), *_notes(entry, run)]
         kinds = [
@@ -117,7 +117,8 @@ class View:
             or any(wanted and row.matches(wanted) for wanted in (self.search, self.filter))
         ]
         shown.sort(key=lambda row: row.action.event.seq if row.action else 0)
-        return [*head, *shown, *self._folded(entry, len(kinds[0]) + len(kinds[1]) - len(shown))]
+        hidden = len(kinds[0]) + len(kinds[1]) - len(shown)
+        return [*head, *shown, *self._folded(entry, hidden), *_changes(entry)]
 
     def _folded(self, entry: BoardEntry, hidden: int) -> Iterator[Row]:
         activity = entry.activity
@@ -164,6 +165,15 @@ def _notes(entry: BoardEntry, run: Run | None) -> Iterator[Row]:
     for place, signal in enumerate(call.signals[:_SHOWN]):
         text = _under(entry, "signal  " + words.signal_text(signal), "magenta")
         yield Row((entry.key, f"signal {place}"), entry, text)
+
+
+def _changes(entry: BoardEntry) -> Iterator[Row]:
+    if entry.changed:
+        text = f"changed {outcomes.changed(entry.changed)}  (d, u)"
+        yield Row((entry.key, "changed"), entry, _under(entry, text, "cyan"))
+    for place, undo in enumerate(entry.undos):
+        text = file_lines.undo_text(undo)
+        yield Row((entry.key, f"undo {place}"), entry, _under(entry, text, lines.WARNING))
 
 
 def _under(entry: BoardEntry, text: str, style: str = lines.QUIET) -> Text:

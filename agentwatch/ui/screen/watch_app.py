@@ -3,17 +3,19 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.worker import Worker
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.records import outcomes, quoting
+from agentwatch.records.call import Call
 from agentwatch.records.waiting import WaitingAction
 from agentwatch.store.database import QueryError
 from agentwatch.store.query.reader import Reader
@@ -22,6 +24,7 @@ from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.feeds.steps import Step
 from agentwatch.ui.screen import detail
 from agentwatch.ui.screen.app import BoardApp
+from agentwatch.ui.screen.changes import Selected
 from agentwatch.ui.screen.control import Control, waiting_actions
 from agentwatch.ui.screen.dialogs import ActionQuestion, Page, Question
 
@@ -37,18 +40,23 @@ class WatchApp(BoardApp):
         Binding("a", "decide('approve')"),
         Binding("r", "decide('reject')"),
         Binding("s", "stop"),
+        Binding("d", "diff"),
+        Binding("u", "undo"),
     ]
-    KEYS = "? help  enter detail  / search  f filter  p pause  a/r approval  s stop  q quit"
+    KEYS = "? help  enter detail  / search  d diff  u undo  a/r approval  s stop  q quit"
     OWN_KEYS: ClassVar[list[tuple[str, str]]] = [
         ("p  space", "pause the screen; the agent goes on"),
         ("a  r", "approve or reject the selected call or action, else the longest waiting"),
         ("s", "stop the selected run"),
+        ("d", "the selected call's changes to files, with diffs"),
+        ("u", "undo the selected call; outside calls, the whole run"),
     ]
 
     def __init__(self, live: Live, control: Control) -> None:
         super().__init__()
         self._live, self._control = live, control
         self.paused = False
+        self._on_files: Worker[None] | None = None
         self._daemon: Message | None = None
         self._totals: deque[tuple[float, int]] = deque(maxlen=_RATE_SAMPLES)
 
@@ -75,7 +83,12 @@ class WatchApp(BoardApp):
             uid, count = self._live.unloaded.popitem()
             if uid in self.board.entries:
                 self.board.entries[uid].unloaded = count
-        if steps:
+        changed, undos = self._live.take_changes()
+        for (run, call), tally in changed.items():
+            self.board.put_changes(run, call, tally)
+        for undo in undos:
+            self.board.put_undo(undo)
+        if steps or changed or undos:
             self.redraw()
 
     def _apply(self, step: Step) -> None:
@@ -190,6 +203,44 @@ class WatchApp(BoardApp):
             partial(self._control.stop, run.id),
             f"stopped run {words.run_title(run)}",
         )
+
+    def action_diff(self) -> None:
+        async def show(selected: Selected, call: Call | None) -> None:
+            body = await asyncio.to_thread(selected.diff)
+            by = f"by {words.caller(call)}" if call else words.OUTSIDE
+            self.push_screen(Page(f"Changed {by}", body))
+
+        self._with_selected(show)
+
+    def action_undo(self) -> None:
+        async def ask(selected: Selected, call: Call | None) -> None:
+            what = words.caller(call) if call else f"ALL of run {selected.run}"
+            offer = await asyncio.to_thread(selected.offer)
+            if not offer.is_possible:
+                self.push_screen(Page(f"Cannot undo {what}", offer.body))
+            elif await self.push_screen_wait(Question(f"Undo {what}?", offer.body)):
+                self.say("undoing")
+                self.say(await asyncio.to_thread(selected.undo))
+
+        self._with_selected(ask)
+
+    def _with_selected(self, work: Callable[[Selected, Call | None], Awaitable[None]]) -> None:
+        """One at a time, so that a key that is held down opens one page."""
+        row = self.listing.selected
+        if row is None or row.entry.run is None or row.entry.asked:
+            self.say("select a row of a run first")
+            return
+        call = None if row.key[1] == "run" else row.entry.call
+        selected = Selected(self._live.layout, row.entry.run, call.uid if call else None)
+
+        async def guarded() -> None:
+            try:
+                await work(selected, call)
+            except AgentwatchError as error:
+                self.say(str(error))
+
+        if not self._on_files or self._on_files.is_finished:
+            self._on_files = self.run_worker(guarded())
 
     def _confirm(self, question: Page, request: Callable[[], None], done: str) -> None:
         async def ask() -> None:

@@ -42,7 +42,7 @@ class _Waiting:
 
 
 class StepFollower:
-    """`stored` is what `Reader.parts_of_changes` gives. After an error, make a new one."""
+    """`stored` is what `change_totals.parts` gives. After an error, make a new one."""
 
     def __init__(self, shelf: Shelf, stored: Iterable[tuple[int, int, int]] = ()) -> None:
         self._shelf = shelf

@@ -1,10 +1,9 @@
 """How many files a run has changed. Its user waits for this, so most steps are not unpacked."""
 
 import stat
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import defaultdict
 
-from agentwatch.records.change import ChangeKind
+from agentwatch.records.change import ChangeKind, ChangeTally
 from agentwatch.undo import net
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.journal import StepOutline
@@ -17,23 +16,8 @@ _KEEP_IT_NEW = frozenset(
 )
 
 
-@dataclass
-class ChangeTally:
-    """Of the run as a whole: what it made and then deleted does not count."""
-
-    files: Counter[ChangeKind] = field(default_factory=Counter)  # all but folders
-    folders: int = 0
-    lost: int = 0  # of both, those that cannot be taken back
-
-    def add(self, kind: ChangeKind, is_folder: bool, is_lost: bool) -> None:
-        if is_folder:
-            self.folders += 1
-        else:
-            self.files[kind] += 1
-        self.lost += is_lost
-
-
 def tally(shelf: Shelf) -> ChangeTally:
+    """Of the run as a whole: what it made and then deleted does not count."""
     with open(shelf.journal, "rb") as file:
         data = file.read()
     outlines = list(journal.outlines(data))

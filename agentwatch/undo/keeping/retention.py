@@ -5,6 +5,7 @@ shelves/.ID/       one that is being removed
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -57,6 +58,27 @@ def seal(shelf: Shelf, rules: UndoRules) -> None:
     os.rename(file.name, f"{shelf.folder}/seal")
 
 
+def unseal(shelf: Shelf) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"{shelf.folder}/seal")
+
+
+@contextlib.contextmanager
+def between_undos(layout: Layout, wait: bool = False) -> Iterator[bool]:
+    """Takes the lock that an undo holds while it works. False if one has it."""
+    fd = os.open(f"{layout.undo}/shelves", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            is_free = False
+        else:
+            is_free = True
+        yield is_free
+    finally:
+        os.close(fd)
+
+
 def prune(layout: Layout, reader: Reader, before: int | None) -> Released:
     """Removes what is older than `before`, in nanoseconds, or belongs to no run in the store."""
 
@@ -80,6 +102,14 @@ class Retention:
 
         `is_unwanted` picks more runs, by their id and the time of their last change or undo.
         """
+        if not self._names():
+            return Released(0, 0)
+        with between_undos(self._layout, wait=bool(is_unwanted)) as is_free:
+            going = self._bin(is_unwanted) if is_free else []
+        changed = sum(any(terms.size for terms in own.values()) for own in going)
+        return Released(changed, self._empty_the_bin())
+
+    def _bin(self, is_unwanted: Callable[[str, float], bool] | None) -> list[dict[str, ShelfSeal]]:
         shelves, now = self._shelves(), time.time()
         runs: dict[str, dict[str, ShelfSeal]] = defaultdict(dict)
         busy = {_run_of(name) for name, terms in shelves.items() if terms is None}
@@ -99,8 +129,7 @@ class Retention:
             for name in own:
                 with contextlib.suppress(FileNotFoundError):
                     os.rename(f"{self._folder}/{name}", f"{self._folder}/.{name}")
-        changed = sum(any(terms.size for terms in own.values()) for own in going)
-        return Released(changed, self._empty_the_bin())
+        return going
 
     def _shelves(self) -> dict[str, ShelfSeal | None]:
         found = {
@@ -109,7 +138,8 @@ class Retention:
             if not name.startswith(".")
             and (name in self._seals or Shelf(self._layout, name).exists())
         }
-        self._seals = {name: terms for name, terms in found.items() if terms}
+        # An undo that was interrupted takes its seal off when it is run again.
+        self._seals = {n: terms for n, terms in found.items() if terms and not notes.run_of(n)}
         return found
 
     def _names(self) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.undo import net
+from agentwatch.undo.accounts import undos
 from agentwatch.undo.choice import WHOLE_RUN, Choice
 from agentwatch.undo.history import RunHistory
 from agentwatch.undo.keeping import notes, shelves
@@ -41,7 +42,7 @@ def take_back(history: RunHistory, choice: Choice = WHOLE_RUN, force: bool = Fal
                 return UndoResult(found, True, None, [])
             if not found.actions and not plan.interrupted:
                 return UndoResult(found, False, None, [])
-            return _carry_out(history, plan)
+            return _carry_out(history, plan, choice, force)
 
 
 def _check_ready(history: RunHistory) -> None:
@@ -65,7 +66,7 @@ def _has_processes(history: RunHistory) -> bool:
         return False
 
 
-def _carry_out(history: RunHistory, plan: UndoPlan) -> UndoResult:
+def _carry_out(history: RunHistory, plan: UndoPlan, choice: Choice, force: bool) -> UndoResult:
     layout = history.layout
     note = plan.interrupted or UndoNote(notes.next_id(layout, history.run.id), "", [], 0, None, {})
     note, shelf = note._replace(of=plan.of, steps=plan.steps), Shelf(layout, note.id)
@@ -81,6 +82,8 @@ def _carry_out(history: RunHistory, plan: UndoPlan) -> UndoResult:
                 rights.as_user(plan.user, restorer.keep)
                 shelf.absorb()
                 notes.save(layout, note)
+                warnings = plan.preview.warnings
+                stack.enter_context(undos.on_record(history, note.id, choice, force, warnings))
         except OSError as error:
             path = os.fsdecode(restorer.at) if restorer and restorer.at else shelf.folder
             barrier = Obstacle(path, f"it could not be kept first: {error.strerror}")

@@ -2,8 +2,9 @@
 
 import pytest
 
+from agentwatch.records.change import ChangeTally
 from agentwatch.undo import net
-from agentwatch.undo.accounts.tally import ChangeTally, tally
+from agentwatch.undo.accounts.tally import tally
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.shelves import Shelf
 
