@@ -118,6 +118,8 @@ def test_git_applies_the_diff(project, trees, tmp_path):
     first, _, last = trees
     done = project.cli("diff")
     assert not done.stderr
+    unknown_to_git = ["(", "-type", "p", "-o", "-type", "d", "-empty", ")"]
+    subprocess.run(["find", tmp_path / "copy", *unknown_to_git, "-delete"], check=True)
     subprocess.run(["git", "apply"], input=done.stdout_bytes, cwd=tmp_path / "copy", check=True)
     patched, wanted = as_git_sees(picture(tmp_path / "copy")), as_git_sees(last)
     # No step names the other links of a file that was changed through one.

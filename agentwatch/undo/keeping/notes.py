@@ -17,8 +17,9 @@ class UndoNote(NamedTuple):
     steps: list[int]  # their places in that journal
     made: int  # how many steps its own journal has
     finished: int | None  # in nanoseconds since 1970. None if it was interrupted.
-    # `DEVICE:INODE` of each file that had hard links and was made anew, and its new handle in hex.
-    remade: dict[str, str]
+    # Of each file that had hard links and was made anew: its old device and inode number, its new
+    # ones, and its handle in hex.
+    remade: list[tuple[int, int, int, int, str]]
 
 
 def run_of(name: str) -> str | None:
@@ -61,6 +62,16 @@ def undone_steps(notes: list[UndoNote], of: str) -> set[int]:
         if not note.made or len(undone_steps(notes, note.id)) < note.made:
             undone.update(note.steps)
     return undone
+
+
+def handles_of_remade(notes: list[UndoNote]) -> dict[tuple[int, int], list[bytes]]:
+    """By a file's device and inode number, those made in its place. The latest comes first."""
+    handles: dict[tuple[int, int], list[bytes]] = {}
+    for note in reversed(notes):
+        for old_device, old_inode, device, inode, handle in note.remade:
+            known = handles.get((old_device, old_inode), []) + handles.get((device, inode), [])
+            handles[old_device, old_inode] = list(dict.fromkeys([*known, bytes.fromhex(handle)]))
+    return handles
 
 
 def _names(layout: Layout, run_id: str) -> list[str]:

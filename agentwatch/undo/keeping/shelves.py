@@ -105,6 +105,14 @@ class Shelf:
         os.unlink(path)
 
 
+def absorb_all(layout: Layout) -> None:
+    for name in os.listdir(f"{layout.undo}/shelves"):
+        shelf = Shelf(layout, name)
+        with contextlib.suppress(FileNotFoundError):  # it has just been pruned
+            if os.listdir(shelf.incoming):
+                shelf.absorb()
+
+
 @contextlib.contextmanager
 def locked(root: str) -> Iterator[None]:
     """For whoever links to contents, or removes those that nothing links to."""

@@ -118,7 +118,7 @@ def _untangled(pairs: list[_Pair], writer: "_PatchWriter") -> Iterator[_Pair]:
         old, new, _ = pair
         if not old or not new:
             continue
-        is_plain = old.path not in news and new.path not in olds
+        is_plain = stat.S_ISREG(old.mode) and old.path not in news and new.path not in olds
         if old.path == new.path or (is_plain and all(map(writer.applies, pair.paths))):
             del olds[old.path], news[new.path]
             yield pair

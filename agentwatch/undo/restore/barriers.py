@@ -40,7 +40,7 @@ def may_write(inode: Inode, pin: int) -> bool:
 
 
 def find(
-    overlay: Overlay, difference: DiskDifference, max_size: int, shelves: str
+    overlay: Overlay, difference: DiskDifference, max_size: int, kept_in: str
 ) -> Iterator[Obstacle]:
     for inode in to_write_in(difference):
         with overlay.pinning(inode) as pin:
@@ -53,7 +53,7 @@ def find(
             yield _about(inode, "the run's user does not own it")
     sizes = {i: i.found.size - start for i, start in to_keep(difference) if i.found}
     yield from _beyond(sizes, max_size, "it is too large to keep within undo's max_size")
-    free = rights.looking(os.statvfs, shelves)
+    free = rights.looking(os.statvfs, kept_in)
     yield from _beyond(sizes, free.f_bavail * free.f_frsize, "the disk has no room to keep it")
     yield from _without_room(overlay, difference)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from agentwatch.undo.keeping.shelves import Shelf
 from agentwatch.undo.restore import rights
-from agentwatch.undo.restore.overlay import Contents, Overlay, Piece
+from agentwatch.undo.restore.overlay import Contents, Inode, Overlay, Piece
 
 _CHUNK = 1 << 20
 
@@ -80,6 +80,16 @@ class ContentsReader:
         for sha256 in (each for each in hashes if each not in self._sound):
             self._sound[sha256] = digest(self.chunks(self.kept(sha256) or ())) == sha256
         return all(self._sound[sha256] for sha256 in hashes)
+
+    def is_on_the_shelf(self, inode: Inode) -> bool:
+        """Whether the file is itself what is kept. A warden deletes a file by moving it there."""
+        assert inode.found
+        try:
+            with self._open(self.sha256(inode.as_found or ())) as fd:
+                kept = os.fstat(fd)
+        except FileNotFoundError:
+            return False
+        return (kept.st_dev, kept.st_ino) == (inode.found.device, inode.found.inode)
 
     @contextlib.contextmanager
     def _open(self, sha256: str) -> Iterator[int]:

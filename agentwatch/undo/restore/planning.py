@@ -1,7 +1,6 @@
 """Works out all that an undo will do, and all that stands in its way, without changing anything."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from agentwatch.core.errors import AgentwatchError
@@ -10,6 +9,7 @@ from agentwatch.records import outcomes, quoting
 from agentwatch.undo.choice import Choice, Chosen
 from agentwatch.undo.file_states import handle_of
 from agentwatch.undo.history import RunHistory
+from agentwatch.undo.keeping import notes, shelves
 from agentwatch.undo.keeping.notes import UndoNote
 from agentwatch.undo.keeping.shelves import Shelf
 from agentwatch.undo.net import LOSSES
@@ -41,9 +41,12 @@ class UndoPlan:
         self._losses = list(self._leave_unseen())
         self._names = {no: f"call {quoting.name(call.id)}" for no, call in history.calls.items()}
         warnings = list(self._warnings(choice))
+        self._linked = self._linked_files()
+        shelves.absorb_all(history.layout)  # so that a file which was moved there can be told
         self.overlay = Overlay()
         self.reader = ContentsReader(self.overlay, history.shelf)
-        self._rewinder = Rewinder(self.overlay, self.reader, *self._left_by_undos())
+        remade = notes.handles_of_remade(history.notes)
+        self._rewinder = Rewinder(self.overlay, self.reader, remade, self._quiet_since())
         try:
             self.difference, self.preview = rights.as_user(self.user, lambda: self._make(warnings))
         except BaseException as error:
@@ -56,28 +59,31 @@ class UndoPlan:
     def close(self) -> None:
         self.overlay.close()
 
-    def handles_of_remade(self) -> dict[str, str]:
+    def remade(self) -> list[tuple[int, int, int, int, str]]:
         """Once the plan is carried out. Other steps know these files by their old numbers."""
-        states = (state for step in self._history.steps for state in (step.before, step.after))
-        linked = {(state.device, state.inode) for state in states if state and state.links > 1}
-        handles = {}
-        for (device, number), inode in self._rewinder.by_id.items():
-            if (device, number) in linked and inode.is_file and inode.slots and not inode.found:
+        found = []
+        for old, inode in self._rewinder.by_id.items():
+            if old in self._linked and inode.is_file and inode.slots and not inode.found:
                 with self.overlay.pinning(inode) as pin:
-                    handles[f"{device}:{number}"] = handle_of(pin).hex()
-        return handles
+                    new = os.fstat(pin)
+                    found.append((*old, new.st_dev, new.st_ino, handle_of(pin).hex()))
+        return found
+
+    def _linked_files(self) -> set[FileId]:
+        history = self._history
+        steps, own = history.steps, Shelf(history.layout, history.run.id)
+        if history.is_undo and own.exists():
+            steps = steps + own.read().steps
+        states = (state for step in steps for state in (step.before, step.after))
+        linked = {(state.device, state.inode) for state in states if state and state.links > 1}
+        return linked | {(file[2], file[3]) for note in history.notes for file in note.remade}
 
     def _steps_of(self, note: UndoNote | None) -> list[Step]:
         return Shelf(self._history.layout, note.id).read().steps if note else []
 
-    def _left_by_undos(self) -> tuple[dict[FileId, list[bytes]], int]:
-        history, remade = self._history, defaultdict(list)
-        for note in reversed(history.notes):
-            for key, handle in note.remade.items():
-                device, inode = map(int, key.split(":"))
-                remade[device, inode].append(bytes.fromhex(handle))
-        ended = os.stat(history.shelf.journal).st_mtime_ns
-        return remade, max([ended, *(note.finished or 0 for note in history.notes)])
+    def _quiet_since(self) -> int:
+        ended = os.stat(self._history.shelf.journal).st_mtime_ns
+        return max([ended, *(note.finished or 0 for note in self._history.notes)])
 
     def _leave_unseen(self) -> Iterator[Obstacle]:
         if not self._unseen:
@@ -99,11 +105,11 @@ class UndoPlan:
         difference = DiskDifference(
             self._rewinder, lambda path: path in self._unseen or self._rules.skips(path)
         )
-        shelves = os.path.dirname(self._history.shelf.folder)
+        kept_in = self._history.shelf.folder
         return difference, UndoPreview(
             difference.actions(),
             _one_a_path(difference.conflicts),
-            _one_a_path(barriers.find(self.overlay, difference, self._rules.max_size, shelves)),
+            _one_a_path(barriers.find(self.overlay, difference, self._rules.max_size, kept_in)),
             _one_a_path(difference.losses + self._losses),
             warnings,
         )

@@ -180,7 +180,8 @@ class Rewinder:
             path = os.path.dirname(path)
             folder = self._slot(path).folder
         for handle in filter(None, (step.other, *self._remade.get(_id(state), ()))):
-            if inode := self.overlay.by_handle(folder, handle):
+            inode = self.overlay.by_handle(folder, handle)
+            if inode and not self.reader.is_on_the_shelf(inode):
                 yield inode
 
     def _move_back(self, step: Step) -> None:

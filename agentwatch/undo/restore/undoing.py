@@ -68,7 +68,7 @@ def _has_processes(history: RunHistory) -> bool:
 
 def _carry_out(history: RunHistory, plan: UndoPlan, choice: Choice, force: bool) -> UndoResult:
     layout = history.layout
-    note = plan.interrupted or UndoNote(notes.next_id(layout, history.run.id), "", [], 0, None, {})
+    note = plan.interrupted or UndoNote(notes.next_id(layout, history.run.id), "", [], 0, None, [])
     note, shelf = note._replace(of=plan.of, steps=plan.steps), Shelf(layout, note.id)
     with contextlib.ExitStack() as stack:
         restorer = None
@@ -90,7 +90,7 @@ def _carry_out(history: RunHistory, plan: UndoPlan, choice: Choice, force: bool)
             return UndoResult(plan.preview._replace(barriers=[barrier]), True, None, [])
         try:
             rights.as_user(plan.user, restorer.apply)
-            remade = note.remade | rights.as_user(plan.user, plan.handles_of_remade)
+            remade = rights.as_user(plan.user, plan.remade)
             steps = shelf.read().steps
             finished = note._replace(made=len(steps), finished=time.time_ns(), remade=remade)
             notes.save(layout, finished)
