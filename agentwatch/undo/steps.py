@@ -12,7 +12,8 @@ class StepKind(enum.IntEnum):
     # `after` is at `path`, where nothing was. A file is made empty, and a folder too.
     # For a symlink `other` is its target.
     CREATE = 1
-    # `after` has got the name `path`, beside the name `other`.
+    # `after` has got the name `path`, beside the name `other`. If that is skipped it is left out,
+    # and `after` is hashed.
     LINK = 2
     # `before` has lost the name `path`; a folder was empty. For a symlink `other` is its target.
     # For a file with more links it is its `struct file_handle`, where the file system has those.

@@ -134,6 +134,8 @@ class NameTracker:
         name = TrackedName(self._place(step.path), None)
         if step.kind is StepKind.LINK and step.other:
             file = self._file(self.find(step.other), step.after)
+        elif step.kind is StepKind.LINK:
+            file = self._linked[step.after.device, step.after.inode] = TrackedFile(step.after)
         else:
             self._linked.pop((step.after.device, step.after.inode), None)
             file = TrackedFile(step.after)

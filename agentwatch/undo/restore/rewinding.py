@@ -97,7 +97,7 @@ class Rewinder:
             self.not_empty[inode] = path
             return
         self.overlay.put(slot, self._displaced.pop(slot, None))
-        if step.kind is StepKind.CREATE:  # any other name of it, as in a cache, keeps what it has
+        if step.kind is StepKind.CREATE:  # a name that it was given later keeps what it holds
             inode.leave_as_found()
             inode.loss = None
         else:
@@ -108,6 +108,10 @@ class Rewinder:
         assert made
         if inode.kind != stat.S_IFMT(made.mode):
             return False
+        if step.kind is StepKind.LINK and not step.other and inode.is_file:
+            if made.sha256 is None:
+                return inode.links > 1 or self._holds(inode, made)
+            return inode.contents is None or self._holds(inode, made)
         if step.kind is StepKind.LINK:
             twin = self.overlay.find(step.other)
             return inode.links > 1 or bool(

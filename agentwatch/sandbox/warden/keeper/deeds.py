@@ -12,7 +12,8 @@ from agentwatch.kernel.questions import KernelJudge, Subject
 from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.sandbox.warden import trees
 from agentwatch.sandbox.warden.holds.change import Change, pinned
-from agentwatch.sandbox.warden.keeper.spans import FileId, Spans, WriteSpan
+from agentwatch.sandbox.warden.keeper.aliases import Aliases
+from agentwatch.sandbox.warden.keeper.spans import Spans, WriteSpan
 from agentwatch.sandbox.warden.keeper.stash import Stash
 from agentwatch.sandbox.warden.native.shared import (
     KEPT,
@@ -35,10 +36,9 @@ class Keeper:
 
     def __init__(self, stash: Stash, rules: UndoRules, judge: KernelJudge) -> None:
         self._stash, self._rules, self._judge = stash, rules, judge
-        self.spans = Spans(stash, judge, rules.work)
+        self._aliases = Aliases(self._keeps, rules.work)
+        self.spans = Spans(stash, judge, self._aliases)
         self._call = 0
-        # Pins of kept files that the run has given another name in a skipped folder.
-        self._aliased: dict[FileId, int] = {}
         self._binds: list[tuple[int, Subject, bytes]] = []  # that their tasks make themselves
         shared.undo_rule = UNDO_RULE(self._rule)
 
@@ -122,8 +122,11 @@ class Keeper:
         state = state_of(os.fstat(pin))
         if not stat.S_ISREG(state.mode):
             self._stash.log(self._step(StepKind.CREATE, path, None, state, _target(pin, state)))
-        elif span := self.spans.get(state):
-            self._stash.log(self._step(StepKind.LINK, path, None, state, span.path))
+        elif state.links > 1 or self.spans.get(state):
+            # It is no new file: its other names, as in a package cache, must keep what it holds.
+            self._aliases.add(pin, state)
+            held = self.spans.linked_in(self._call, pin, path, state)
+            self._stash.log(self._step(StepKind.LINK, path, None, held))
         else:
             empty = state._replace(size=0, sha256=EMPTY)
             self._stash.log(self._step(StepKind.CREATE, path, None, empty))
@@ -131,12 +134,11 @@ class Keeper:
 
     def _alter(self, change: Change, path: bytes, perform: Perform) -> int | None:
         pin = change.subject.fd
-        if not self._keeps(path) and not self._aliased:
+        if not self._keeps(path) and not self._aliases:
             return perform()
         before = state_of(os.fstat(pin))
         if not self._keeps(path):
-            pin = self._aliased.get((before.device, before.inode), q.NO_FD)
-            path = b"" if pin == q.NO_FD else os.readlink(pinned(pin))
+            pin, path = self._aliases.kept_as(before) or (pin, b"")
         if not path or not before.links:
             return perform()
         if change.op == q.OP_WRITE:
@@ -199,10 +201,8 @@ class Keeper:
             self._stash.log(self._step(StepKind.LINK, new, None, state, old))
         elif self._keeps(new):
             self._create(change._replace(subject=change.other), new, lambda: None)
-        elif was_kept and (state.device, state.inode) not in self._aliased:
-            if len(self._aliased) == _MAX_PINS:
-                os.close(self._aliased.pop(next(iter(self._aliased))))
-            self._aliased[state.device, state.inode] = os.dup(source)
+        elif was_kept:
+            self._aliases.add(source, state)
 
     def _rename(self, change: Change, old: bytes, new: bytes, perform: Perform) -> None:
         source, (target, unused_name) = change.subject.fd, change.other
@@ -232,8 +232,14 @@ class Keeper:
 
     def _leaving(self, top: int, path: bytes) -> list[tuple[Step, WriteSpan | None]]:
         """A move into a skipped folder is a deletion."""
-        inside = trees.walk(top, inside_first=True)
-        return [self._losing(pin, path + rest) for pin, rest in inside if self._keeps(path + rest)]
+        losings = []
+        for pin, rest in trees.walk(top, inside_first=True):
+            if self._keeps(path + rest):
+                losings.append(self._losing(pin, path + rest))
+                state = losings[-1][0].before
+                if state and stat.S_ISREG(state.mode) and state.links > 1:
+                    self._aliases.add(pin, state)
+        return losings
 
     def _arriving(self, top: int, path: bytes) -> None:
         with contextlib.suppress(OSError):

@@ -8,12 +8,11 @@ import contextlib
 import os
 import resource
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agentwatch.kernel.questions import KernelJudge, Writers
-from agentwatch.sandbox.warden import trees
-from agentwatch.sandbox.warden.holds.change import pinned
+from agentwatch.sandbox.warden.keeper.aliases import Aliases, last_name
 from agentwatch.sandbox.warden.keeper.stash import SMALL, Stash, reading
 from agentwatch.sandbox.warden.native import fresh
 from agentwatch.sandbox.warden.native.shared import INODE_SLOTS, shared
@@ -24,7 +23,6 @@ from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 MAX_SPANS = 16384  # each holds a descriptor
 _WHOLE_UP_TO = 64 << 10  # of a larger file that is only appended to, just the length is kept
 _SHOWN = 256  # results that one look keeps for diffs, of small files
-_DELETED = b" (deleted)"
 
 FileId = tuple[int, int]
 
@@ -46,10 +44,8 @@ class WriteSpan:
 
 
 class Spans:
-    """`folders` are searched for a file that has lost the name that it was opened by."""
-
-    def __init__(self, stash: Stash, judge: KernelJudge, folders: Iterable[str]) -> None:
-        self._stash, self._judge, self._folders = stash, judge, folders
+    def __init__(self, stash: Stash, judge: KernelJudge, aliases: Aliases) -> None:
+        self._stash, self._judge, self._aliases = stash, judge, aliases
         self._spans: dict[FileId, WriteSpan] = {}
         self._most = min(MAX_SPANS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
         shared.room = self._most  # for more spans, before those whose files are closed are ended
@@ -67,6 +63,16 @@ class Spans:
     def begin_new(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
         """For a file that has just got its first name here. It takes over the pin."""
         self._add(WriteSpan(pin, path, state._replace(size=0, sha256=EMPTY), {call}, appends))
+
+    def linked_in(self, call: int, pin: int, path: bytes, state: FileState) -> FileState:
+        """For a file that has other names, and has just got one here. Gives what it holds."""
+        span = self.get(state)
+        if not span and self._judge.writers(pin, follow=False).is_open:
+            self.begin(call, pin, path, state, appends=False)
+            span = self.get(state)
+        if span:  # what it holds beyond that is told by the span's step
+            return span.before._replace(links=state.links)
+        return state if state.size > self._stash.max_size else self._hashed(pin, state, 0)
 
     def begin(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
         """Before a call gets to write."""
@@ -141,7 +147,9 @@ class Spans:
                 and not (span.by_length or writers.is_mapped)
             ):
                 return span
-        self._locate(span, now)
+        if not self._locate(span, now):
+            self.cancel(span)
+            return None
         following = WriteSpan(span.pin, span.path, now, set(), span.appends and appends)
         following.mapped_during = (self._open_calls or {0}) if writers.is_mapped else ()
         if goes_on and not following.by_length:
@@ -193,7 +201,7 @@ class Spans:
 
     def _adopt(self, files: list[fresh.FreshFile]) -> None:
         for state, pin, call, appends, since in files:
-            self._enter(WriteSpan(pin, _last_name(pin), state, {call}, appends, since=since))
+            self._enter(WriteSpan(pin, last_name(pin), state, {call}, appends, since=since))
 
     def _all(self) -> list[WriteSpan]:
         self._adopt(fresh.take_all())
@@ -231,41 +239,13 @@ class Spans:
         except OSError:
             return state._replace(sha256=None)
 
-    def _locate(self, span: WriteSpan, now: FileState) -> None:
-        """A pin follows renames, but not a file to its other names."""
-        try:
-            path = os.readlink(pinned(span.pin))
-        except OSError:
-            return
-        if not path.endswith(_DELETED) or _has_name(path, span.pin):
-            span.path = path
-        elif now.links and not self._find(span):
-            span.loss = span.loss or Loss.UNSEEN
-
-    def _find(self, span: WriteSpan) -> bool:
-        for folder in map(os.fsencode, self._folders):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                top = os.open(folder, os.O_PATH)
-                stack.callback(os.close, top)
-                for fd, rest in trees.walk(top):
-                    if os.path.sameopenfile(fd, span.pin):
-                        os.dup2(fd, span.pin, inheritable=False)
-                        span.path = folder.rstrip(b"/") + rest
-                        return True
-        return False
-
-
-def _last_name(pin: int) -> bytes:
-    try:
-        path = os.readlink(pinned(pin))
-    except OSError:  # its folder has been moved, and the path is now too long
-        return b""
-    is_gone = path.endswith(_DELETED) and not _has_name(path, pin)
-    return path.removesuffix(_DELETED) if is_gone else path
-
-
-def _has_name(path: bytes, pin: int) -> bool:
-    try:
-        return os.path.samestat(os.lstat(path), os.fstat(pin))
-    except OSError:
-        return False
+    def _locate(self, span: WriteSpan, now: FileState) -> bool:
+        """False if the file has only skipped names left."""
+        with contextlib.suppress(OSError):  # its path may have grown too long
+            if path := self._aliases.kept_name(span.pin):
+                span.path = path
+            elif now in self._aliases:
+                return False
+            elif now.links:
+                span.loss = span.loss or Loss.UNSEEN
+        return True
