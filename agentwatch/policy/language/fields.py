@@ -16,7 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from agentwatch.core import durations, sizes
 from agentwatch.policy.language import slips
-from agentwatch.policy.language.yaml_reader import YamlText, typed
+from agentwatch.policy.language.yaml_reader import YamlTable, YamlText, typed
 from agentwatch.policy.mistakes import quote, suggest
 
 T = TypeVar("T")
@@ -41,6 +41,17 @@ def as_list(value: Any) -> Any:
 
 def as_table(value: Any) -> Any:
     return {} if value is None else value
+
+
+def placed(value: Any) -> Any:
+    """A name that has nothing under it gets an empty mapping, which knows the name's line."""
+    if not isinstance(value, YamlTable):
+        return value
+    filled = YamlTable(value)
+    for name in (name for name, item in value.items() if item is None):
+        filled[name] = YamlTable()
+        filled[name].where = getattr(name, "where", "")
+    return filled
 
 
 def as_seconds(value: Any) -> Any:

@@ -22,6 +22,7 @@ from agentwatch.policy.language.fields import (
     as_seconds,
     as_table,
     fold,
+    placed,
 )
 from agentwatch.policy.language.yaml_reader import typed
 from agentwatch.policy.matching import expressions, patterns, targets
@@ -334,7 +335,7 @@ class PolicyFile(Model):
     everywhere: Scope = Field(default_factory=Scope)
     orchestrator: Scope = Field(default_factory=Scope)
     every_tool: EveryTool = Field(default_factory=EveryTool)
-    tools: Annotated[dict[Name, Tool], BeforeValidator(as_table)] = {}
+    tools: Annotated[dict[Name, Tool], BeforeValidator(placed), BeforeValidator(as_table)] = {}
     policies: Annotated[list[RolePolicy] | None, BeforeValidator(as_list)] = None
     expect: Many[Expectation] = []
 

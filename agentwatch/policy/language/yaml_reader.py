@@ -154,7 +154,7 @@ def _hint(problem: str, lines: list[str]) -> str | None:
     """From the lines up to that of the mistake."""
     if "Unicode" in problem and re.search(r"\\u[dD][89a-fA-F]", lines[-1]):
         return "half of a surrogate pair is no character"
-    if any(re.search(r"(^|\s)(//|/\*) ", line) for line in lines[-2:]):
+    if any(re.search(r"^\s*(//|/\*) |[,{\[] +// ", line) for line in lines[-4:]):
         return "a comment starts with `#`"
     is_json = lines[0].startswith("{")  # which may be indented by tabs
     last = lines[-1].lstrip() if is_json else lines[-1]

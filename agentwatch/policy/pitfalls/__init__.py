@@ -20,7 +20,7 @@ def find(document: Document, bound: Bound) -> list[str]:
         *arguments.find(policy),
         *hosts.find(policy),
         *names.find(policy),
-        *shadows.lost_limits(policy, bound),
+        *shadows.contradictions(policy, bound),
     ]
     found = list(dict.fromkeys(found))
     if len(found) > MAX_WARNINGS:

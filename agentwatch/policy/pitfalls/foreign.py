@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 _ESCAPE = re.compile(r"\\x[0-9a-fA-F]{2}|\\[\\*{$~]")
+_JOINER = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])")  # in emoji and Persian
 _WILDCARDS = "the only wildcards are `*` and `**`"
 _IN_ANY_PATTERN = (
     (r"\[[^\]]+\]", rf"`[` is an ordinary character; {_WILDCARDS} (write `\x5b` to mean it)"),
@@ -42,11 +43,15 @@ def in_argument(text: str) -> str | None:
 
 def unseen(text: str) -> str | None:
     """A character that the author probably does not know to be there."""
-    for char in text:
+    for char in _JOINER.sub("", text):
         if not char.isprintable():
             name = unicodedata.name(char, "").lower()
             cause = f" ({name})" if name else ", from a `\\` in double quotes or a block of text"
             return f"it holds the invisible character U+{ord(char):04X}{cause}"
+    if unicodedata.normalize("NFC", text) != text:
+        return "it has an accent as a separate character, as macOS stores them"
+    if re.search("[\uff21-\uff3a\uff41-\uff5a]", text):
+        return "it has full-width letters"
     return "it begins or ends with a space" if text != text.strip() else None
 
 

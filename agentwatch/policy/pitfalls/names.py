@@ -47,10 +47,10 @@ def _of_tools(tools: dict[str, models.Tool]) -> Iterator[str]:
     first: dict[str, str] = {}
     for name, tool in tools.items():
         where, why = tool.where, foreign.unseen(name)
-        if re.search(r"[*|]|\w, ?\w", name):
+        if re.fullmatch(r".*\*.*|[\w.-]+((, ?|\|)[\w.-]+)+", name):
             why = why or "it is one whole name; list each tool, or use `every_tool`"
         if why:
-            yield f"{where}: the tool {quote(name)} matches nothing: {why}"
+            yield f"{where}: the tool {quote(name)} may match no call: {why}"
         elif (other := first.setdefault(name.casefold(), name)) != name:
             yield f"{where}: {quote(name)} and {quote(other)} are two tools, and share no rules"
         for label in (label for label in tool.refuses if label not in given):
@@ -60,7 +60,7 @@ def _of_tools(tools: dict[str, models.Tool]) -> Iterator[str]:
         seen = set()
         for role in map(str.strip, tool.roles or ()):
             if why := foreign.unseen(role):
-                yield f"{where}: the role {quote(role)} matches nothing: {why}"
+                yield f"{where}: the role {quote(role)} may match no call: {why}"
             elif role in seen:
                 yield f"{where}: the role {quote(role)} is listed twice, and only the last applies"
             seen.add(role)

@@ -17,20 +17,25 @@ from agentwatch.policy.tables import Target
 _MAX_TARGETS = 300  # they are compared in pairs
 
 
-def lost_limits(policy: PolicyFile, bound: Bound) -> Iterator[str]:
-    """The part of `find` that leaves the agent more than it seems to have."""
-    limited = {
+def contradictions(policy: PolicyFile, bound: Bound) -> Iterator[str]:
+    """The part of `find` where a grant gives nothing, or more than it says."""
+    # A rule with `missing` or a variable only adds to the others, as in a copy of a built-in.
+    meant = {
         (rule.where, text)
         for side, _, text, rule in written(policy)
-        if side == "allow" and rule.model_fields_set & {"args", "except_"}
-        # As in a copy of the built-ins, where such rules only add to the others.
-        if not text.startswith("$") and not getattr(rule, "missing", None)
+        if side == "allow" and not text.startswith("$") and not getattr(rule, "missing", None)
     }
-    for scope, wider in with_wider(bound) if limited else ():
-        if own := [r for r in scope.files if r.roots and (r.rule, r.text) in limited]:
-            files = _Files(rule for each in wider for rule in each.files)
-            for rule in (r for r in own if not r.forbid and (r.args is not None or r.excepts)):
-                yield from _named(rule, files.covering(rule))
+    for scope, wider in with_wider(bound) if meant else ():
+        own = [r for r in scope.files if r.roots and not r.forbid and (r.rule, r.text) in meant]
+        limited = [rule for rule in own if rule.args is not None or rule.excepts]
+        if own:
+            files = _Files(r for each in wider for r in each.files if r.forbid or limited)
+            for rule in dict.fromkeys([*limited, *own[:_MAX_TARGETS]]):
+                others = files.covering(rule)
+                yield from _named(rule, (o for o in others if o.forbid or rule in limited))
+        forbids = [rule for each in wider for rule in each.network if rule.forbid][:_MAX_TARGETS]
+        for target in [r for r in scope.network if is_own(r) and not r.forbid][:_MAX_TARGETS]:
+            yield from _named(target, (other for other in forbids if _reaches(other, target)))
 
 
 def find(bound: Bound) -> Iterator[str]:
@@ -52,7 +57,9 @@ def _named(rule: FileRule | NetworkRule, others: Iterable[FileRule | NetworkRule
     for other in sorted(others, key=lambda other: not other.forbid):
         by = f"{quote(other.text)} at {other.rule}"
         if other.forbid:
-            yield f"{rule.rule}: {quote(rule.text)} is shadowed: the forbid {by} always wins"
+            remedy = ", unless it is under `lift` too" if other.liftable else ""
+            wins = f"the forbid {by} always wins{remedy}"
+            yield f"{rule.rule}: {quote(rule.text)} is shadowed: {wins}"
             return
         # Of two equal rules, name one. What a built-in grants is fine to spell out again.
         equal = other._replace(rule=rule.rule) == rule
