@@ -47,6 +47,7 @@ SLOW = [
     "store/evidence/test_verify.py::test_editing_any_column_of_any_table_names_that_record",
     "store/evidence/test_verify.py::test_inserting_a_record_anywhere_is_found",
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
+    "undo/test_random_changes.py",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
     "undo/accounts/test_tally.py",
     "undo/accounts/test_undos.py",
@@ -74,12 +75,15 @@ SLOW = [
     "bridges/test_hook.py",
     "daemon/network/test_like_glibc.py",
     "daemon/network/test_long_runs.py",
+    "cli/undoing",
     "policy/test_in_a_run.py",
     "sandbox/supervisor",
     "sandbox/test_tampering.py",
     "sandbox/warden",
     "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
+    "undo/patches",
+    "undo/restore",
     "upgrade/test_adoption.py",
 ]
 

@@ -51,6 +51,10 @@ class Project:
             json.loads(line) for line in self.cli("changes", "--json", *words).stdout.splitlines()
         ]
 
+    def kept(self):
+        """The contents on the shelves of the last run, and of its undos."""
+        return list(self.aw.state.glob(f"undo/shelves/{self.aw.runs()[-1]['id']}*/kept/*"))
+
     def picture(self):
         return picture(self.work)
 
