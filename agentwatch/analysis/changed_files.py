@@ -30,12 +30,14 @@ class DiffRoom(NamedTuple):
 
     files: int  # of one call
     lines: int  # of one file
+    deleted_lines: int  # of one that was deleted
     calls: int  # that get diffs; each takes a pass over the run's steps
+    all_lines: int  # after which no further call does
 
 
-BRIEF = DiffRoom(files=12, lines=20, calls=100)
-AMPLE = DiffRoom(files=100, lines=200, calls=200)
-FULL = DiffRoom(files=1000, lines=5000, calls=1000)
+BRIEF = DiffRoom(files=12, lines=20, deleted_lines=4, calls=100, all_lines=5000)
+AMPLE = DiffRoom(files=100, lines=200, deleted_lines=200, calls=200, all_lines=50_000)
+FULL = DiffRoom(files=1000, lines=5000, deleted_lines=5000, calls=1000, all_lines=1_000_000)
 
 
 @dataclass
@@ -65,7 +67,7 @@ class RunFiles:
         self._rulebook, self._room = rulebook, room
         self._redact = rulebook.redact if rulebook else Redactor(())
         self._history: RunHistory | None = None
-        self._diffed = 0
+        self._calls_left, self._lines_left = room.calls, room.all_lines
         self.gap: str | None = None  # why diffs are missing
         gap = "What was kept of the changed files has expired, so there are no diffs and no undo."
         try:
@@ -93,10 +95,10 @@ class RunFiles:
             for exact, one in zip(map(FileChange.exact, chosen), shown, strict=True)
             if exact.type != "folder" and not _is_gits(exact)
         }
-        if by_path and self._history and self._diffed == self._room.calls:
+        if by_path and self._history and min(self._calls_left, self._lines_left) <= 0:
             self.gap = "Later calls have no diffs here; ask for one with --call."
         elif by_path and self._history:
-            self._diffed += 1
+            self._calls_left -= 1
             renamed = {c.exact().new_path: c.exact().path for c in changes if c.new_path}
             self._add_diffs(self._history, uid, by_path, renamed)
         return CallFiles(shown, len(changes) - len(shown))
@@ -115,7 +117,10 @@ class RunFiles:
                     names = patch.path, renamed.get(patch.path, patch.path)
                     is_secret = any(map(self._is_secret, names))
                     lines = masked_diffs.masked(patch.text, patch.path, self._redact, is_secret)
-                    one.diff, one.remark = lines[: self._room.lines], patch.remark
+                    is_deleted = one.change.change == "deleted"
+                    most = self._room.deleted_lines if is_deleted else self._room.lines
+                    one.diff, one.remark = lines[:most], patch.remark
+                    self._lines_left -= len(one.diff)
                     one.more_lines = len(lines) - len(one.diff)
         except (AgentwatchError, OSError) as error:
             self.gap = f"Some diffs are missing: {error}."

@@ -18,8 +18,10 @@ def told(layout: Layout, run_id: str) -> list[str]:
         return []
     if found and not (found.files or found.folders):
         return []
+    how = f"`agentwatch changes --run {run_id}` lists them"
+    if not found or found.lost < found.files.total() + found.folders:
+        how += f", and `agentwatch undo --run {run_id}` takes them back"
     return [
         f"changed {outcomes.changed(found) if found else 'more files than are quickly counted'}",
-        f"`agentwatch changes --run {run_id}` lists them,"
-        f" and `agentwatch undo --run {run_id}` takes them back",
+        how,
     ]

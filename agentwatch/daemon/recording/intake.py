@@ -253,8 +253,9 @@ def _is_little(pending: _Pending) -> bool:
     try:
         unread = os.path.getsize(pending.shelf.journal) - follower.position
         with os.scandir(pending.shelf.incoming) as entries:
-            sizes = [entry.stat().st_size for entry in itertools.islice(entries, _FEW_STEPS)]
+            some = list(itertools.islice(entries, _FEW_STEPS))
+            unhashed = sum(each.stat().st_size for each in some if each.name.startswith("moved-"))
     except OSError:
         return False
-    is_few = unread < _FEW_JOURNAL_BYTES and max(follower.waiting, len(sizes)) < _FEW_STEPS
-    return is_few and sum(sizes) < _FEW_BYTES
+    is_few = unread < _FEW_JOURNAL_BYTES and max(follower.waiting, len(some)) < _FEW_STEPS
+    return is_few and unhashed < _FEW_BYTES

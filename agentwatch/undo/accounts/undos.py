@@ -58,7 +58,7 @@ def on_record(
 
 
 def settle(layout: Layout, undo_id: str) -> None:
-    """The caller holds the lock of undos."""
+    """The caller is that undo, or is `between_undos`."""
     shelf, run = Shelf(layout, undo_id), notes.run_of(undo_id) or ""
     with database.explained(layout.store), Reader(layout) as reader:
         bound = Bound.from_json(reader.bound(run)) if reader.number_of_run(run) else None

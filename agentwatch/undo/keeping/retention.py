@@ -65,11 +65,11 @@ def unseal(shelf: Shelf) -> None:
 
 @contextlib.contextmanager
 def between_undos(layout: Layout, wait: bool = False) -> Iterator[bool]:
-    """Takes the lock that an undo holds while it works. False if one has it."""
+    """Keeps undos from starting. False if one is at work."""
     fd = os.open(f"{layout.undo}/shelves", os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
-            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(fd, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             is_free = False
         else:

@@ -84,7 +84,8 @@ def test_max_size_bounds_what_all_runs_keep(own, work):
         own.run(policy, "rm", name, check=True)
     assert sorted(path.read_bytes()[:1] for path in kept(own)) == [b"b", b"c"]
     (work / "large").write_bytes(bytes(2 << 20))
-    assert "1 file (1 deleted); 1 CANNOT be undone" in own.run(policy, "rm", "large").stderr
+    said = own.run(policy, "rm", "large").stderr
+    assert "1 file (1 deleted); 1 CANNOT be undone" in said and "agentwatch undo" not in said
     assert [change["undoable"] for change in stored(own)] == [False]
 
 
