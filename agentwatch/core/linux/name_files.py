@@ -1,11 +1,15 @@
 """The text of /etc/hosts and /etc/resolv.conf, read as the C library reads it."""
 
+import contextlib
+import os
 import re
 import socket
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 MAX_BYTES = 8 << 20
+_SETTLING = 0.1  # seconds
 _DEFAULT_SERVER = "127.0.0.1"
 _DEFAULT_NDOTS, _MAX_NDOTS = 1, 15
 _DEFAULT_TIMEOUT, _MAX_TIMEOUT = 5, 30
@@ -32,6 +36,14 @@ def hosts(text: str) -> dict[str, list[str]]:
                 if address not in found.setdefault(name, []):
                     found[name].append(address)
     return found
+
+
+def let_hosts_settle() -> None:
+    """Waits if /etc/hosts has just changed: a program may have read it before the daemon has."""
+    with contextlib.suppress(OSError):
+        age = time.time() - os.stat("/etc/hosts").st_ctime
+        if 0 <= age < _SETTLING:
+            time.sleep(_SETTLING - age)
 
 
 def resolv_conf(text: str, host_name: str, environment: Mapping[str, str]) -> ResolvConf:

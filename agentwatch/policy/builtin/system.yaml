@@ -36,6 +36,11 @@ everywhere:
       - /etc/hosts
       - /etc/host.conf
       - /etc/resolv.conf
+      # Where it may lead later, as when a VPN client puts the symlink back
+      - {path: /run/systemd/resolve/stub-resolv.conf, missing: skip}
+      - {path: /run/systemd/resolve/resolv.conf, missing: skip}
+      - {path: /run/NetworkManager/resolv.conf, missing: skip}
+      - {path: /run/resolvconf/resolv.conf, missing: skip}
       - /etc/gai.conf
       - /etc/services
       - /etc/protocols

@@ -156,6 +156,17 @@ def test_the_hosts_file_is_followed(hurried, box, how):
     assert found == ["127.1.0.2", "127.2.0.2", "refused", "refused"]
 
 
+def test_a_connection_straight_after_a_change_of_the_hosts_file_waits_for_the_daemon(aw, box):
+    if aw.engine == "lsm":
+        pytest.skip("engine: connections are not held")
+    agent = box.in_run(aw, box.granting("db"))
+    reached = 0
+    for number in range(1, 11):
+        box.replace("/etc/hosts", f"127.1.0.{number} db\n")
+        reached += agent.reach("db") == [f"127.1.0.{number}"]
+    assert reached >= 8  # a busy machine may keep the daemon waiting. Without the delay few pass.
+
+
 def test_a_hosts_file_that_blocks_advertisers_does_not_fill_the_kernels_table(aw, box):
     blocked = "".join(f"0.0.0.0 ad{number}.example.test\n" for number in range(140_000))
     box.write("/etc/hosts", blocked + "127.1.0.1 db\n")
@@ -181,16 +192,17 @@ def test_a_run_that_may_write_these_files_cannot_move_a_granted_name(hurried, bo
 
 
 def test_a_resolv_conf_of_systemd_resolved_is_followed(own, box):
+    """The run starts while a VPN client has a plain file in the symlink's place."""
     box.serve({"db.a.lan": "127.1.0.2"})
     box.serve({"db.b.lan": "127.2.0.2"}, SECOND)
     real = "/run/systemd/resolve/resolv.conf"
     box.host.do(syscalls.mount, "none", "/run", "tmpfs")
     box.host.do(os.makedirs, os.path.dirname(real))
     box.write(real, f"# a longer text\nnameserver {NAME_SERVER}\nsearch a.lan\n")
-    box.host.do(os.unlink, "/etc/resolv.conf")
-    box.host.do(os.symlink, ".." + real, "/etc/resolv.conf")
     try:
         agent = box.in_run(box.host.do(own.start), box.granting("db"))
+        box.host.do(os.unlink, "/etc/resolv.conf")
+        box.host.do(os.symlink, ".." + real, "/etc/resolv.conf")
         assert agent.reach("db") == ["127.1.0.2"]
         box.replace(real, text := f"nameserver {SECOND}\nsearch b.lan\n")
         until(lambda: agent.say("open('/etc/resolv.conf').read()") == text, "the new text", 20)

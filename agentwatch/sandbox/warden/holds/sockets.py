@@ -11,6 +11,7 @@ import struct
 from collections.abc import Iterator
 
 from agentwatch.core.layout import RUN_SOCKET
+from agentwatch.core.linux import name_files
 from agentwatch.core.linux.syscalls import AT_FDCWD
 from agentwatch.kernel.questions import NO_FD, OP_CONNECT, OP_LISTEN, Q_SOCKET, Subject
 from agentwatch.sandbox.warden.holds.change import Change, pinned
@@ -82,6 +83,7 @@ def _name(task: HeldTask, address: int, size: int) -> bytes | None:
         return None
     data = task.read(address, signed(size))
     if _FAMILY.unpack_from(data)[0] != socket.AF_UNIX:
+        name_files.let_hosts_settle()
         return None
     name = data[_FAMILY.size :]
     return name if name.startswith(b"\0") else name.partition(b"\0")[0]
