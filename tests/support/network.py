@@ -136,6 +136,7 @@ class NameServer:
             daemon_threads = True
 
         class Streams(socketserver.ThreadingTCPServer):
+            request_queue_size = 512
             daemon_threads = True
 
         kinds = {"udp": (Datagrams, Datagram), "tcp": (Streams, Stream)}

@@ -1,7 +1,6 @@
 """From one DNS query to its reply."""
 
 import contextlib
-import socket
 from collections.abc import Callable
 
 import dns.exception
@@ -44,20 +43,19 @@ class Answerer:
     def __init__(self, owner: ResolverOwner, netns: Callable[[], int]) -> None:
         self._owner, self._netns = owner, netns
 
-    def answer(self, packet: bytes, protocol: int, port: int) -> bytes | None:
+    def answer(self, packet: bytes, client: DnsClient | None, tcp: bool) -> bytes | None:
         """None for what is not a query, and where the client's server is silent."""
         try:
             query = dns.message.from_wire(packet)
             reply = dns.message.make_response(query, recursion_available=True, our_payload=PAYLOAD)
         except (dns.exception.DNSException, ValueError):
             return None
-        tcp = protocol == socket.IPPROTO_TCP
         if query.opcode() != dns.opcode.QUERY:
             reply.set_rcode(Rcode.NOTIMP)
         elif len(query.question) != 1:
             reply.question = []
             reply.set_rcode(Rcode.FORMERR)
-        elif client := self._owner.client(protocol, port):
+        elif client:
             try:
                 route = UpstreamRoute(client.server, tcp, query.edns >= 0)
                 reply.set_rcode(self._fill(reply, query.question[0], client, route))

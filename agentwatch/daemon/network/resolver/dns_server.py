@@ -8,24 +8,23 @@ import select
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from agentwatch.daemon.network.resolver.owner import AddressAnswer, ResolverOwner
+from agentwatch.daemon.network.resolver.lanes import Lanes
+from agentwatch.daemon.network.resolver.owner import AddressAnswer, DnsClient, ResolverOwner
 from agentwatch.sandbox import namespaces
 
 if TYPE_CHECKING:
     from agentwatch.daemon.network.resolver.answers import Answerer
 
 
-WORKERS = 128  # each question to a silent server keeps one
-MAX_WAITING = 512  # datagrams; a client whose datagram is dropped asks again
-MAX_CONNECTIONS = 32
+MAX_CONNECTIONS = 128  # with `use-vc`, each look-up has one
 MAX_QUERY = 4096
 CLIENT_TIMEOUT = 10.0
 
-_IP_FREEBIND = 15
+_IP_FREEBIND, _SO_RCVBUFFORCE = 15, 33
+_RECEIVE_BYTES = 1 << 20  # the usual buffer holds a burst of only some 250 queries
 _BIND_ATTEMPTS = 20
 
 log = logging.getLogger(__name__)
@@ -45,8 +44,7 @@ class Resolver:
         self._netns = open(os.dup(netns_fd), "rb", buffering=0)  # noqa: SIM115
         self._closed = threading.Event()
         self._wake = os.eventfd(0)
-        self._workers = ThreadPoolExecutor(WORKERS, "resolver")
-        self._room = threading.Semaphore(MAX_WAITING)
+        self._lanes = Lanes()
         self._talkers = threading.Semaphore(2 * MAX_CONNECTIONS)
         self._connections: list[socket.socket] = []
         self._lock = threading.Lock()
@@ -59,7 +57,6 @@ class Resolver:
         self._closed.set()
         os.eventfd_write(self._wake, 1)
         self._thread.join()
-        self._workers.shutdown(wait=False, cancel_futures=True)
         self._hang_up(keep=0)
         for sock in self._sockets:
             sock.close()
@@ -76,9 +73,9 @@ class Resolver:
 
         return Answerer(self._owner, self._netns.fileno)
 
-    def _answer(self, query: bytes, protocol: int, port: int) -> bytes | None:
+    def _answer(self, query: bytes, client: DnsClient | None, tcp: bool) -> bytes | None:
         try:
-            return None if self._closed.is_set() else self._answerer.answer(query, protocol, port)
+            return None if self._closed.is_set() else self._answerer.answer(query, client, tcp)
         except Exception:
             if not self._closed.is_set():
                 log.exception("a DNS query went unanswered")
@@ -99,17 +96,15 @@ class Resolver:
                     self._closed.wait(0.05)
 
     def _receive(self, sock: socket.socket) -> None:
-        query, client = sock.recvfrom(MAX_QUERY)
+        query, sender = sock.recvfrom(MAX_QUERY)
+        client = self._owner.client(socket.IPPROTO_UDP, sender[1])
 
         def reply() -> None:
-            answer = self._answer(query, socket.IPPROTO_UDP, client[1])
-            self._room.release()
-            if answer:
+            if answer := self._answer(query, client, tcp=False):
                 with contextlib.suppress(OSError):
-                    sock.sendto(answer, client)
+                    sock.sendto(answer, sender)
 
-        if self._room.acquire(blocking=False):
-            self._workers.submit(reply)
+        self._lanes.submit(client.server if client else None, reply)
 
     def _accept(self, listener: socket.socket) -> None:
         connection, client = listener.accept()
@@ -137,7 +132,8 @@ class Resolver:
                 size = int.from_bytes(_read(connection, 2, deadline), "big")
                 if size > MAX_QUERY:
                     break
-                answer = self._answer(_read(connection, size, deadline), socket.IPPROTO_TCP, port)
+                query = _read(connection, size, deadline)
+                answer = self._answer(query, self._owner.client(socket.IPPROTO_TCP, port), tcp=True)
                 if answer is None:
                     break
                 connection.settimeout(CLIENT_TIMEOUT)
@@ -187,7 +183,10 @@ def _bind_one_port(port: int) -> list[socket.socket]:
                 sock.bind((host, port))
                 port = sock.getsockname()[1]
                 if kind == socket.SOCK_STREAM:
-                    sock.listen()
+                    sock.listen(4 * MAX_CONNECTIONS)
+                else:
+                    with contextlib.suppress(PermissionError):
+                        sock.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _RECEIVE_BYTES)
                 sockets.append(sock)
         undo.pop_all()
     return sockets

@@ -98,6 +98,7 @@ class SettingsFollower:
         self._environment = environment_of(init)  # init has that of `agentwatch run`
         self._lock, self._alarm, self._closed = threading.Lock(), threading.Event(), False
         self._host_name: str | None = None
+        self._looked = 0.0
         self._settings = ResolverSettings(name_files.resolv_conf("", "", {}), (), {}, "")
         with contextlib.ExitStack() as undo:
             self._root = os.dup(root)
@@ -112,9 +113,11 @@ class SettingsFollower:
         self._thread.start()
 
     def current(self) -> ResolverSettings:
-        """As glibc does, this looks at the files each time."""
+        """As glibc does, this looks at the files each time. Callers that wait share one look."""
+        arrived = time.monotonic()
         with self._lock, contextlib.ExitStack() as stack:
-            if not self._closed:
+            if not self._closed and self._looked <= arrived:
+                self._looked = time.monotonic()
                 self._refresh(stack)
             return self._settings
 

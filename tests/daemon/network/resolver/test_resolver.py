@@ -17,7 +17,7 @@ import pytest
 from dns.rcode import Rcode
 
 from agentwatch.core.linux import name_files
-from agentwatch.daemon.network.resolver import Resolver, dns_server, upstream
+from agentwatch.daemon.network.resolver import Resolver, dns_server, lanes, upstream
 from agentwatch.daemon.network.resolver.owner import NameGrant, ResolverSettings
 from tests.support.network import NAME_SERVER, Host, NameServer
 
@@ -226,6 +226,23 @@ def test_dead_and_silent_servers_are_passed_over(rig, monkeypatch):
     assert rig.ask("api.good.test").rcode() == Rcode.SERVFAIL
 
 
+def test_questions_to_a_silent_server_hold_up_none_to_another(rig, monkeypatch):
+    monkeypatch.setattr(lanes, "WORKERS", 2)
+    silent = rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    silent.bind(("127.0.0.55", 53))
+    rig.start(f"nameserver 127.0.0.55\nnameserver {NAME_SERVER}\noptions timeout:30\n")
+    rig.server, sender = "127.0.0.55", rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    for _ in range(2):
+        query = dns.message.make_query("api.good.test", "A")
+        sender.sendto(query.to_wire(), ("127.0.0.1", rig.port))
+    waiting = [silent.recvfrom(512) for _ in range(2)]
+    rig.server = NAME_SERVER
+    assert values(rig.ask("www.good.test"))[-1] == "198.51.100.2"
+    for packet, resolver in waiting:
+        silent.sendto(rig.upstream.reply(packet, 512), resolver)
+        assert values(dns.message.from_wire(sender.recv(512))) == ["198.51.100.1"]
+
+
 def test_no_address_is_given_out_unless_it_was_installed(rig):
     failed = threading.Event()
 
@@ -240,7 +257,8 @@ def test_no_address_is_given_out_unless_it_was_installed(rig):
     assert failed.is_set()
 
 
-def test_garbage_and_slow_clients_keep_nobody_out(rig, caplog):
+def test_garbage_and_slow_clients_keep_nobody_out(rig, caplog, monkeypatch):
+    monkeypatch.setattr(dns_server, "MAX_CONNECTIONS", 32)
     rig.start()
     chance, good = random.Random(1), dns.message.make_query("bad.test", "A", use_edns=0).to_wire()
     datagrams = rig.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -259,7 +277,7 @@ def test_garbage_and_slow_clients_keep_nobody_out(rig, caplog):
     with contextlib.suppress(ConnectionResetError):
         assert slow[0].recv(1) == b""
     threads = [thread for thread in threading.enumerate() if thread.name.startswith("resolver")]
-    assert len(threads) <= 1 + dns_server.WORKERS + 2 * dns_server.MAX_CONNECTIONS
+    assert len(threads) <= 1 + lanes.WORKERS + 2 * dns_server.MAX_CONNECTIONS
     assert rig.upstream.names == {"api.good.test"}
     assert caplog.text == ""
 
