@@ -159,7 +159,7 @@ class Client:
             except TimeoutError:
                 raise DaemonDown(f"the daemon gave no answer in {_REPLY_TIMEOUT} s") from None
             except (ConnectionError, DaemonDown):
-                self._close_idle()
+                self.close_idle()
                 if deadline is None:  # perhaps only the connection was stale
                     deadline = time.monotonic() + _daemon_wait()
                 elif time.monotonic() < deadline:
@@ -178,13 +178,13 @@ class Client:
             try:
                 return self._exchange(message)
             except (OSError, AgentwatchError):
-                self._close_idle()
+                self.close_idle()
         self._undelivered.append(message)
         return {}
 
     def forget(self) -> None:
         """After a fork: the connections and the queue are the parent's."""
-        self._close_idle()
+        self.close_idle()
         self._undelivered.clear()
         self._finished.clear()
 
@@ -223,7 +223,7 @@ class Client:
             inbox.sock.close()
         return reply
 
-    def _close_idle(self) -> None:
+    def close_idle(self) -> None:
         while True:
             try:
                 self._idle.pop().sock.close()

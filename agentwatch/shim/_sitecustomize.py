@@ -23,7 +23,7 @@ class _Trigger:
 
 
 def _watch_handlers() -> None:
-    """Only a program with a signal handler can meet EINTR at a hold."""
+    """Only a program with a signal handler can meet EINTR at a hold, or interrupt a call."""
     import _signal  # type: ignore[import-not-found]
 
     plain = _signal.signal
@@ -33,7 +33,11 @@ def _watch_handlers() -> None:
             from agentwatch.shim.patches import for_signal
 
             for_signal.install()
-        return plain(number, handler)
+        elif "agentwatch.shim.handlers" not in sys.modules:
+            return plain(number, handler)
+        from agentwatch.shim import handlers
+
+        return handlers.install(plain, number, handler)
 
     signal.__doc__ = plain.__doc__
     _signal.signal = signal

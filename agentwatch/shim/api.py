@@ -95,6 +95,8 @@ def tool(
     """
     if function is None:
         return functools.partial(tool, name=name, role=role, explain=explain)
+    if isinstance(function, classmethod | staticmethod):
+        return type(function)(tool(name=name, role=role, explain=explain)(function.__func__))
     if not callable(function):
         raise TypeError(f"@agentwatch.tool takes a function; for a name write name={function!r}")
 

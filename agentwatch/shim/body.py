@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from agentwatch.core.errors import Blocked
 from agentwatch.shim import calls, confine
 from agentwatch.shim.context import Inside, OpenCall, run_as, this_thread
+from agentwatch.shim.patches import loops
 
 T = TypeVar("T")
 
@@ -61,6 +62,13 @@ async def await_inside(call: OpenCall, body: Callable[[], Awaitable[T]]) -> T:
     if _stays_on_this_thread(call):
         with Inside(call):
             return await body()
+    if not loops.can_move_steps():
+        raise Blocked(
+            "its body needs a thread of its own, which a trio task cannot have; make the tool a "
+            "plain function, or give it `isolate: none`",
+            call.tool,
+            call.id,
+        )
     call.lanes.append(confine.LaneThread(call))  # here a failure can still block the call
     confine.confine_threads(call)
     closing = False

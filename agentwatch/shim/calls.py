@@ -1,5 +1,6 @@
 """Begin and end calls with the daemon. Whatever goes wrong on the way in blocks the call."""
 
+import atexit
 import contextlib
 import os
 import weakref
@@ -11,7 +12,7 @@ from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.tag import from_token
 from agentwatch.shim import confine
 from agentwatch.shim.context import OpenCall, active, tag, this_thread
-from agentwatch.shim.patches import for_asyncio, installer
+from agentwatch.shim.patches import installer, loops
 from agentwatch.shim.plain_json import plain, result_bytes
 from agentwatch.shim.rulesets import CallRulesets, ProfileRuleset
 
@@ -60,14 +61,14 @@ class Request:
         if not in_run():
             return self._outside_a_run()
         try:
-            if not for_asyncio.is_followed():
+            if not loops.is_followed():
                 raise AgentwatchError(
-                    "agentwatch cannot follow the tasks of this event loop; use asyncio, or uvloop "
-                    "with `from agentwatch import tool` done before the loop starts"
+                    "agentwatch cannot follow the tasks of this event loop; use asyncio, trio, or "
+                    "uvloop with `from agentwatch import tool` done before the loop starts"
                 )
             reply = self._ask()
             while reply.get("pending"):
-                reply = await for_asyncio.in_thread(self._poll)
+                reply = await loops.in_thread(self._poll)
             return self._admit(reply)
         except BaseException as error:
             raise self._abandon(error)  # noqa: B904
@@ -158,3 +159,4 @@ def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> Non
 if in_run():
     installer.install()
     os.register_at_fork(after_in_child=_forget_parent)
+    atexit.register(_client.close_idle)  # or the program's warnings would tell of our sockets

@@ -115,8 +115,8 @@ def tag(call: OpenCall | None) -> None:
 def retag(call: OpenCall | None) -> None:
     """For a new thread, whose tag in the kernel is its creator's."""
     prepare_thread()
+    this_thread.tagged = call  # first, as a signal's handler would run right after the syscall
     kernel_tag.apply(call.tag if call else kernel_tag.NO_CALL)
-    this_thread.tagged = call
 
 
 def prepare_thread() -> None:
@@ -134,8 +134,12 @@ class Inside:
 
     def __enter__(self) -> None:
         self._outer, self._outer_tag = current.get(), this_thread.tagged
-        current.set(self._call)
-        tag(self._call)
+        try:
+            current.set(self._call)
+            tag(self._call)
+        except BaseException:  # from a signal's handler
+            self.__exit__()
+            raise
 
     def __exit__(self, *_exception: object) -> None:
         # A coroutine that is closed by the garbage collector gets here in a stranger's context.
@@ -147,3 +151,10 @@ class Inside:
 def run_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     with Inside(call):
         return function(*args, **kwargs)
+
+
+def interrupt_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any) -> T:
+    """For a signal's handler, which may come in the middle of a change of tag."""
+    with Inside(call):
+        retag(call)
+        return function(*args)

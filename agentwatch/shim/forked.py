@@ -5,6 +5,8 @@ The answer comes back as JSON in a memory file. Nothing in it is trusted or unpi
 
 import builtins
 import contextlib
+import ctypes
+import functools
 import gc
 import json
 import os
@@ -16,12 +18,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from agentwatch.core.errors import Blocked, ToolError
+from agentwatch.core.linux import syscalls
 from agentwatch.shim import confine, environment
 from agentwatch.shim.context import OpenCall
-from agentwatch.shim.patches import for_asyncio
+from agentwatch.shim.patches import loops
 from agentwatch.shim.plain_json import plain
 
 _MAX_ANSWER = 64 << 20
+_MFD_CLOEXEC = 1
 
 
 def run(call: OpenCall, body: Callable[[], Any]) -> Any:
@@ -32,19 +36,19 @@ def run(call: OpenCall, body: Callable[[], Any]) -> Any:
 
 async def run_async(call: OpenCall, body: Callable[[], Any]) -> Any:
     with _Process(call, body) as process:
-        await for_asyncio.in_thread(process.wait)
+        await loops.in_thread(process.wait)
         return process.result()
 
 
 class _Process:
     def __init__(self, call: OpenCall, body: Callable[[], Any]) -> None:
         self._call = call
-        self._body = body
+        self._body = functools.partial(_to_its_end, body, loops.runner())
         self._pid = 0
 
     def __enter__(self) -> "_Process":
         _flush()  # or the child would write our buffered output a second time
-        self._answer = os.memfd_create("agentwatch-result")
+        self._answer = _memory_file()
         try:
             # On a fresh thread, so that no outer call's ruleset or running loop is inherited.
             confine.run_confined(self._call, self._fork)
@@ -98,6 +102,14 @@ class _Process:
         raise error
 
 
+def _memory_file() -> int:
+    """A Python that was built for an old C library, as conda's is, has no `os.memfd_create`."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"agentwatch-result", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "json": lambda value: value,
     "tuple": tuple,
@@ -117,7 +129,7 @@ def _rebuild(name: str, text: str, os_error: list[Any] | None) -> Exception:
 
 
 def _be_the_tool(call: OpenCall, body: Callable[[], Any], answer: int) -> NoReturn:
-    """By now the hook in `children` has applied the ruleset and `drop_env`."""
+    """By now the hook in `for_os` has applied the ruleset and `drop_env`."""
     status = 126
     try:
         _leave_the_orchestrator(keep=answer)
@@ -139,16 +151,17 @@ def _leave_the_orchestrator(keep: int) -> None:
     empty, _ = os.pipe()
     os.dup2(empty, 0)
     os.closerange(3, keep)
-    os.closerange(keep + 1, 2**31 - 1)
+    syscalls.syscall("close_range", keep + 1, 2**31 - 1, 0)  # conda's `os` would try each number
+
+
+def _to_its_end(body: Callable[[], Any], run_loop: Callable[[Any], Any]) -> Any:
+    result = body()
+    return run_loop(result) if isinstance(result, types.CoroutineType) else result
 
 
 def _answer_of(body: Callable[[], Any]) -> tuple[str, Any]:
     try:
         result = body()
-        if isinstance(result, types.CoroutineType):
-            import asyncio
-
-            result = asyncio.run(result)
         if isinstance(result, bytes | bytearray):
             return "bytes", result.hex()
         return "tuple" if isinstance(result, tuple) else "json", plain(result)

@@ -30,7 +30,10 @@ class Arguments:
 
 class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._signature = inspect.signature(function)
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:  # written in C, with no description
+            self._signature = inspect.signature(lambda *args, **kwargs: None)
         parameters = self._signature.parameters
         first = next(iter(parameters), None)
         self._receiver = first if first in ("self", "cls") else None

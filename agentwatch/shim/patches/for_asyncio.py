@@ -7,7 +7,7 @@ loop still does one thing at a time.
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from agentwatch.shim import confine
@@ -31,8 +31,8 @@ def install() -> None:
     when_imported("asyncio.base_events", _patch_asyncio)
 
 
-def is_followed() -> bool:
-    """Whether the code that is running now can await without leaving its tag behind."""
+def is_running() -> bool:
+    """Whether this code is on a loop of a followed kind."""
     asyncio = sys.modules.get("asyncio")
     return asyncio is not None and isinstance(asyncio._get_running_loop(), tuple(followed))
 
@@ -62,8 +62,13 @@ def _step_in_lane(
     run(*args)
 
 
+def run_anew(coroutine: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    return asyncio.run(coroutine)
+
+
 async def in_thread(function: Callable[[], T]) -> T:
-    """Await a long wait. A pool would make the waits beyond its size queue behind the others."""
     loop = sys.modules["asyncio"].get_running_loop()
     finished = loop.create_future()
     job, call = confine.Job(function), active()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.shim.context import active, tag
+from agentwatch.shim.context import active, run_as, tag
 from agentwatch.shim.patches import for_greenlet
 from agentwatch.shim.patches.handoff import carried
 from agentwatch.shim.patches.imports import when_imported
@@ -51,6 +51,7 @@ def _patch_thread_pool(module: Any) -> None:
 
     @functools.wraps(spawn)
     def spawn_for_call(self: Any, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return spawn(self, carried(func, movable=False), *args, **kwargs)
+        # Outside calls, since a worker that this starts would be born with the call's tag.
+        return run_as(None, spawn, self, carried(func, movable=False), *args, **kwargs)
 
     module.ThreadPool.spawn = spawn_for_call

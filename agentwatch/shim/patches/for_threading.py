@@ -9,7 +9,7 @@ from typing import Any
 from agentwatch.shim import confine, natives
 from agentwatch.shim.context import active, current, retag, this_thread
 
-_POOL_MODULES = ("concurrent.futures.thread", "multiprocessing.pool", "anyio.")
+_POOL_MODULES = ("concurrent.futures.thread", "multiprocessing.pool", "anyio.", "trio.")
 _LOOP_NAMES = frozenset({"run_forever", "new_event_loop", "set_event_loop"})
 
 

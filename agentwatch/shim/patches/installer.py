@@ -10,12 +10,11 @@ from agentwatch.shim.patches import (
     for_gevent,
     for_greenlet,
     for_multiprocessing,
-    for_os,
-    for_subprocess,
     for_threading,
+    for_trio,
 )
 from agentwatch.shim.patches.imports import when_imported
-from agentwatch.shim.patches.processes import for_pools, for_servers
+from agentwatch.shim.patches.processes import for_os, for_pools, for_servers, for_subprocess
 
 
 @functools.cache
@@ -26,10 +25,11 @@ def install() -> None:
     for_subprocess.install()
     for_os.install()
     for_asyncio.install()
+    for_trio.install()
     for_greenlet.install()
     for_gevent.install()
     when_imported("uvloop", _patch_uvloop)
-    when_imported("multiprocessing.util", for_servers.patch_tracker)
+    when_imported("multiprocessing.util", for_servers.patch_helpers)
     when_imported("multiprocessing.forkserver", for_servers.patch_fork_server)
     when_imported("multiprocessing.pool", for_pools.patch_pool)
     for_multiprocessing.install()  # after that, as a ThreadPool takes its methods from Pool

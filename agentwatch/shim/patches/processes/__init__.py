@@ -1,1 +1,1 @@
-"""The processes that `multiprocessing` keeps, which may serve one call after another."""
+"""Where Python starts processes, and those that `multiprocessing` keeps between calls."""

@@ -17,15 +17,32 @@ from agentwatch.shim.patches.processes.items import PoolItem
 _ORIGIN = "_agentwatch_origin"  # an attribute of a pool that was made in a call
 
 
+class _Initializer:
+    """A twin's. It is a tool's code, so it works for whoever used the twin last."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = self._work = function
+
+    def charge_to(self, call: OpenCall | None) -> None:
+        self._work = PoolItem(call, self._function) if call else self._function
+
+    def __call__(self, *args: Any) -> None:
+        self._work(*args)
+
+
 class _Origin:
-    def __init__(self, maker: OpenCall, make_again: Callable[[], Any]) -> None:
+    def __init__(self, maker: OpenCall, kind: Any, arguments: dict[str, Any]) -> None:
         self.maker = maker
         self.twin: Any = None
-        self._make_again = make_again
+        given = arguments.get("initializer")
+        self._initializer = None if given is None else _Initializer(given)
+        self._make_again = functools.partial(kind, **arguments | {"initializer": self._initializer})
         self._lock = threading.Lock()
 
-    def shared(self) -> Any:
+    def shared(self, user: OpenCall | None) -> Any:
         with self._lock:
+            if self._initializer:
+                self._initializer.charge_to(user)
             if self.twin is None:
                 self.twin = outside_calls(self._make_again)
             return self.twin
@@ -78,7 +95,7 @@ def _route(pool: Any) -> tuple[Any, OpenCall | None]:
     call, origin = active(), getattr(pool, _ORIGIN, None)
     if origin is None:
         return pool, call
-    return (pool, None) if origin.maker is call else (origin.shared(), call)
+    return (pool, None) if origin.maker is call else (origin.shared(call), call)
 
 
 def _note_origin(kind: Any, unless: type | tuple[()] = ()) -> None:
@@ -88,7 +105,11 @@ def _note_origin(kind: Any, unless: type | tuple[()] = ()) -> None:
     def note(self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
         if (call := active()) and not isinstance(self, unless):
-            setattr(self, _ORIGIN, _Origin(call, functools.partial(kind, *args, **kwargs)))
+            import inspect
+
+            names = list(inspect.signature(initialize).parameters)[1:]
+            arguments = dict(zip(names, args, strict=False)) | kwargs
+            setattr(self, _ORIGIN, _Origin(call, kind, arguments))
 
     kind.__init__ = note
 

@@ -7,6 +7,7 @@ own. The tracker runs none of a tool's code, and belongs to no call.
 import contextlib
 import functools
 import os
+import sys
 import threading
 from typing import Any
 
@@ -17,16 +18,30 @@ _servers: dict[OpenCall, "_CallsServer"] = {}
 _leaving: set[int] = set()  # each exits with the last of its children
 
 
-def patch_tracker(util: Any) -> None:
+def patch_helpers(util: Any) -> None:
     spawn = util.spawnv_passfds
 
     @functools.wraps(spawn)
     def spawn_for_call(path: Any, args: Any, passfds: Any) -> Any:
-        start = functools.partial(spawn, path, args, passfds)
+        start = functools.partial(spawn, path, _without_working_folder(args), passfds)
         is_tracker = str(args[-1]).startswith("from multiprocessing.resource_tracker import")
         return outside_calls(start) if is_tracker else start()
 
     util.spawnv_passfds = spawn_for_call
+
+
+def _without_working_folder(args: list[Any]) -> list[Any]:
+    """`python -c` looks for modules there, which a run may not list unless its program does too."""
+    if "-c" not in args[:-1] or "" in sys.path:
+        return args
+    with contextlib.suppress(OSError):
+        if os.getcwd() in sys.path:
+            return args
+    if sys.version_info >= (3, 11):
+        return [args[0], "-P", *args[1:]]
+    code = args.index("-c") + 1
+    prelude = "import sys; sys.path[:] = filter(None, sys.path); "
+    return [*args[:code], prelude + args[code], *args[code + 1 :]]
 
 
 def patch_fork_server(module: Any) -> None:
