@@ -14,8 +14,10 @@ FRAMEWORK = [
     # uvloop is installed with the frameworks.
     "shim/test_attribution.py::test_overlapping_calls[uvloop]",
     "shim/test_attribution.py::test_uvloop_looks_up_names_for_the_call_that_asks",
-    "shim/test_attribution.py::test_work_that_is_handed_on[uvloop]",
-    "shim/test_confinement.py::test_threads_tasks_and_children_are_confined[uvloop]",
+    "shim/test_attribution.py::test_work_that_is_handed_on[usual-uvloop]",
+    "shim/test_attribution.py::test_work_that_is_handed_on[thread-uvloop]",
+    "shim/test_confinement.py::test_threads_tasks_and_children_are_confined[usual-uvloop]",
+    "shim/test_confinement.py::test_threads_tasks_and_children_are_confined[thread-uvloop]",
 ]
 
 SLOW = [
@@ -80,6 +82,8 @@ SLOW = [
     "sandbox/supervisor",
     "sandbox/test_tampering.py",
     "sandbox/warden",
+    "shim/test_body.py",
+    "shim/test_following.py",
     "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
     "undo/patches",

@@ -43,9 +43,10 @@ def show(*values):
 
 
 @pytest.fixture
-def run(aw):
+def run(aw, python):
     def run(source, **options):
-        done = aw.python(POLICY, PRELUDE + textwrap.dedent(source), check=True, **options)
+        _, script = aw.script(PRELUDE + textwrap.dedent(source))
+        done = aw.run(POLICY, python, script, check=True, **options)
         return json.loads(done.stdout)
 
     return run

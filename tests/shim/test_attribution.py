@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import llm
+from tests.support import llm, pythons
 from tests.support.installation import IN_GUEST
 
 pytestmark = pytest.mark.kernel
@@ -21,9 +21,11 @@ tools:
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("loop", [pytest.param("asyncio", marks=pytest.mark.guest), "uvloop"])
+@pytest.mark.parametrize(
+    "loop", [pytest.param("asyncio", marks=pytest.mark.guest), "uvloop", *pythons.OTHERS]
+)
 def test_overlapping_calls(aw, work, on_loop, loop):
-    count = 30 if IN_GUEST else 200
+    count = 30 if IN_GUEST or loop in pythons.VERSIONS else 200
     for folder in ("own", "child"):
         (work / folder).mkdir()
         for name in (*range(count), "afterwards"):
@@ -76,12 +78,13 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
-def test_work_that_is_handed_on(aw, work, on_loop, loop):
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop", *pythons.OTHERS])
+@pytest.mark.parametrize("setting", ["", "isolate: thread"], ids=["usual", "thread"])
+def test_work_that_is_handed_on(aw, work, on_loop, setting, loop):
     for tool in WAYS:
         (work / "marks" / tool).mkdir(parents=True)
 
-    aw.run(HANDOFFS, *on_loop("handoffs.py", loop), check=True)
+    aw.run(f"{HANDOFFS}every_tool: {{{setting}}}", *on_loop("handoffs.py", loop), check=True)
 
     marks = {
         str(Path(event["path"]).relative_to(work / "marks")): event

@@ -1,9 +1,10 @@
 """A call is refused what only another is granted, and the orchestrator lives on."""
 
 import json
-import sys
 
 import pytest
+
+from tests.support import pythons
 
 pytestmark = pytest.mark.kernel
 
@@ -22,20 +23,20 @@ VARIABLES = {"KEPT": "kept", "DROPPED": "hunter2", "SERVICE_API_KEY": "hunter2"}
 
 @pytest.fixture
 def look(aw, work, on_loop):
-    def run(loop, *flags):
+    def run(loop, *flags, setting=""):
         for name in ("mine", "theirs"):
             (work / f"{name}.txt").write_text(f"{name}\n")
         command = on_loop("confinement.py", loop)
-        return json.loads(
-            aw.run(TWO_TOOLS, *command, flags=flags, env=VARIABLES, check=True).stdout
-        )
+        policy = f"{TWO_TOOLS}every_tool: {{{setting}}}"
+        return json.loads(aw.run(policy, *command, flags=flags, env=VARIABLES, check=True).stdout)
 
     return run
 
 
-@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
-def test_threads_tasks_and_children_are_confined(aw, work, look, loop):
-    seen = look(loop)
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop", *pythons.OTHERS])
+@pytest.mark.parametrize("setting", ["", "isolate: thread"], ids=["usual", "thread"])
+def test_threads_tasks_and_children_are_confined(aw, work, look, setting, loop):
+    seen = look(loop, setting=setting)
     assert (len(seen["threads"]), len(seen["children"])) == (7, 22)
     assert seen["threads"] == {way: ["mine"] for way in seen["threads"]}
     assert seen["children"] == {way: ["mine", "kept"] for way in seen["children"]}
@@ -102,7 +103,7 @@ def test_a_child_cannot_read_dropped_variables_from_the_orchestrator(aw):
     assert "hunter2" in aw.python(policy, source, env=VARIABLES, flags=["--audit"]).stdout
 
 
-def test_isolate_process(aw, work, programs):
+def test_isolate_process(aw, work, programs, python):
     policy = """
         version: 1
         extends: [builtin:python]
@@ -113,7 +114,7 @@ def test_isolate_process(aw, work, programs):
           plain: {}
     """
     (work / "held.txt").write_text("held")
-    done = aw.run(policy, sys.executable, programs / "isolated.py", env=VARIABLES, check=True)
+    done = aw.run(policy, python, programs / "isolated.py", env=VARIABLES, check=True)
     got = json.loads(done.stdout)
 
     assert got["look"] == {
