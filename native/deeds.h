@@ -207,6 +207,20 @@ static long remove_kept_file(struct deed *deed, struct file_state *state)
 	return result;
 }
 
+/* Python keeps those. A file that is moved to the shelf takes them along. */
+static bool has_extended_attributes(s32 pin)
+{
+	char path[16] = {}, names[sizeof("security.selinux")];
+	long size = syscall(SYS_LISTXATTR, digits_before(&path[sizeof(path) - 1], pin), names, sizeof(names));
+
+	if (size != sizeof(names))
+		return size > 0 || size == -ERANGE;
+	for (u32 at = 0; at < sizeof(names); at++)
+		if (names[at] != "security.selinux"[at])
+			return true;
+	return false;
+}
+
 static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 {
 	struct statx status;
@@ -219,6 +233,8 @@ static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 
 	if (result)
 		return result;
+	if (deed->kept && (flags || !state.size) && has_extended_attributes(pin))
+		return NOT_PLAIN;
 	if (deed->kept && !flags)
 		result = remove_kept_file(deed, &state);
 	else

@@ -87,6 +87,7 @@ SLOW = [
     "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
     "undo/patches",
+    "undo/test_extended.py",
     "undo/restore",
     "upgrade/test_adoption.py",
 ]

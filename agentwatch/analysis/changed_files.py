@@ -19,6 +19,7 @@ from agentwatch.records.values import Fields
 from agentwatch.store.query.reader import Reader
 from agentwatch.undo.changes import list_changes
 from agentwatch.undo.choice import Choice
+from agentwatch.undo.git_folders import git_folder_of
 from agentwatch.undo.history import RunHistory
 from agentwatch.undo.patches.files import file_patches
 
@@ -140,7 +141,7 @@ class RunFiles:
 
 
 def _is_gits(change: FileChange) -> bool:
-    return "/.git/" in change.path + "/"
+    return git_folder_of(change.path) is not None
 
 
 def _rank(change: FileChange) -> tuple[bool, bool, bool, bool]:

@@ -36,6 +36,8 @@ class StepKind(enum.IntEnum):
     END = 11
     # By an undo alone: the file was cut to `after.size`. `before.sha256` is of the bytes cut off.
     CUT = 12
+    # In a journal alone: `other` is the `extended` of the step that follows.
+    EXTENDED = 13
 
 
 class Loss(enum.IntEnum):
@@ -45,7 +47,7 @@ class Loss(enum.IntEnum):
     OVER_LIMIT = 1  # the file is larger than `max_size`, or than what was left of it
     DISK_FULL = 2
     UNREADABLE = 3
-    EXTENDED_ATTRIBUTES = 4  # or inode flags: neither is kept
+    EXTENDED_ATTRIBUTES = 4  # or inode flags, changed in place
     UNSEEN = 5  # the kernel recorded a change that the warden did not see
 
 
@@ -74,3 +76,4 @@ class Step(NamedTuple):
     after: FileState | None = None
     other: bytes = b""
     loss: Loss = Loss.NONE
+    extended: bytes = b""  # the attributes of what a DELETE removes; see `extended.py`

@@ -7,6 +7,7 @@ import hashlib
 import stat
 from collections.abc import Iterable
 
+from agentwatch.undo import extended
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
@@ -151,6 +152,8 @@ class NameTracker:
     def _delete(self, step: Step, name: TrackedName, file: TrackedFile) -> None:
         assert step.before
         file.lose(step.loss)
+        if step.extended:
+            file.lose(extended.loss_of(step.extended))
         file.learn(step.before.sha256)
         _learn_target(step, file)
         self._take(name)

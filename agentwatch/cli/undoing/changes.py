@@ -1,16 +1,20 @@
 """`agentwatch changes`."""
 
+import itertools
 import json
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 
 import click
 
-from agentwatch.cli.undoing.choosing import choice_options, history_of, resolved
+from agentwatch.cli.undoing.choosing import choice_options, earlier_run, history_of, resolved
 from agentwatch.core.layout import Layout
 from agentwatch.records import quoting
 from agentwatch.records.change import FileChange
 from agentwatch.undo.changes import list_changes
 from agentwatch.undo.choice import Choice
+from agentwatch.undo.git_folders import git_folder_of, is_bookkeeping
 
 
 @click.command()
@@ -28,18 +32,40 @@ def changes(
     """List the files that each call of a run changed."""
     with history_of(layout, run, call, since) as history:
         found = list_changes(history, Choice(call, since, resolved(paths, history)))
+        hint = "" if found or run or call or since else earlier_run(history)
     if as_json:
         encode = json.JSONEncoder(separators=(",", ":")).encode
         sys.stdout.writelines(encode(change.to_json()) + "\n" for change in found)
     elif found:
         rows = [("CALL", "TOOL", "CHANGE", "PATH")]
-        rows += (_row(change.exact(), history.run.exact().cwd) for change in found)
+        exact, cwd = [change.exact() for change in found], history.run.exact().cwd
+        rows += (_row(change, cwd) for change in exact) if paths else _folded(exact, cwd)
         widths = [max(len(row[column]) for row in rows) for column in range(3)]
         for row in rows:
             click.echo("  ".join([*map(str.ljust, row, widths), row[-1]]))
     else:
-        click.echo(f"agentwatch: no changes found in {history.id}", err=True)
+        click.echo(f"agentwatch: no changes found in {history.id}{hint}", err=True)
     sys.stdout.flush()
+
+
+def _folded(found: list[FileChange], cwd: str) -> Iterator[tuple[str, str, str, str]]:
+    """What a call changed of git's bookkeeping takes one row, after its other changes."""
+    for _, own in itertools.groupby(found, lambda change: change.call_uid):
+        folded = defaultdict(list)
+        for change in own:
+            paths = filter(None, (change.path, change.new_path))
+            if change.undoable and not change.shared and all(map(is_bookkeeping, paths)):
+                folded[git_folder_of(change.path) or "", change.undone].append(change)
+            else:
+                yield _row(change, cwd)
+        for (folder, undone), inside in folded.items():
+            call, tool, kind, detail = _row(inside[0], cwd)
+            if inside[1:]:
+                kinds = {change.change for change in inside}
+                kind = kind if len(kinds) == 1 else "modified"
+                note = "undone" if undone else "give it as PATH to list them"
+                detail = f"{quoting.path(folder, cwd)}/*  ({len(inside):,} changes; {note})"
+            yield call, tool, kind, detail
 
 
 def _row(change: FileChange, cwd: str) -> tuple[str, str, str, str]:

@@ -14,6 +14,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.core.paths import absolute
 from agentwatch.undo.history import RunHistory
 
+_RUNS_BACK = 100
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -44,6 +45,15 @@ def history_of(
         operator.ask(layout, {"op": "flush", "timeout": 2})
     with reading(layout) as reader:
         yield RunHistory(layout, reader, run, since if call is None else call)
+
+
+def earlier_run(history: RunHistory) -> str:
+    """For someone who got the last run by default, and found nothing in it."""
+    others = [run for run in history.reader.runs(last=_RUNS_BACK) if run.id != history.run.id]
+    for run in reversed(others):
+        if run.cwd == history.run.cwd and any(history.reader.changes(run=run.id, last=1)):
+            return f"; an earlier run in that folder has changes, so try --run {run.id}"
+    return ""
 
 
 def resolved(paths: tuple[str, ...], history: RunHistory) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from agentwatch.cli.support.sudo import ensure_root
-from agentwatch.cli.undoing.choosing import choice_options, history_of, resolved
+from agentwatch.cli.undoing.choosing import choice_options, earlier_run, history_of, resolved
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import quoting
@@ -54,13 +54,13 @@ def undo(
         found = undoing.preview(history, choice)
         _stop_at_obstacles(found, force, cwd)
         if not found.actions and not any(not note.finished for note in history.notes):
-            _say_why_nothing(history, choice, found)
+            _say_why_nothing(history, choice, found, is_default=not (run or call or since))
             _say_what_stays(found, cwd, "Cannot be taken back:")
             sys.exit(1 if found.losses else 0)
         what = f"undo {history.id}" if history.is_undo else f"run {history.id}"
         click.echo(f"In {quoting.path(cwd)}, to take back changes of {what}:")
         _list(found.actions, cwd, None if dry_run else _LISTED)
-        _section("Changed since, and kept before it is overwritten:", found.conflicts, cwd)
+        _section("Changed since; what is overwritten is kept first:", found.conflicts, cwd)
         _say_what_stays(found, cwd, "Cannot be taken back:")
         if dry_run:
             sys.exit(1 if found.losses else 0)
@@ -93,17 +93,20 @@ def _stop_at_obstacles(found: UndoPreview, force: bool, cwd: str) -> None:
     sys.exit(1)
 
 
-def _say_why_nothing(history: RunHistory, choice: Choice, found: UndoPreview) -> None:
+def _say_why_nothing(
+    history: RunHistory, choice: Choice, found: UndoPreview, is_default: bool
+) -> None:
+    hint = earlier_run(history) if is_default and not history.steps else ""
     if found.losses:
         click.echo("Nothing can be undone.")
     elif list_changes(history, choice):
         click.echo("Nothing to undo: the files are as they were already.")
     elif choice.paths:
         raise AgentwatchError(
-            f"{history.id} has no change to {choice.paths[0]}; see `agentwatch changes`"
+            f"{history.id} has no change to {choice.paths[0]}{hint or '; see `agentwatch changes`'}"
         )
     else:
-        click.echo(f"Nothing to undo: no changes found in {history.id}.")
+        click.echo(f"Nothing to undo: no changes found in {history.id}{hint}.")
 
 
 def _list(actions: Sequence[UndoAction], cwd: str, most: int | None) -> None:

@@ -1,5 +1,6 @@
 """Steps in a file, which only grows. It is binary, as a warden writes it while a task waits."""
 
+import stat
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,9 +37,10 @@ class StepOutline(NamedTuple):
 
 
 def pack(step: Step) -> bytes:
-    kind, time, calls, path, before, after, other, loss = step
+    kind, time, calls, path, before, after, other, loss, extended = step
     return b"".join(
         (
+            pack(Step(StepKind.EXTENDED, time, (), path, other=extended)) if extended else b"",
             _HEAD.pack(kind, loss, len(calls), len(path), len(other), time),
             _pack_state(before),
             _pack_state(after),
@@ -51,6 +53,7 @@ def pack(step: Step) -> bytes:
 
 def unpack(data: bytes, at: int = 0) -> Iterator[tuple[Step, int]]:
     """Each whole step as it was written, and where it ends."""
+    extended = b""
     while at + _FIXED <= len(data):
         kind, loss, count, path_size, other_size, time = _HEAD.unpack_from(data, at)
         path = at + _FIXED + 4 * count
@@ -61,9 +64,15 @@ def unpack(data: bytes, at: int = 0) -> Iterator[tuple[Step, int]]:
         calls = struct.unpack_from(f"<{count}I", data, at + _FIXED)
         before = _unpack_state(data, at + _HEAD.size)
         after = _unpack_state(data, at + _HEAD.size + _STATE.size)
-        paths = data[path:other], data[other:end]
-        yield Step(StepKind(kind), time, calls, paths[0], before, after, paths[1], Loss(loss)), end
-        at = end
+        first, second, at = data[path:other], data[other:end], end
+        if kind == StepKind.EXTENDED:
+            extended = second
+            continue
+        yield (
+            Step(StepKind(kind), time, calls, first, before, after, second, Loss(loss), extended),
+            end,
+        )
+        extended = b""
 
 
 def outlines(data: bytes) -> Iterator[StepOutline]:
@@ -101,11 +110,25 @@ def parse(data: bytes, at: int = 0) -> StepLog:
         else:
             if step.kind in _OPENS.values():
                 under_way.pop(file_id, None)
+            elif step.kind in (StepKind.RENAME, StepKind.EXCHANGE) and under_way:
+                _follow(step, under_way)
             if not changes_nothing(step):
                 steps.append(step)
     for step in under_way.values():
         steps.append(step._replace(after=step.before and step.before._replace(sha256=None)))
     return StepLog(steps, ended)
+
+
+def _follow(move: Step, under_way: dict[tuple[int, int], Step]) -> None:
+    """A file that is being written has moved, or a folder that holds some."""
+    moved = [state for state in (move.before, move.after) if state]
+    ways = [(move.path, move.other), (move.other, move.path)][: len(moved)]
+    is_folder = any(stat.S_ISDIR(state.mode) for state in moved)
+    for file_id in list(under_way) if is_folder else {(s.device, s.inode) for s in moved}:
+        step = under_way.get(file_id)
+        for old, new in ways:
+            if step and (step.path + b"/").startswith(old + b"/"):
+                under_way[file_id] = step._replace(path=new + step.path[len(old) :])
 
 
 def changes_nothing(step: Step) -> bool:

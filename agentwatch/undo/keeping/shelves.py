@@ -5,6 +5,7 @@ shelves/ID/journal       the steps
 shelves/ID/incoming/     what a warden has put there, named by its hash or, if moved, a number
 shelves/ID/kept/SHA256   a hard link, so the link count tells which contents are still needed
 shelves/ID/hashes        `NUMBER SHA256` of each moved file
+shelves/ID/extended/     the extended attributes of those that had any, by number
 shelves/ID/user          the ids of a run's user
 shelves/ID/note          what an undo was asked to take back
 """
@@ -14,11 +15,12 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.credentials import Credentials
+from agentwatch.undo import extended
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.journal import StepLog
 
@@ -35,6 +37,7 @@ class Shelf:
         self.journal = f"{self.folder}/journal"
         self.incoming = f"{self.folder}/incoming"
         self.note = f"{self.folder}/note"
+        self._extended = f"{self.folder}/extended"
 
     def exists(self) -> bool:
         return os.path.exists(self.journal)
@@ -68,10 +71,12 @@ class Shelf:
         """The steps, with the hashes of moved files filled in."""
         log = journal.read(self.journal)
         hashes = self.absorb()
+        attributes = self._extended_of_moved()
         for index, step in enumerate(log.steps):
             if step.before and step.before.moved:
                 before = step.before._replace(sha256=hashes.get(step.before.moved))
-                log.steps[index] = step._replace(before=before)
+                packed = attributes.get(before.moved, b"")
+                log.steps[index] = step._replace(before=before, extended=packed)
         return log
 
     def open(self, sha256: str) -> BinaryIO:
@@ -87,12 +92,43 @@ class Shelf:
                     if name.startswith("moved-"):
                         with open(path, "rb") as file:
                             sha256 = digest_of(file.fileno())
-                        print(name.removeprefix("moved-"), sha256, file=hashes, flush=True)
+                        number = name.removeprefix("moved-")
+                        self._note_extended(number, extended.read(path))
+                        print(number, sha256, file=hashes, flush=True)
                         self._take(path, sha256)
                     elif name != PARTIAL:
                         self._take(path, name)
             hashes.seek(0)
             return {int(number): sha256 for number, sha256 in map(str.split, hashes)}
+
+    def hashes_of_moved(self, numbers: Iterable[int]) -> dict[int, str]:
+        """As `absorb` gives them, with no wait for the files that are not asked for."""
+        found = {}
+        for number in numbers:
+            path = f"{self.incoming}/moved-{number}"
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                found[number] = digest_of(file.fileno())
+        with contextlib.suppress(FileNotFoundError), open(f"{self.folder}/hashes") as hashes:
+            whole = (line.split() for line in hashes if line.endswith("\n"))
+            found |= {int(number): sha256 for number, sha256 in whole}
+        return found
+
+    def _note_extended(self, number: str, packed: bytes) -> None:
+        path = f"{self._extended}/{number}"
+        # A second try must not take them from a file that has been made root's meanwhile.
+        if packed and not os.path.exists(path):
+            os.makedirs(self._extended, 0o700, exist_ok=True)
+            with open(path + ".new", "wb", opener=_closed) as file:
+                file.write(packed)
+            os.rename(path + ".new", path)
+
+    def _extended_of_moved(self) -> dict[int, bytes]:
+        found = {}
+        with contextlib.suppress(FileNotFoundError):
+            for number in filter(str.isdigit, os.listdir(self._extended)):
+                with open(f"{self._extended}/{number}", "rb") as file:
+                    found[int(number)] = file.read()
+        return found
 
     def _take(self, path: str, sha256: str) -> None:
         shared = f"{self._root}/contents/{sha256}"

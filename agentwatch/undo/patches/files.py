@@ -22,6 +22,8 @@ from agentwatch.undo.tracking import NameTracker
 LARGEST = 64 << 20
 
 _NOT_KEPT = "its contents were not kept, and are no longer on the disk"
+_UNFINISHED = "the run's journal breaks off while it was being written"
+_WRITES = (StepKind.WRITE, StepKind.APPEND)
 
 
 class FilePatch(NamedTuple):
@@ -163,6 +165,10 @@ class _PatchWriter:
             return version.file.target
         if version and version.state.size > self._largest:
             raise _NoText(f"it is too large to show, at {version.state.size:,} bytes")
+        if version and snapshot is self._after and _is_under_way(version):
+            if not snapshot.is_live:
+                raise _NoText(_UNFINISHED)
+            version = None  # so the disk tells
         sha256 = version.state.sha256 if version else None
         contents = reader.kept(sha256)
         if contents is None:
@@ -179,6 +185,13 @@ class _PatchWriter:
         return b"".join(reader.chunks(contents))
 
 
+def _is_under_way(version: FileVersion) -> bool:
+    """Whether it was opened for writing, and no step says what came of that."""
+    writes = (step for step in reversed(version.file.steps) if step.kind in _WRITES)
+    last = next(writes, None)
+    return bool(last and last.before and last.after == last.before._replace(sha256=None))
+
+
 def _is_as_recorded(version: FileVersion, snapshot: Snapshot, contents: Contents) -> bool:
     """As far as the steps have hashes."""
     if size_of(contents) != version.state.size:
@@ -189,7 +202,7 @@ def _is_as_recorded(version: FileVersion, snapshot: Snapshot, contents: Contents
         (step for step in reversed(version.file.steps) if step.kind is StepKind.APPEND), None
     )
     if last and last.before and last.after and last.after.size == version.state.size:
-        return snapshot.reader.sha256(contents, last.before.size) == last.after.sha256
+        return last.after.sha256 in (None, snapshot.reader.sha256(contents, last.before.size))
     return True
 
 

@@ -28,6 +28,7 @@ class Snapshot:
         self._history, self._index = history, index
         self._overlay, self._is_rewound = Overlay(), False
         self.reader = ContentsReader(self._overlay, history.shelf)
+        self.is_live = not history.is_whole and history.shelf.is_being_written()
 
     def close(self) -> None:
         self._overlay.close()

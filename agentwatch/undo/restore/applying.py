@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agentwatch.core.linux import syscalls
+from agentwatch.undo import extended
 from agentwatch.undo.file_states import handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.restore import barriers, rights
@@ -26,6 +27,7 @@ from agentwatch.undo.restore.overlay import (
 )
 from agentwatch.undo.steps import FileState, StepKind
 
+_HOLE = bytes(1 << 20)
 _RENAME_NOREPLACE = 1
 _AT_SYMLINK_FOLLOW = 0x400
 
@@ -169,7 +171,9 @@ class Restorer:
                 _check_unchanged(inode, pin)
                 state = state._replace(sha256=self._kept[inode, 0])
                 other = handle_of(pin) if state.links > 1 else b""
-        self._ledger.log(StepKind.DELETE, self.at, state, other=other)
+            has_any = inode.is_file or inode.is_folder
+            packed = rights.looking(extended.read, path_to(pin)) if has_any else b""
+        self._ledger.log(StepKind.DELETE, self.at, state, None, other, extended.fitted(packed))
         (os.rmdir if inode.is_folder else os.unlink)(slot.name, dir_fd=folder)
 
     def _forget(self, slot: Slot) -> Inode:
@@ -214,7 +218,10 @@ class Restorer:
             os.ftruncate(fd, start)
         os.lseek(fd, start, os.SEEK_SET)
         for chunk in self._reader.chunks(contents):
-            write_all(fd, chunk)
+            if chunk == _HOLE:  # a sparse file stays one
+                os.ftruncate(fd, os.lseek(fd, len(chunk), os.SEEK_CUR))
+            else:
+                write_all(fd, chunk)
 
     def _set_attributes(self, inode: Inode, pin: int) -> None:
         now, (mode, uid, gid) = state_of(os.fstat(pin)), inode.state[:3]
@@ -222,11 +229,17 @@ class Restorer:
             # The user has had it in hand, so it must not come to run with another's rights.
             mode &= ~(stat.S_ISUID if uid != os.geteuid() else 0)
             mode &= ~(stat.S_ISGID if gid not in (os.getegid(), *os.getgroups()) else 0)
-        if (mode, uid, gid) == now[:3]:
+        is_new = not inode.found and (inode.is_file or inode.is_folder)
+        inherited = extended.acls(path_to(pin)) if is_new else []  # from its folder
+        if (mode, uid, gid) != now[:3]:
+            after = now._replace(mode=mode, uid=uid, gid=gid)
+            self._ledger.log(StepKind.ATTRIBUTES, self.at, now, after)
+        elif not inode.extended and not inherited:
             return
-        after = now._replace(mode=mode, uid=uid, gid=gid)
-        self._ledger.log(StepKind.ATTRIBUTES, self.at, now, after)
-        with rights.holding(rights.GIVE_BACK if now.uid == os.geteuid() else 0):
+        with rights.holding(rights.GIVE_BACK | rights.SHELVE if now.uid == os.geteuid() else 0):
+            for name in inherited:
+                os.removexattr(path_to(pin), name)
+            extended.write(path_to(pin), inode.extended)
             if (uid, gid) != now[1:3]:
                 syscalls.syscall("fchownat", pin, b"", uid, gid, syscalls.AT_EMPTY_PATH)
             if inode.kind != stat.S_IFLNK:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from agentwatch.undo.git_folders import git_folder_of
 from agentwatch.undo.restore.contents import size_of
 from agentwatch.undo.restore.findings import Obstacle, UndoAction
 from agentwatch.undo.restore.overlay import Inode, Slot, joined
@@ -46,11 +47,7 @@ class DiskDifference:
             if inode.handle and not inode.slots and inode not in arriving:
                 self._leave_nameless(inode)
         self.rewritten = [inode for inode in found if inode.links and self._needs_writing(inode)]
-        self.adjusted = [
-            inode
-            for inode in found
-            if inode.links and inode.found and inode.state[:3] != inode.found[:3]
-        ]
+        self.adjusted = [inode for inode in found if inode.links and self._needs_adjusting(inode)]
         changed = [each.inode for each in (*self.arrivals, *self.departures)]
         for inode in (*changed, *self.rewritten, *self.adjusted):
             if inode.conflict:
@@ -79,7 +76,7 @@ class DiskDifference:
         for inode in rewritten.union(self.adjusted):
             shown = os.fsdecode(paths.get(inode) or inode.path_on_disk())
             actions.append(UndoAction("revert" if inode in rewritten else "attributes", shown))
-        return sorted(actions, key=lambda action: action.path)
+        return sorted(actions, key=lambda action: (git_folder_of(action.path) or "", action.path))
 
     def _drop_needless(self) -> None:
         """What cannot be made, and what would only be replaced by its equal."""
@@ -116,7 +113,8 @@ class DiskDifference:
         if not found or found.links > 1 or found[:3] != new.state[:3] or new.loss:
             return False
         if inode.is_file:
-            return self._reader.are_equal(inode.as_found, new.contents)
+            is_same = self._reader.are_equal(inode.as_found, new.contents)
+            return is_same and self._overlay.extended_of(inode) == new.extended
         return inode.target == new.target
 
     def _can_make(self, inode: Inode, path: bytes) -> bool:
@@ -131,6 +129,12 @@ class DiskDifference:
         if inode.contents and not self._reader.are_sound(inode.contents):
             inode.contents, inode.loss = None, Obstacle(os.fsdecode(path), NOT_KEPT)
         return inode.contents is not None
+
+    def _needs_adjusting(self, inode: Inode) -> bool:
+        assert inode.found
+        if inode.state[:3] != inode.found[:3]:
+            return True
+        return bool(inode.extended) and inode.extended != self._overlay.extended_of(inode)
 
     def _needs_writing(self, inode: Inode) -> bool:
         contents, as_found = inode.contents, inode.as_found

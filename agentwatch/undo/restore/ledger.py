@@ -70,8 +70,9 @@ class UndoLedger:
         before: FileState | None = None,
         after: FileState | None = None,
         other: bytes = b"",
+        extended: bytes = b"",
     ) -> None:
-        step = Step(kind, time.time_ns(), (), path, before, after, other)
+        step = Step(kind, time.time_ns(), (), path, before, after, other, extended=extended)
         self._write(journal.pack(step))
 
     def _write(self, record: bytes) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentwatch.core.linux import syscalls
+from agentwatch.undo import extended
 from agentwatch.undo.file_states import state_of
 from agentwatch.undo.restore import rights
 from agentwatch.undo.restore.findings import Obstacle
@@ -44,6 +45,7 @@ class Inode:
     ctime: int = 0
     contents: Contents | None = None  # of a file. None if they are not to be had.
     target: bytes = b""  # of a symlink
+    extended: bytes = b""  # the attributes that it had when it was deleted
     links: int = 0  # how many names it is to have, also those that nobody has looked at
 
     slots: list[Slot] = field(default_factory=list)  # where it was seen on the disk
@@ -178,6 +180,10 @@ class Overlay:
             flags = os.O_RDONLY | os.O_NONBLOCK
             with self._closing(rights.looking(os.open, path_to(pin), flags)) as fd:
                 yield fd
+
+    def extended_of(self, inode: Inode) -> bytes:
+        with self.pinning(inode) as pin:
+            return rights.looking(extended.read, path_to(pin))
 
     def _open_handle(self, near: Inode, handle: bytes) -> int:
         with self.reading(near) as mount, rights.holding(rights.LOOK):

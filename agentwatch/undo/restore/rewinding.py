@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 
+from agentwatch.undo import extended
 from agentwatch.undo.net import LOSSES
 from agentwatch.undo.restore.contents import ContentsReader, cut, size_of
 from agentwatch.undo.restore.findings import Obstacle
@@ -126,7 +127,8 @@ class Rewinder:
     def _bring_back(self, step: Step) -> None:
         state, path, slot = step.before, step.path, self._slot(step.path)
         assert state
-        if stat.S_ISDIR(state.mode) and self._reuse_folder(slot, state, path):
+        if stat.S_ISDIR(state.mode) and self._reuse_folder(slot, state, step):
+            self._give_extended(self.overlay.at(slot), step)
             return
         inode = self._other_link(step, slot.folder)
         if inode is None:
@@ -137,20 +139,29 @@ class Rewinder:
                 inode.target = step.other
             elif inode.kind in (stat.S_IFCHR, stat.S_IFBLK):
                 inode.loss = _about(path, "it was a device, which undo does not make")
+            self._give_extended(inode, step)
         self.by_id[_id(state)] = inode
         inode.steps += self._index
         if self.overlay.at(slot) is not inode and not self._place(slot, inode, path):
             self.homeless.append(Inode(state, steps=[*self._index], loss=_about(path, _IN_THE_WAY)))
 
-    def _reuse_folder(self, slot: Slot, state: FileState, path: bytes) -> bool:
+    @staticmethod
+    def _give_extended(inode: Inode | None, step: Step) -> None:
+        assert inode
+        inode.extended = step.extended
+        if loss := extended.loss_of(step.extended):
+            inode.loss = inode.loss or _about(step.path, LOSSES[loss])
+
+    def _reuse_folder(self, slot: Slot, state: FileState, step: Step) -> bool:
         """A folder that is there serves as well as a new one, and someone's shell may be in it."""
         folder = self.overlay.at(slot)
         if folder is None and (removed := slot.folder.on_disk.get(slot.name)) and not removed.links:
-            folder = removed
+            is_alike = removed.is_folder and self.overlay.extended_of(removed) == step.extended
+            folder = removed if is_alike else None
         if folder is None or not folder.is_folder:
             return False
         if folder.links and folder.found and folder not in self.not_empty:
-            folder.conflict = folder.conflict or _about(path, _IN_THE_WAY)
+            folder.conflict = folder.conflict or _about(step.path, _IN_THE_WAY)
         else:
             folder.state, folder.conflict, folder.loss = state, None, None
             self.not_empty.pop(folder, None)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # What the thread can take up for a moment.
 LOOK = 1 << 2  # DAC_READ_SEARCH: to read what is kept or must be, also in a closed folder
-SHELVE = 1 << 1  # DAC_OVERRIDE: to write on the undo's shelf
+SHELVE = 1 << 1  # DAC_OVERRIDE: to write on the undo's shelf, or to the user's own closed file
 GIVE_BACK = 1 << 0 | 1 << 3 | 1 << 4  # CHOWN, FOWNER, FSETID: to give a file to its owner
 _RESERVE = LOOK | SHELVE | GIVE_BACK
 

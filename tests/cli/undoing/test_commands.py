@@ -42,7 +42,7 @@ def test_undo_asks_first(project):
 def test_bad_input_is_named(project):
     project.alone("for f in a b; do agentwatch call shell --id same -- touch $f; done")
     for words, said in [
-        (["--call", "none"], "has no call 'none'"),
+        (["--call", "none"], "no call 'none'"),
         (["--call", "same"], "2 calls have the id 'same'; give a uid"),
         (["--run", "abc-undo1"], "there is no run 'abc'"),
         (["--call", "a", "--from", "b"], "not both"),
@@ -59,3 +59,32 @@ def test_a_diff_on_a_terminal_is_inert(project):
     terminal.type("agentwatch diff; exit\n")
     terminal.expect(r"\+x\\x1b\]0;title\\x07")
     terminal.shell.wait()
+
+
+def test_gits_bookkeeping_does_not_hide_the_real_changes(project):
+    project.sh("git init -q .; mkdir z; seq 40 | split -l 1 - z/; git add z; echo 0 > last")
+    project.run("rm -r .git/objects last; echo true > .git/hooks/pre-commit")
+    rows = [line.split(None, 2)[2] for line in project.cli("changes").stdout.splitlines()[1:]]
+    hidden = len(project.changes()) - 2
+    assert rows == [
+        "deleted  ./last",
+        "created  ./.git/hooks/pre-commit",
+        f"deleted  ./.git/*  ({hidden} changes; give it as PATH to list them)",
+    ]
+    assert len(project.cli("changes", ".git").stdout.splitlines()) == hidden + 2
+    assert project.undo().splitlines()[1] == "  restore     ./last"
+
+
+def test_after_a_run_that_changed_nothing_the_one_before_is_named(project):
+    project.alone("touch a")
+    earlier = project.aw.runs()[-1]["id"]
+    project.alone("ls")
+    for command in ("changes", "diff", "undo"):
+        assert f"try --run {earlier}" in project.cli(command).output
+    assert list(project.picture()) == ["a"]
+
+
+def test_the_summary_leaves_out_a_file_that_was_written_again_as_it_was(project):
+    project.sh("echo 0 > a; echo 0 > b")
+    said = project.run("rm a b; echo 0 > a; echo 1 > b").stderr
+    assert "changed 1 file (1 modified)" in said and len(project.changes()) == 1

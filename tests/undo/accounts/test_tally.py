@@ -5,7 +5,6 @@ import pytest
 from agentwatch.records.change import ChangeTally
 from agentwatch.undo import net
 from agentwatch.undo.accounts.tally import tally
-from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.shelves import Shelf
 
 pytestmark = pytest.mark.kernel
@@ -39,7 +38,7 @@ def test_it_agrees_with_tracking_every_step(aw):
     for seed in "first", "second":
         assert aw.python(None, CHURN, seed).returncode == 0
         shelf, expected = Shelf(aw.layout, aw.runs()[-1]["id"]), ChangeTally()
-        for difference in net.differences(journal.read(shelf.journal).steps):
+        for difference in net.differences(shelf.read().steps):
             for change in list(net.changes_of(difference))[:1]:
                 expected.add(change.change, change.type == "folder", not change.undoable)
         assert tally(shelf) == expected

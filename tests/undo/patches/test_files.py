@@ -49,3 +49,30 @@ def test_a_diff_shows_what_the_run_left_or_says_that_it_cannot(project):
     assert done.stdout.endswith("@@ -1 +1 @@\n-0\n+1\n") and "mine" not in done.stdout
     assert "./large is left out: its contents were not kept" in done.stderr
     assert not project.cli("diff", "a").stderr
+
+
+def test_a_diff_shows_what_an_open_call_has_written_so_far(project):
+    project.sh("mkdir d; for f in a b d/c; do echo 0 > $f; done; seq 30000 > log")
+    script = """
+        seq 3 > a; sed -i s/0/1/ b; echo 1 >> d/c; mv d e; echo new > new; echo end >> log
+        echo written; read _
+    """
+    command = project.aw.run_args(None, "agentwatch", "call", "shell", "--", "sh", "-c", script)
+    run = project.aw.spawn(*command)
+    assert run.stdout.readline() == "written\n"
+    listed = {(change["change"], change["path"]) for change in project.changes()}
+    so_far = project.cli("diff")
+    run.communicate("\n")
+    assert listed == {(change["change"], change["path"]) for change in project.changes()}
+    assert (so_far.stdout, so_far.stderr) == (project.cli("diff").stdout, "")
+
+
+def test_below_the_top_of_a_repository_it_says_what_git_needs(project):
+    project.sh("git init -q .; mkdir sub; echo 0 > sub/a")
+    project.aw.work = project.work / "sub"
+    project.alone("echo 1 > a")
+    done = project.cli("diff")
+    assert "`git apply --directory=sub`" in done.stderr
+    project.undo()
+    apply(project, done.stdout_bytes, "--directory=sub")
+    assert project.read("sub/a") == "1\n"

@@ -213,3 +213,12 @@ def test_a_symlink_that_the_run_planted_is_removed_first(project):
     assert "is a symlink now" in project.undo("--call", "c1", "--force", code=1)
     project.undo()
     assert project.picture() == before and not os.listdir("../outside")
+
+
+def test_a_sparse_file_comes_back_sparse(project):
+    project.sh("echo head > image; truncate -s 20M image; echo x >> image; truncate -s 30M image")
+    before = project.picture()
+    project.alone("rm image")
+    project.undo()
+    assert project.picture() == before
+    assert (project.work / "image").stat().st_blocks * 512 < 4 << 20

@@ -22,6 +22,8 @@ from agentwatch.sandbox.warden.native.shared import (
     UNDO_RULE,
     shared,
 )
+from agentwatch.sandbox.warden.stand_in import with_reserve
+from agentwatch.undo import extended
 from agentwatch.undo.file_states import handle_of, state_of
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
@@ -174,7 +176,8 @@ class Keeper:
         """The step of deleting that name, and the span that would end with it."""
         state, loss = state_of(os.fstat(pin)), Loss.NONE
         if not stat.S_ISREG(state.mode):
-            return self._step(StepKind.DELETE, path, state, other=_target(pin, state)), None
+            step = self._step(StepKind.DELETE, path, state, other=_target(pin, state))
+            return step._replace(extended=_extended(pin, state)), None
         span = self.spans.get(state)
         if span and not (state.links == 1 and self.spans.is_only(span, self._call)):
             span = self.spans.settle(span, appends=False)
@@ -184,7 +187,7 @@ class Keeper:
             state, loss = self._stash.keep(pin, state)
         handle = handle_of(pin) if state.links > 1 else b""
         step = self._step(StepKind.DELETE, path, state, other=handle, loss=loss)
-        return step, span if state.links == 1 else None
+        return step._replace(extended=_extended(pin, state)), span if state.links == 1 else None
 
     def _lost(self, losings: list[tuple[Step, WriteSpan | None]]) -> None:
         for step, span in losings:
@@ -265,6 +268,13 @@ class Keeper:
                     self._stash.log(made._replace(calls=(call,)))
             os.close(folder)
         shared.binds = bool(self._binds)
+
+
+def _extended(pin: int, state: FileState) -> bytes:
+    if stat.S_ISREG(state.mode) or stat.S_ISDIR(state.mode):
+        with contextlib.suppress(OSError):
+            return extended.fitted(with_reserve(extended.read, pinned(pin)))
+    return b""
 
 
 def _target(pin: int, state: FileState) -> bytes:
