@@ -180,18 +180,31 @@ GLOBAL int claim_slot(void)
 }
 
 /* Null if every buffer is taken: the caller then refuses or kills. */
-INLINE struct work *claim(struct task *task)
+INLINE struct work *claim_in(u32 run_slot)
 {
 	struct work *w = entry(&works, claim_slot());
 
 	if (!w) {
-		count_loss(task->run_slot);
+		count_loss(run_slot);
 		return NULL;
 	}
 	w->current = bpf_get_current_task();
+	w->free_gained = 0;
+	return w;
+}
+
+INLINE void act_as(struct work *w, struct task *task)
+{
 	w->actor = *task;
 	act_as_served_call(&w->actor);
-	w->free_gained = 0;
+}
+
+INLINE struct work *claim(struct task *task)
+{
+	struct work *w = claim_in(task->run_slot);
+
+	if (w)
+		act_as(w, task);
 	return w;
 }
 

@@ -341,16 +341,20 @@ int warden(struct question *asked)
 		return A_REFUSED;
 	struct pair name = by_tid(run->no, asked->tid);
 	u64 *key = bpf_map_lookup_elem(&threads, &name);
-	struct task actor = { .run_slot = asked->run_slot, .run = run->no };
 	u64 waiting = key ? *key : 0;
 	struct task *task = task_of(waiting);
-
-	if (task)
-		actor = *task;
-	struct work *w = claim(&actor);
+	struct work *w = claim_in(asked->run_slot);
 
 	if (!w)
 		return A_REFUSED;
+	/* Not by way of the stack: the judge's calls leave no room there on 6.1. */
+	if (task) {
+		act_as(w, task);
+	} else {
+		__builtin_memset(&w->actor, 0, sizeof(w->actor));
+		w->actor.run_slot = asked->run_slot;
+		w->actor.run = run->no;
+	}
 	w->waiting = task ? waiting : 0;
 	w->question = *asked;
 	int result = answer(w, task, run);
