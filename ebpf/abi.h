@@ -12,6 +12,7 @@
 #define MAX_TARGETS 4096
 #define MAX_LITERALS 32
 #define MAX_TEMPORARY 4
+#define SIEVE_BITS 4096
 #define ARENA_CELLS (1 << 23)
 #define RING_BYTES (1 << 24)
 #define PATH_BYTES 4096
@@ -108,6 +109,7 @@ struct profile {
 	u32 scopes[2];
 	u32 paths[MAX_AUTOMATA];
 	u32 argvs[MAX_AUTOMATA];
+	u32 sieve; /* arena: a bit for each known file, by the low bits of its inode */
 };
 
 struct target {

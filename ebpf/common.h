@@ -33,14 +33,13 @@ GLOBAL int is_noted(struct work *w, u64 inode)
 
 	if (!profile)
 		return true;
-	struct file_key key = { w->actor.run, profile->generation, w->event.device, 0, inode };
-	struct known_file *file = bpf_map_lookup_elem(&known, &key);
+	struct known_file *file = find_known(w, profile, inode);
 
 	if (file && file->read)
 		return true;
 	struct policy *policy = policy_of(w);
+	struct file_key key = { w->actor.run, 0, w->event.device, 0, inode };
 
-	key.generation = 0;
 	return policy && policy->refuses && bpf_map_lookup_elem(&labels, &key);
 }
 

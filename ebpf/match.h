@@ -203,6 +203,19 @@ INLINE u32 literal_bits(struct work *w)
 	return *(volatile u32 *)&w->level.bits;
 }
 
+/* The sieve spares nearly every file the look-up, which misses the cache. */
+INLINE struct known_file *find_known(struct work *w, struct profile *profile, u64 inode)
+{
+	u32 *cell = in_arena(profile->sieve + inode % SIEVE_BITS / 32);
+
+	if (cell && !(*cell >> inode % 32 & 1))
+		return NULL;
+
+	struct file_key key = { w->actor.run, profile->generation, w->event.device, 0, inode };
+
+	return bpf_map_lookup_elem(&known, &key);
+}
+
 /* Was this very file forbidden, under whatever name it had when the policy was bound? */
 INLINE bool known_forbidden(struct work *w, struct profile *profile)
 {
@@ -211,8 +224,7 @@ INLINE bool known_forbidden(struct work *w, struct profile *profile)
 	if (!scopes || !w->event.inode)
 		return false;
 
-	struct file_key key = { w->actor.run, profile->generation, w->event.device, 0, w->event.inode };
-	struct known_file *file = bpf_map_lookup_elem(&known, &key);
+	struct known_file *file = find_known(w, profile, w->event.inode);
 
 	if (!file || (file->generation && file->generation != w->ask.generation))
 		return false;

@@ -45,7 +45,12 @@ def pack_literals(literals: Sequence[PathLiteral | TargetLiteral]) -> bytes:
     return bytes(heads + data)
 
 
-def put_profile(arena: Arena, owner: Hashable, generation: int, tables: Tables) -> int:
+def put_profile(
+    arena: Arena, owner: Hashable, generation: int, tables: Tables, inodes: Iterable[int] = ()
+) -> int:
+    """`inodes`: those of the generation's known files."""
+    sieve = sum(1 << bit for bit in {inode % abi.SIEVE_BITS for inode in inodes})
+
     def padded(automata: Sequence[bytes]) -> list[int]:
         return [arena.put(each, owner) for each in automata] + [0] * (MAX_AUTOMATA - len(automata))
 
@@ -58,6 +63,7 @@ def put_profile(arena: Arena, owner: Hashable, generation: int, tables: Tables) 
         tables.scopes,
         *padded(tables.paths),
         *padded(tables.argvs),
+        arena.put(sieve.to_bytes(abi.SIEVE_BITS // 8, "little"), owner),
     )
     return arena.put(profile, owner)
 
@@ -85,7 +91,7 @@ def put_policy(arena: Arena, owner: Hashable, policy: PolicyEntry) -> int:
 
 def adopt_profile(arena: Arena, run: int, offset: int) -> int:
     """Takes over a profile with all that it points to, and gives its generation."""
-    fields = abi.PROFILE.unpack(arena.read(offset))
+    fields = abi.PROFILE.unpack(_read(arena, offset, abi.PROFILE.size))
     generation: int = fields[0]
     for blob in (offset, fields[4], *filter(None, fields[6:])):
         arena.adopt(blob, (run, generation))
@@ -93,10 +99,14 @@ def adopt_profile(arena: Arena, run: int, offset: int) -> int:
 
 
 def adopt_policy(arena: Arena, run: int, offset: int) -> int:
-    # An earlier version's entry is shorter.
-    policy = PolicyEntry._make(abi.POLICY.unpack(arena.read(offset).ljust(abi.POLICY.size, b"\0")))
+    policy = PolicyEntry._make(abi.POLICY.unpack(_read(arena, offset, abi.POLICY.size)))
     for profile in filter(None, (policy.orchestrator, policy.residual, policy.narrowing)):
         generation = adopt_profile(arena, run, profile)
     for blob in filter(None, (offset, policy.temporary)):
         arena.adopt(blob, (run, generation))
     return generation
+
+
+def _read(arena: Arena, offset: int, size: int) -> bytes:
+    """An earlier version's entry is shorter."""
+    return arena.read(offset).ljust(size, b"\0")

@@ -14,7 +14,7 @@ from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile import trees
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile, compile_policy
-from agentwatch.policy.tables import KnownFile, PathLiteral
+from agentwatch.policy.tables import KnownFile, PathLiteral, Tables
 
 
 def warm_up() -> None:
@@ -53,13 +53,15 @@ def profile_offset(
     engine: Engine, run: LiveRun, policy: Generation, profile: CompiledProfile
 ) -> int:
     if profile.key not in policy.profiles:
-        owner = (run.no, policy.no)
         if run.names:
             run.names.expect(profile.tables.targets)
-        policy.profiles[profile.key] = upload.put_profile(
-            engine.arena, owner, policy.no, profile.tables
-        )
+        policy.profiles[profile.key] = _put_profile(engine, run, policy, profile.tables)
     return policy.profiles[profile.key]
+
+
+def _put_profile(engine: Engine, run: LiveRun, policy: Generation, tables: Tables) -> int:
+    inodes = (inode for _, inode in policy.known)
+    return upload.put_profile(engine.arena, (run.no, policy.no), policy.no, tables, inodes)
 
 
 def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
@@ -71,7 +73,7 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
             engine.known.put((run.no, policy.no, device, inode), value)
         owner, narrowing = (run.no, policy.no), 0
         if run.warden and compiled.narrowing:
-            narrowing = upload.put_profile(engine.arena, owner, policy.no, compiled.narrowing)
+            narrowing = _put_profile(engine, run, policy, compiled.narrowing)
         asks = compiled.on_ungranted == "ask"
         refuses = any(tool.refuses for tool in compiled.bound.tools.values())
         temporary = compiled.bound.temporary if run.holds_changes else ()
