@@ -1,8 +1,8 @@
 /* The plainest holds: a new file, a new folder and a deletion. Each does what the clerk and the
  * keeper would, or gives NOT_PLAIN before it has changed anything. Python then starts afresh. */
 #pragma once
-#include "../ebpf/question.h"
 #include "fresh.h"
+#include "judge.h"
 #include "place.h"
 
 enum { NOT_PLAIN = -0x10000, ANSWERED }; /* any other result is the syscall's own */
@@ -13,20 +13,6 @@ struct deed {
 	u32 answer; /* the judge's */
 	bool kept; /* for undo */
 };
-
-static u32 ask(const struct deed *deed, struct question question)
-{
-	struct { u32 program, answer, unused[8], size, unused_too; u64 context; } run = {
-		shared.judge, .size = sizeof(question), .context = (u64)&question
-	};
-
-	question.run_slot = shared.run_slot;
-	question.tid = deed->hold->tid;
-	question.fd2 = -1;
-	if (syscall(SYS_BPF, 10 /* BPF_PROG_TEST_RUN */, &run, sizeof(run)))
-		__builtin_trap(); /* a warden that dies ends its run */
-	return run.answer;
-}
 
 /* Asks Python about the path that has just been judged, once a folder if it can. */
 static u32 undo_rule(void)
@@ -59,7 +45,7 @@ static long clear(struct deed *deed, u32 op, s32 file)
 	}
 	if (syscall(SYS_IOCTL, shared.listener, HOLD_STILL_WAITS, &deed->hold->id))
 		return NOT_PLAIN;
-	deed->answer = ask(deed, question);
+	deed->answer = ask(deed->hold->tid, question);
 	if (deed->answer == A_REFUSED)
 		return -EACCES; /* and that has been recorded */
 	if (deed->answer & (A_WAIT | A_UNCOMMON) || deed->answer >> DOMAIN_SHIFT)
@@ -84,7 +70,7 @@ static long clear_new_name(struct deed *deed, u32 op)
 /* Has the change recorded. */
 static long done(struct deed *deed, long result, s32 opened)
 {
-	ask(deed, (struct question){ ASK_DONE, .error = result < 0 ? -result : 0, .fd = result < 0 ? -1 : opened });
+	ask(deed->hold->tid, (struct question){ ASK_DONE, .error = result < 0 ? -result : 0, .fd = result < 0 ? -1 : opened });
 	return result;
 }
 
@@ -163,7 +149,7 @@ static long make_folder(struct deed *deed, u32 mode)
 		write_steps();
 	}
 	if (made >= 0 && deed->answer & A_TEMPORARY)
-		ask(deed, (struct question){ ASK_MADE, .fd = made });
+		ask(deed->hold->tid, (struct question){ ASK_MADE, .fd = made });
 	unpin(made);
 	return done(deed, 0, -1);
 }

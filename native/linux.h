@@ -18,6 +18,7 @@ enum {
 	SYS_MKDIRAT = BY_ARCH(258, 34),
 	SYS_UNLINKAT = BY_ARCH(263, 35),
 	SYS_RENAMEAT2 = BY_ARCH(316, 276),
+	SYS_READ = BY_ARCH(0, 63),
 	SYS_WRITE = BY_ARCH(1, 64),
 	SYS_CLOSE = BY_ARCH(3, 57),
 	SYS_IOCTL = BY_ARCH(16, 29),
@@ -138,6 +139,11 @@ INLINE void set_capabilities(u32 effective, u32 permitted)
 
 	syscall(SYS_CAPSET, header, sets);
 }
+
+/* See fanotify(7). */
+enum { OPEN_EXEC_PERM = 0x40000, OPEN_ALLOW = 1, OPEN_DENY = 2 };
+struct stopped_open { u64 header, mask; s32 fd, tid; };
+struct open_answer { s32 fd; u32 verdict; };
 
 /* See seccomp_unotify(2). */
 #define HOLD_RECEIVE 0xC0502100

@@ -1,5 +1,6 @@
-/* The warden's loop. It answers the plainest holds itself, and gives the others to Python. */
+/* The warden's loop. It answers the plainest holds and opens itself, and gives the others to Python. */
 #include "deeds.h"
+#include "marks.h"
 #include "turn.h"
 
 /* Each hold wakes every thread that listens, so the threads beyond these are parked. */

@@ -45,7 +45,6 @@ class Clerk:
         self._names = {syscalls.number(name): name for name in names}
         self.turn = Turn()
         shared.proc, shared.reserve = proc, RESERVE
-        shared.judge, shared.run_slot, shared.pending = judge.for_c()
 
     def serve(self, hold: Hold, ruling: PleaAnswer | None = None) -> None:
         task, name = HeldTask(hold.tid, self._proc), self._names.get(hold.number)

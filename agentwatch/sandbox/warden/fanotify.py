@@ -1,11 +1,13 @@
 """A fanotify group whose marks stop each open until it has an answer. See fanotify(7)."""
 
+import ctypes
 import os
 import struct
 from collections.abc import Iterator
 
 from agentwatch.core.linux import syscalls
 from agentwatch.core.linux.syscalls import AT_FDCWD
+from agentwatch.sandbox.warden.native.shared import library
 
 OPEN_PERM = 0x10000
 OPEN_EXEC_PERM = 0x40000
@@ -18,6 +20,7 @@ _ADD, _MOUNT, _FLUSH = 0x1, 0x10, 0x80
 _IGNORE = 0x400 | 0x200 | 0x40  # IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY
 _ALLOW, _DENY = 1, 2
 _EVENT = struct.Struct("8xQii")
+_AT_ONCE = 64 * _EVENT.size
 
 
 StoppedOpen = tuple[int, int, int]  # the mask, a descriptor that is the reader's to close, the tid
@@ -42,9 +45,16 @@ class Fanotify:
         self._mark(_FLUSH, 0, None)
 
     def take(self) -> Iterator[StoppedOpen]:
-        """Waits. The kernel itself refuses an open whose file it can give no descriptor of."""
+        """Waits for opens that the library does not answer.
+
+        The kernel itself refuses an open whose file it can give no descriptor of.
+        """
+        if library:
+            room = ctypes.create_string_buffer(_AT_ONCE)
+            size = library.next_opens(self._fd, room, _AT_ONCE)
+            return _EVENT.iter_unpack(room.raw[:size])
         try:
-            data = os.read(self._fd, 64 * _EVENT.size)
+            data = os.read(self._fd, _AT_ONCE)
         except OSError:
             data = b""
         return _EVENT.iter_unpack(data)

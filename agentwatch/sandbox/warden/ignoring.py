@@ -2,6 +2,9 @@
 
 A folder gets one if every scope may read all that it holds now, else each such file gets its own.
 All marks go when a name that some scope may not read appears beside them.
+
+A folder can be made ready for its mark before the run reads there. The mark still waits for a
+read, or for a sweep: a notice of a name that was made outside the run comes a moment late.
 """
 
 import contextlib
@@ -23,10 +26,12 @@ from agentwatch.sandbox.warden.holds.change import Change, pinned
 # Watches count against root's limit, which the machine's services share. Past these, start afresh.
 MAX_WATCHES = 2048
 MAX_MARKS = 32768
+_SWEEP = 8  # once the run has read in so many ready folders, all of them get their marks
 # Listing this much of a folder costs about as much as one open that waits.
 _BYTES_AN_OPEN = 4096
 _NOTICE_PAUSE = 0.005  # most notices are of the run's own changes, and are cheaper in batches
 _IN_MOVED_TO, _IN_CREATE, _IN_MOVE_SELF, _IN_OVERFLOW, _IN_GONE = 0x80, 0x100, 0x800, 0x4000, 0x8000
+_WITH_ITS_FILES = OPEN_PERM | ON_FOLDER | ON_CHILD
 _NOTICE = struct.Struct("iI4xI")
 _DIRENT = struct.Struct("=16xHx")  # its size. The inode is left at 0, and the name follows.
 _NAMES_AT_ONCE = q.LISTING_BYTES // (_DIRENT.size + 256)
@@ -47,6 +52,9 @@ class IgnoreMarks:
         self._mixed: set[Identity] = set()  # folders whose files are marked one by one
         self._waits: dict[Identity, int] = {}  # in folders that are large to list
         self._watched: dict[int, tuple[bytes, Identity]] = {}
+        self._ready: dict[Identity, int] = {}  # pins of folders that lack only their mark
+        self._ready_read = 0
+        self.dropped = threading.Event()
 
     def consider(self, fd: int, epoch: int) -> None:
         """Every scope may read this file, as the judge said in that epoch."""
@@ -56,8 +64,36 @@ class IgnoreMarks:
                 self.drop_all()
             if self._pauses or epoch != self.epoch:
                 return
-            if _identity(os.stat(path)) in self._mixed or self._is_mixed(path):
+            identity = _identity(os.stat(path))
+            if identity in self._ready:
+                self._ready_read += 1
+                for each in list(self._ready) if self._ready_read >= _SWEEP else [identity]:
+                    self._mark_ready(each)
+            elif identity in self._mixed or self._is_mixed(path):
                 self._cover_file(fd)
+
+    def make_ready(self, path: bytes) -> bool:
+        """Whether the folder can be listed without a wait, and those in it may be worth a try."""
+        with _folder(path) as (folder, about), self._lock:
+            identity = _identity(about)
+            if self._pauses or len(self._watched) >= MAX_WATCHES // 2:
+                return False
+            answer = self._survey(folder, b"")
+            if not answer or identity in self._covered:
+                return bool(answer)
+            self._watch(path, folder, identity)  # also for a move, which would outdate the answer
+            if self._take_stock(path, folder, identity, answer):
+                self._ready[identity] = os.dup(folder)
+                if self._ready_read >= _SWEEP:
+                    self._mark_ready(identity)
+            return True
+
+    def _mark_ready(self, identity: Identity) -> None:
+        folder = self._ready.pop(identity)
+        try:
+            self._group.ignore(pinned(folder), _WITH_ITS_FILES)
+        finally:
+            os.close(folder)
 
     def _is_mixed(self, path: bytes) -> bool:
         """False if the folder has got a mark for all its files, or is too large to list yet."""
@@ -65,12 +101,15 @@ class IgnoreMarks:
             identity = _identity(about)
             waits = self._waits[identity] = self._waits.get(identity, 0) + 1
             patient = waits < about.st_size // _BYTES_AN_OPEN
-            if self._cover_folder(path, folder, identity, patient) or patient:
-                return False
-            self._watch(path, identity)
-            self._mixed.add(identity)
-            self._covered.add(identity)
-            return True
+            answer = self._survey(folder, b"")
+            if answer & q.A_LOOK_INSIDE or not answer & q.A_COMMON:
+                if patient:
+                    return False
+                self._watch(path, folder, identity)
+            if not self._take_stock(path, folder, identity, answer):
+                return True
+            self._group.ignore(pinned(folder), _WITH_ITS_FILES)
+            return False
 
     def _cover_file(self, fd: int) -> None:
         status = os.fstat(fd)
@@ -88,8 +127,12 @@ class IgnoreMarks:
             for watch in self._watched:
                 with contextlib.suppress(OSError):
                     syscalls.syscall("inotify_rm_watch", self._notices, watch)
-            for table in (self._covered, self._mixed, self._waits, self._watched):
+            for folder in self._ready.values():
+                os.close(folder)
+            for table in (self._covered, self._mixed, self._waits, self._watched, self._ready):
                 table.clear()
+            self._ready_read = 0
+            self.dropped.set()
 
     @contextlib.contextmanager
     def kept_off(self, change: Change | None = None) -> Iterator[None]:
@@ -126,26 +169,28 @@ class IgnoreMarks:
                 if watch in self._watched and not self._stays_common(watch, names):
                     self.drop_all()
 
-    def _cover_folder(self, path: bytes, folder: int, identity: Identity, patient: bool) -> bool:
-        """`patient`: only if that takes no listing."""
-        answer = self._survey(folder, b"")
-        if not answer & q.A_COMMON:
-            return False
-        if answer & q.A_LOOK_INSIDE:
-            if patient or path == self._never_whole:
-                return False
-            self._watch(path, identity)  # first, so that no name falls between this and the list
-            self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER)  # or we would wait for us
-            self._covered.add(identity)
-            if not all(self._survey(folder, part) & q.A_COMMON for part in _listing(folder)):
-                return False
-        self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER | ON_CHILD)
-        self._covered.add(identity)
-        return True
+    def _take_stock(self, path: bytes, folder: int, identity: Identity, answer: int) -> bool:
+        """Whether every scope may read all that it holds. `answer` is the judge's, on no names.
 
-    def _watch(self, path: bytes, identity: Identity) -> None:
+        It is watched first, so that no name falls between the watch and the listing.
+        """
+        self._covered.add(identity)
+        if self._is_whole(path, folder, answer):
+            return True
+        self._mixed.add(identity)
+        return False
+
+    def _is_whole(self, path: bytes, folder: int, answer: int) -> bool:
+        if not answer & q.A_LOOK_INSIDE:
+            return bool(answer & q.A_COMMON)
+        if path == self._never_whole:
+            return False
+        self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER)  # or we would wait for us
+        return all(self._survey(folder, part) & q.A_COMMON for part in _listing(folder))
+
+    def _watch(self, path: bytes, folder: int, identity: Identity) -> None:
         mask = _IN_CREATE | _IN_MOVED_TO | _IN_MOVE_SELF
-        watch = syscalls.syscall("inotify_add_watch", self._notices, path, mask)
+        watch = syscalls.syscall("inotify_add_watch", self._notices, pinned(folder), mask)
         self._watched[watch] = path, identity
 
     def _survey(self, folder: int, listing: bytes) -> int:

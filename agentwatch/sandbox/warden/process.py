@@ -31,6 +31,7 @@ from agentwatch.sandbox.warden.fanotify import Fanotify
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.keeper.desk import UndoDesk
 from agentwatch.sandbox.warden.keeper.spans import MAX_SPANS
+from agentwatch.sandbox.warden.look_ahead import look_ahead
 from agentwatch.sandbox.warden.marks import Marks
 from agentwatch.sandbox.warden.native.shared import shared
 from agentwatch.sandbox.warden.notifications import SeccompListener
@@ -83,6 +84,7 @@ class _Warden:
         sys.setswitchinterval(0.0005)
         os.chdir("/")
         self._judge = KernelJudge(post.plan.layout.pins, post.run["slot"])
+        shared.judge, shared.run_slot, shared.pending = self._judge.for_c()
         self._proc = os.open("/proc", os.O_PATH)
         self._own = os.open(f"/proc/{os.getpid()}/fd", os.O_PATH)
         self._ignored = IgnoreMarks(post.group, self._judge, post.plan.cwd) if post.group else None
@@ -135,6 +137,7 @@ class _Warden:
         shared.marks_starts = not unmarked
         self._spawn(marks.follow_mounts)
         self._spawn(self._ignored.follow_changes)
+        self._spawn(partial(look_ahead, self._ignored, os.fsencode(self._post.plan.cwd)))
         return unmarked
 
     def _take_listener(self) -> SeccompListener | None:
