@@ -9,9 +9,12 @@ read, or for a sweep: a notice of a name that was made outside the run comes a m
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import select
 import stat
 import struct
+import termios
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -62,9 +65,11 @@ class IgnoreMarks:
         with self._lock:
             if len(self._watched) >= MAX_WATCHES or len(self._covered) >= MAX_MARKS:
                 self.drop_all()
+            identity = _identity(os.stat(path))
+            if identity in self._ready:
+                self._catch_up()  # its listing may be old
             if self._pauses or epoch != self.epoch:
                 return
-            identity = _identity(os.stat(path))
             if identity in self._ready:
                 self._ready_read += 1
                 for each in list(self._ready) if self._ready_read >= _SWEEP else [identity]:
@@ -151,23 +156,32 @@ class IgnoreMarks:
 
     def follow_changes(self) -> NoReturn:
         """Judges the names that appear in watched folders, also from outside the run."""
+        notices = select.poll()
+        notices.register(self._notices, select.POLLIN)
         while True:
-            self._judge_notices(os.read(self._notices, 1 << 16))
+            notices.poll()
+            self._catch_up()
             time.sleep(_NOTICE_PAUSE)
 
-    def _judge_notices(self, data: bytes) -> None:
+    def _catch_up(self) -> None:
+        """With the notices that have come so far. A flood of later ones does not keep it."""
         with self._lock:
-            new: dict[int, list[bytes]] = {}
-            for watch, mask, name in _notices(data):
-                if mask & _IN_GONE:
-                    self._watched.pop(watch, None)
-                elif mask & _IN_OVERFLOW or (mask & _IN_MOVE_SELF and watch in self._watched):
-                    self.drop_all()
-                else:
-                    new.setdefault(watch, []).append(name)
-            for watch, names in new.items():
-                if watch in self._watched and not self._stays_common(watch, names):
-                    self.drop_all()
+            (size,) = struct.unpack("i", fcntl.ioctl(self._notices, termios.FIONREAD, bytes(4)))
+            if size:
+                self._judge_notices(os.read(self._notices, size))
+
+    def _judge_notices(self, data: bytes) -> None:
+        new: dict[int, list[bytes]] = {}
+        for watch, mask, name in _notices(data):
+            if mask & _IN_GONE:
+                self._watched.pop(watch, None)
+            elif mask & _IN_OVERFLOW or (mask & _IN_MOVE_SELF and watch in self._watched):
+                self.drop_all()
+            else:
+                new.setdefault(watch, []).append(name)
+        for watch, names in new.items():
+            if watch in self._watched and not self._stays_common(watch, names):
+                self.drop_all()
 
     def _take_stock(self, path: bytes, folder: int, identity: Identity, answer: int) -> bool:
         """Whether every scope may read all that it holds. `answer` is the judge's, on no names.
