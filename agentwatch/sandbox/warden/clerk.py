@@ -17,7 +17,7 @@ from agentwatch.sandbox.warden.holds.task import HeldTask, failure
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.keeper.deeds import Keeper
 from agentwatch.sandbox.warden.native.shared import shared
-from agentwatch.sandbox.warden.native.turn import Turn
+from agentwatch.sandbox.warden.native.turn import TurnLock
 from agentwatch.sandbox.warden.notifications import Hold, SeccompListener
 from agentwatch.sandbox.warden.stand_in import RESERVE
 from agentwatch.sandbox.warden.waiting import Plea, PleaAnswer
@@ -43,7 +43,7 @@ class Clerk:
         self._domains, self._keeper = domains, keeper
         names = (*table.FILES, *table.SOCKETS, *table.OVERWRITES)
         self._names = {syscalls.number(name): name for name in names}
-        self.turn = Turn()
+        self.turn = TurnLock()
         shared.proc, shared.reserve = proc, RESERVE
 
     def serve(self, hold: Hold, ruling: PleaAnswer | None = None) -> None:

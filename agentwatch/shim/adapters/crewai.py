@@ -6,7 +6,7 @@ import inspect
 from typing import Any
 
 from agentwatch.shim.adapters.dispatch import FrameworkTool, Requester, called_by, caller, model
-from agentwatch.shim.adapters.seams import Framework, Overlay
+from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
 
 _CREWAI = Framework("CrewAI", "crewai", tested="1.15")
 _BASE = "crewai.tools.base_tool"
@@ -99,7 +99,7 @@ def _gate_body(attribute: str, method: Any) -> Any:
         body = getattr(tool, attribute)
         author = getattr(tool, "_original_tool", None) or tool
         code = getattr(author, "func", None) or body
-        return Overlay(tool, **{attribute: _gated(tool, body, code)})
+        return ObjectOverlay(tool, **{attribute: _gated(tool, body, code)})
 
     def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return method(overlaid(self), *args, **kwargs)

@@ -13,7 +13,7 @@ from agentwatch.shim.adapters.dispatch import (
     model,
     raise_refusal,
 )
-from agentwatch.shim.adapters.seams import Framework, Overlay
+from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
 
 _LANGCHAIN = Framework("LangChain", "langchain_core", tested="langchain-core 1.9")
 _BASE = "langchain_core.tools.base"
@@ -38,7 +38,7 @@ def _wrap_run(run: Any) -> Any:
         code = getattr(self, "func", None) or self._run
         try:
             with called_by(_caller(kwargs)):
-                return run(Overlay(self, _run=_gated(self, self._run, code)), *args, **kwargs)
+                return run(ObjectOverlay(self, _run=_gated(self, self._run, code)), *args, **kwargs)
         except Refusal as refusal:
             return _error_message(self, kwargs, refusal)
 
@@ -52,7 +52,7 @@ def _wrap_arun(arun: Any) -> Any:
         code = code or (self._run if inherited else self._arun)
         try:
             with called_by(_caller(kwargs)):
-                overlay = Overlay(self, _arun=_gated(self, self._arun, code))
+                overlay = ObjectOverlay(self, _arun=_gated(self, self._arun, code))
                 return await arun(overlay, *args, **kwargs)
         except Refusal as refusal:
             return _error_message(self, kwargs, refusal)

@@ -15,7 +15,7 @@ from agentwatch.shim.adapters.dispatch import (
     model,
     raise_refusal,
 )
-from agentwatch.shim.adapters.seams import Framework, Overlay
+from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
 from agentwatch.shim.context import active
 from agentwatch.shim.plain_json import plain
 
@@ -136,7 +136,7 @@ def _shell(call: Any) -> Any:
         fields = ("commands", "timeout_ms", "max_output_length")
         return _gate_fields(tool, request.data.action, fields, request)
 
-    return Overlay(call, shell_tool=Overlay(shell, executor=executor))
+    return ObjectOverlay(call, shell_tool=ObjectOverlay(shell, executor=executor))
 
 
 def _local_shell(call: Any) -> Any:
@@ -147,7 +147,7 @@ def _local_shell(call: Any) -> Any:
         fields = ("command", "env", "timeout_ms", "user", "working_directory")
         return _gate_fields(tool, request.data.action, fields, request)
 
-    return Overlay(call, local_shell_tool=Overlay(shell, executor=executor))
+    return ObjectOverlay(call, local_shell_tool=ObjectOverlay(shell, executor=executor))
 
 
 def _custom(call: Any) -> Any:
@@ -158,7 +158,7 @@ def _custom(call: Any) -> Any:
             {"input": text}, lambda args: _settled(custom.on_invoke_tool(context, args["input"]))
         )
 
-    return Overlay(call, custom_tool=Overlay(custom, on_invoke_tool=on_invoke_tool))
+    return ObjectOverlay(call, custom_tool=ObjectOverlay(custom, on_invoke_tool=on_invoke_tool))
 
 
 def _patch_editor(call: Any) -> Any:
@@ -169,8 +169,8 @@ def _patch_editor(call: Any) -> Any:
         tool = FrameworkTool(patcher.name, getattr(patcher.editor, operation.type), raise_refusal)
         return _gate_fields(tool, operation, ("type", "path", "diff", "move_to"), operation)
 
-    editor = Overlay(patcher.editor, create_file=apply, update_file=apply, delete_file=apply)
-    return Overlay(call, apply_patch_tool=Overlay(patcher, editor=editor))
+    editor = ObjectOverlay(patcher.editor, create_file=apply, update_file=apply, delete_file=apply)
+    return ObjectOverlay(call, apply_patch_tool=ObjectOverlay(patcher, editor=editor))
 
 
 def _name_computer_user(execute: Any) -> Any:

@@ -68,7 +68,7 @@ class Framework:
         )
 
 
-class Overlay:
+class ObjectOverlay:
     """An object with some attributes replaced, for one use, while other threads share the object.
 
     Given to a framework's method as `self`, it puts the gate between the method and the tool's

@@ -15,7 +15,7 @@ from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.sandbox.plan import Plan
 from agentwatch.sandbox.warden.keeper.deeds import Keeper
 from agentwatch.sandbox.warden.keeper.stash import Stash
-from agentwatch.sandbox.warden.native.turn import Turn
+from agentwatch.sandbox.warden.native.turn import TurnLock
 from agentwatch.undo.keeping.shelves import Shelf
 
 _SIGN_OF_LIFE = 1.0  # seconds
@@ -30,7 +30,7 @@ class UndoDesk:
         wire.at_path(self._daemons.bind, plan.layout.keeper_socket(run_id))
         self._daemons.listen()
 
-    def serve(self, turn: Turn) -> NoReturn:
+    def serve(self, turn: TurnLock) -> NoReturn:
         while True:
             with self._daemons.accept()[0] as daemon, contextlib.suppress(ConnectionError):
                 news = wire.receive(daemon)

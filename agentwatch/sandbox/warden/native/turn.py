@@ -6,7 +6,7 @@ import threading
 from agentwatch.sandbox.warden.native.shared import library
 
 
-class Turn:
+class TurnLock:
     def __init__(self) -> None:
         lock = threading.Lock()
         self.take = library.take_turn if library else lock.acquire
