@@ -167,8 +167,6 @@ def test_one_file_is_refused_and_the_rest_is_done(played, step):
 @pytest.mark.parametrize("step", ELSEWHERE)
 def test_what_landlock_cannot_express(played, untouched, step):
     _, op, name = ELSEWHERE[step]
-    if op == "listen" and played.engine == "lsm":  # whose hook sees only that a file is made
-        op = "write"
     assert_refused(played, step, op=op, path=played.folder / name)
     assert state(played.folder / name) == state(untouched / name)
 

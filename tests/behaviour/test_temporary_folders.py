@@ -21,7 +21,7 @@ mv $NEW.a $NEW.b && ln $NEW.b $NEW.c && ln -s $NEW.c $NEW.d && cat $NEW.d && rm 
 mkdir -p $NEW.e/f/g && echo x > $NEW.e/f/g/h && mv $NEW.e $NEW.i && rm -r $NEW.i
 echo '#!/bin/sh' > $NEW.j && chmod +x $NEW.j && $NEW.j
 mkdir -p tree/deep && echo x > tree/deep/file && mv tree $NEW.k && echo y > $NEW.k/deep/file
-echo x > $NEW.l && python3 -c "import os; os.replace('$NEW.l', 'here')" && cat here
+echo x > $NEW.l && { $OTHER_DISK || python3 -c "import os; os.replace('$NEW.l', 'here')"; }
 mkfifo $NEW.m && (echo x > $NEW.m &) && cat $NEW.m
 python3 -c "from socket import *; s=socket(1);s.bind('$NEW');s.listen();socket(1).connect('$NEW')"
 python3 -c "import os; os.write(os.open(os.path.dirname('$NEW'), os.O_TMPFILE | os.O_RDWR), b'x')"
@@ -43,14 +43,15 @@ EACH = 'while read -r line; do sh -c "$line" >/dev/null </dev/null; echo $?; don
 
 
 @pytest.fixture(params=["/tmp", "/var/tmp"])
-def names(request):
+def names(request, work):
     theirs = Path(tempfile.mkdtemp(dir=request.param, prefix="theirs"))
     for path in (theirs / "file", theirs.with_suffix(".file")):
         put(path, "theirs", 0o666)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(theirs.with_suffix(".socket")))
         server.listen()
-        yield {"THEIRS": str(theirs), "NEW": f"{theirs}-new"}
+        other_disk = "true" if theirs.stat().st_dev != work.stat().st_dev else "false"
+        yield {"THEIRS": str(theirs), "NEW": f"{theirs}-new", "OTHER_DISK": other_disk}
     for path in theirs.parent.glob(f"{theirs.name}*"):
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
