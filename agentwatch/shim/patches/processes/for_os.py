@@ -2,8 +2,6 @@
 
 import functools
 import os
-import signal
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -12,6 +10,7 @@ from agentwatch.shim import confine, environment
 from agentwatch.shim.context import active
 from agentwatch.shim.patches.handoff import spawn
 from agentwatch.shim.patches.imports import when_imported
+from agentwatch.shim.patches.processes import shell
 
 _SPAWNS = ("posix_spawn", "posix_spawnp")
 
@@ -53,13 +52,7 @@ def _wrap_system(system: Callable[..., int]) -> Callable[..., int]:
     def for_call(command: Any) -> int:
         if active() is None:
             return system(command)
-        sys.audit("os.system", os.fsencode(command))
-        try:
-            argv = ["sh", "-c", command]
-            pid = os.posix_spawn("/bin/sh", argv, os.environ, setsigdef=[signal.SIGINT])
-        except OSError:
-            return 127 << 8  # what system(3) gives when it cannot run the shell
-        return os.waitpid(pid, 0)[1]
+        return shell.system(command)
 
     return for_call
 

@@ -1,5 +1,6 @@
 """Tools that hand work to threads and processes."""
 
+import atexit
 import ctypes
 import functools
 import multiprocessing
@@ -226,3 +227,24 @@ def stopping_and_inspecting_an_earlier_calls_child():
         return name, subprocess.call(["kill", str(pid)])
 
     return stop(child.pid), child.wait()
+
+
+@pattern
+def ctrl_c_during_os_system():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    status = tool(lambda: os.system("kill -INT $PPID $$"))()
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        return status
+
+
+@pattern
+def children_that_are_not_waited_for():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    return tool(lambda: (os.system("true"), subprocess.call("true")))()
+
+
+@pattern
+def command_at_exit():
+    atexit.register(tool(lambda: subprocess.call(["echo", "bye"])))
