@@ -13,8 +13,17 @@ _MAX_DEPTH = 100
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any) -> Any:
     """The nearest JSON value. What has none is given as text, which no numeric check passes."""
+    try:
+        return _plain(value, 0, None)
+    except ValueError:  # perhaps a tree whose nodes know their parents
+        pass
+    return _plain(value, 0, {})
+
+
+def _plain(value: Any, depth: int, seen: dict[int, object] | None) -> Any:
+    """`seen` holds the dataclasses that have been given, if some refer back to each other."""
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
@@ -22,11 +31,11 @@ def plain(value: Any, depth: int = 0) -> Any:
         raise ValueError(f"a value is nested more than {_MAX_DEPTH} deep, or contains itself")
     depth += 1
     if kind is dict or isinstance(value, Mapping):
-        return {_key(key): plain(item, depth) for key, item in value.items()}
+        return {_key(key): _plain(item, depth, seen) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, depth) for item in value]
+        return [_plain(item, depth, seen) for item in value]
     if isinstance(value, enum.Enum):
-        return plain(value.value, depth)
+        return _plain(value.value, depth, seen)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else repr(float(value))
     if isinstance(value, str):
@@ -38,13 +47,21 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, set | frozenset):
-        return sorted((plain(item, depth) for item in value), key=_canonical)
+        return sorted((_plain(item, depth, seen) for item in value), key=_canonical)
     if hasattr(kind, "model_dump"):
-        return plain(value.model_dump(), depth)
+        return _plain(value.model_dump(), depth, seen)
     if hasattr(kind, "__dataclass_fields__"):
-        fields = sys.modules["dataclasses"].fields(value)
-        return {field.name: plain(getattr(value, field.name), depth) for field in fields}
+        return _fields(value, depth, seen)
     return str(value)
+
+
+def _fields(value: Any, depth: int, seen: dict[int, object] | None) -> Any:
+    if seen is not None:
+        if id(value) in seen:
+            return f"<{type(value).__name__} again>"
+        seen[id(value)] = value
+    fields = sys.modules["dataclasses"].fields(value)
+    return {field.name: _plain(getattr(value, field.name), depth, seen) for field in fields}
 
 
 def _key(key: object) -> str:

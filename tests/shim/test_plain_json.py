@@ -45,6 +45,13 @@ def test_a_value_that_contains_itself_is_refused() -> None:
         plain(loop)
 
 
+def test_a_dataclass_is_given_once_only_where_it_leads_back_to_itself() -> None:
+    shared, root = Point(1), Point([])
+    root.x.append(Point(root))
+    assert plain([shared, shared]) == [{"x": 1}, {"x": 1}]
+    assert plain(root) == {"x": [{"x": "<Point again>"}]}
+
+
 def test_equal_results_give_equal_bytes() -> None:
     assert result_bytes({"b": 1, "a": "é"}) == '{"a":"é","b":1}'.encode()
     assert result_bytes("é") == result_bytes("é".encode())
