@@ -5,6 +5,8 @@ import sys
 from grimp import ImportGraph
 from importlinter import Contract, ContractCheck, fields, output
 
+STANDARD = sys.stdlib_module_names | {"annotationlib"}  # which is new in Python 3.14
+
 
 class StandardLibrary(Contract):
     """Nothing that `modules` import, however indirectly, comes from another distribution."""
@@ -31,6 +33,6 @@ class StandardLibrary(Contract):
             output.print_error(line)
 
     def _may_import(self, importer: str, package: str) -> bool:
-        if package == "agentwatch" or package in sys.stdlib_module_names:
+        if package == "agentwatch" or package in STANDARD:
             return True
         return importer.startswith(self.adapters + ".") and package in self.frameworks

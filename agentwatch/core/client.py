@@ -42,6 +42,7 @@ class Answer(TypedDict, total=False):
     args: dict[str, Any]  # only if they were clamped
     isolate: str  # `auto` is the caller's thread, unless another call's ruleset binds that
     background: bool
+    labelling: bool  # whether its result may get a label
     drop_env: list[str]
     trees_key: str | None  # names the profile's Landlock trees; None if nothing is to be confined
     trees: list[tuple[str, int]]  # left out if the asker has them cached
@@ -80,6 +81,7 @@ class Client:
         signals: Sequence[object] = (),
         cached: Sequence[str] = (),
         server: int = 0,
+        unnamed: bool = False,
     ) -> Answer:
         """Opens a call for this thread, or for the MCP server with that pid. Raises Blocked."""
         message = {
@@ -94,6 +96,8 @@ class Client:
             "cached": cached,
             "server": server,
         }
+        if unnamed:  # some values could not be matched with their parameters
+            message["unnamed"] = True
         if self._finished:
             message["finished"] = finished = []
             with contextlib.suppress(IndexError):
@@ -109,6 +113,10 @@ class Client:
         """Waits some seconds for a person to answer a pending call. Raises Blocked."""
         return self._ask({"op": "wait", "uid": uid}, tool, call_id)
 
+    def piece(self, uid: str, text: str) -> None:
+        """Part of the result of a call that is still open."""
+        self.deliver({"op": "piece", "uid": uid, "result": text})
+
     def end(
         self,
         uid: str,
@@ -116,17 +124,21 @@ class Client:
         result: bytes | None = None,
         text: str | None = None,
         *,
+        sha256: str | None = None,
         keep: bool = False,
     ) -> Ending:
         """`result` is hashed. `text` is what the model will read, if that is not the result.
 
+        A result that is not kept whole is given as `text` and `sha256`.
         With `keep` a background call keeps its grant, until `note_finished` or this process's exit.
         """
         message: Message = {"op": "end", "uid": uid, "outcome": outcome}
         if keep:
             message["keep"] = True
         if result is not None:
-            message["result_sha256"] = hashlib.sha256(result).hexdigest()
+            sha256 = hashlib.sha256(result).hexdigest()
+        if sha256 is not None:
+            message["result_sha256"] = sha256
         if text is not None:
             message["result"] = text[:RESULT_PREFIX]
         elif result is not None:
@@ -204,10 +216,9 @@ class Client:
         try:
             inbox = self._idle.pop()
         except IndexError:
-            # Not gevent's kind of socket, which would let another greenlet change this thread's
-            # tag while the daemon reads it.
-            plain: Any = _socket.socket(fileno=wire.connect(self._path).detach())
-            inbox = wire.Inbox(plain)
+            # Not what a program has put in `socket.socket`: a mock, a proxy's, or gevent's, which
+            # would let another greenlet change this thread's tag while the daemon reads it.
+            inbox = wire.Inbox(wire.connect(self._path, _socket.socket))
             # Python then waits in poll. A thread that waits in recv is woken twice: also when
             # the peer takes the request.
             inbox.sock.settimeout(_REPLY_TIMEOUT)

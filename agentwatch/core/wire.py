@@ -88,8 +88,8 @@ def at_path(operation: Callable[[str], None], path: str) -> None:
         os.close(folder)
 
 
-def connect(path: str) -> socket.socket:
-    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+def connect(path: str, kind: Callable[[int, int], Any] = socket.socket) -> socket.socket:
+    sock: socket.socket = kind(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         at_path(sock.connect, path)
     except (FileNotFoundError, ConnectionRefusedError):

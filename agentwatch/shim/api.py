@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 from agentwatch.core.errors import Blocked
 from agentwatch.shim import body, calls
 from agentwatch.shim.context import Inside, OpenCall
+from agentwatch.shim.streams import steps
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,6 +45,7 @@ class tool_call:
         call, shown = self._call, self._shown
         self._inside.__exit__()
         del self._call, self._inside
+        call.block = None
         if error is not None:
             body.fail(call, error)
         else:
@@ -72,6 +74,7 @@ class tool_call:
         self._inside.__enter__()
         # A background call has its grant while its object lives, and a program may keep this one.
         self._shown = copy.copy(call) if call.background else call
+        call.block = self._inside
         return self._shown
 
 
@@ -89,7 +92,7 @@ def tool(
     role: str | None = None,
     explain: bool = False,
 ) -> Any:
-    """Make each call of a function, sync or async, a tool call.
+    """Make each call of a function or a generator, sync or async, a tool call.
 
     With `explain`, a result that is text also tells what the kernel refused during the call.
     """
@@ -105,12 +108,22 @@ def tool(
     from agentwatch.shim.signature import Arguments, Parameters
 
     tool_name = name or getattr(function, "__name__", None) or type(function).__name__
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{tool_name} is a generator, whose body would run after its call ended")
     parameters = Parameters(function)
 
     def request(arguments: Arguments) -> calls.Request:
-        return calls.Request(tool_name, arguments.named, role, None, function)
+        return calls.Request(
+            tool_name, arguments.named, role, None, function, unnamed=arguments.has_unnamed
+        )
+
+    def begin(*args: Any, **kwargs: Any) -> tuple[OpenCall, Callable[[], Any]]:
+        arguments = parameters.bind(args, kwargs)
+        call = request(arguments).begin()
+        return call, arguments.applied_to(function, call.args)
+
+    async def begin_async(*args: Any, **kwargs: Any) -> tuple[OpenCall, Callable[[], Any]]:
+        arguments = parameters.bind(args, kwargs)
+        call = await request(arguments).begin_async()
+        return call, arguments.applied_to(function, call.args)
 
     def explained(call: OpenCall, result: Any) -> Any:
         if explain and call.message and isinstance(result, str):
@@ -118,15 +131,16 @@ def tool(
         return result
 
     def call_sync(*args: Any, **kwargs: Any) -> Any:
-        arguments = parameters.bind(args, kwargs)
-        call = request(arguments).begin()
-        return explained(call, body.run(call, arguments.applied_to(function, call.args)))
+        call, work = begin(*args, **kwargs)
+        return explained(call, body.run(call, work))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        arguments = parameters.bind(args, kwargs)
-        call = await request(arguments).begin_async()
-        result = await body.run_async(call, arguments.applied_to(function, call.args))
-        return explained(call, result)
+        call, work = await begin_async(*args, **kwargs)
+        return explained(call, await body.run_async(call, work))
 
-    wrapper = call_async if inspect.iscoroutinefunction(function) else call_sync
+    wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(function) else call_sync
+    if inspect.isgeneratorfunction(function):
+        wrapper = steps.generator(begin)
+    elif inspect.isasyncgenfunction(function):
+        wrapper = steps.async_generator(begin_async)
     return functools.wraps(function)(wrapper)

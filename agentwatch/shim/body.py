@@ -1,7 +1,8 @@
 """Run a tool's body as its policy says, and end the call."""
 
 import types
-from collections.abc import Awaitable, Callable, Generator
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
 from agentwatch.core.errors import Blocked
@@ -24,9 +25,17 @@ def run(call: OpenCall, body: Callable[[], Any]) -> Any:
         fail(call, error)
         raise
     if isinstance(result, types.CoroutineType):  # the work is still to come
-        return run_async(call, lambda: result)
+        pending = run_async(call, lambda: result)
+        weakref.finalize(pending, _abandon, call, result).atexit = False
+        return pending
     calls.end(call, "returned", result)
     return result
+
+
+def _abandon(call: OpenCall, work: Coroutine[Any, Any, Any]) -> None:
+    """Does nothing unless the work never began, as when its task is cancelled at once."""
+    work.close()
+    calls.end(call, "raised")
 
 
 async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
@@ -44,7 +53,7 @@ async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
     return result
 
 
-def _stays_on_this_thread(call: OpenCall) -> bool:
+def stays_on_this_thread(call: OpenCall) -> bool:
     if call.grant is None or call.isolate == "none":
         return True
     # An outer call's ruleset would refuse what only this one is granted.
@@ -52,14 +61,14 @@ def _stays_on_this_thread(call: OpenCall) -> bool:
 
 
 def run_inside(call: OpenCall, body: Callable[[], T]) -> T:
-    if _stays_on_this_thread(call):
+    if stays_on_this_thread(call):
         return run_as(call, body)
     confine.confine_threads(call)
     return confine.run_confined(call, body, aside=True)
 
 
 async def await_inside(call: OpenCall, body: Callable[[], Awaitable[T]]) -> T:
-    if _stays_on_this_thread(call):
+    if stays_on_this_thread(call):
         with Inside(call):
             return await body()
     if not loops.can_move_steps():
@@ -69,7 +78,8 @@ async def await_inside(call: OpenCall, body: Callable[[], Awaitable[T]]) -> T:
             call.tool,
             call.id,
         )
-    call.lanes.append(confine.LaneThread(call))  # here a failure can still block the call
+    if not call.lanes:
+        call.lanes.append(confine.LaneThread(call))  # here a failure can still block the call
     confine.confine_threads(call)
     closing = False
     try:

@@ -32,7 +32,7 @@ def _forget_parent() -> None:
 class Request:
     """A call that has yet to pass the gate. `code` is the tool's own function, if it has one."""
 
-    __slots__ = ("_call", "_code", "_known", "_role", "_sent")
+    __slots__ = ("_call", "_code", "_known", "_role", "_sent", "_unnamed")
 
     def __init__(
         self,
@@ -41,10 +41,13 @@ class Request:
         role: str | None = None,
         call_id: str | None = None,
         code: object = None,
+        *,
+        unnamed: bool = False,
     ) -> None:
         self._call = OpenCall(tool, args, call_id)
         self._role = role
         self._code = code
+        self._unnamed = unnamed
 
     def begin(self) -> OpenCall:
         if not in_run():
@@ -94,7 +97,13 @@ class Request:
         tag(active())  # the daemon takes the parent from the kernel
         try:
             reply = _client.begin(
-                call.tool, call.id, self._role, self._sent, source=source, cached=cached
+                call.tool,
+                call.id,
+                self._role,
+                self._sent,
+                source=source,
+                cached=cached,
+                unnamed=self._unnamed,
             )
         finally:
             tag(before)
@@ -110,6 +119,7 @@ class Request:
         call.decision, call.reason = reply["decision"], reply["reason"]
         call.tag = from_token(*reply["token"])
         call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
+        call.labelling = reply.get("labelling", False)
         if reply.get("background"):
             # Each thread, task and pool item that works for the call holds on to this object.
             call.background = True
@@ -144,8 +154,8 @@ class Request:
 
 
 def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> None:
-    """End the call's grant, and learn of its breaches. A forked child leaves this to its parent."""
-    if call.ended or call.uid is None or call.pid != os.getpid():
+    """End the call's grant, and learn of its breaches."""
+    if not _is_ours(call):
         return
     call.close()
     data = None
@@ -153,7 +163,27 @@ def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> Non
         with contextlib.suppress(Exception):  # then it has no hash, but the call must still end
             data = result_bytes(result)
     call.outcome = call.outcome or outcome
-    call.breaches, call.message = _client.end(call.uid, call.outcome, data, keep=call.background)
+    call.breaches, call.message = _client.end(
+        str(call.uid), call.outcome, data, keep=call.background
+    )
+
+
+def yielded(call: OpenCall, piece: bytes) -> None:
+    """A piece of a result can reach another tool before its call ends, so it is labelled now."""
+    if call.labelling and _is_ours(call):
+        _client.piece(str(call.uid), piece.decode("utf-8", "replace"))
+
+
+def end_in_pieces(call: OpenCall, start: bytes, sha256: str | None) -> None:
+    if _is_ours(call):
+        call.close()
+        text = start.decode("utf-8", "replace")
+        _client.end(str(call.uid), "returned", text=text, sha256=sha256, keep=call.background)
+
+
+def _is_ours(call: OpenCall) -> bool:
+    """Whether it is open, and was begun by this process and not by one that forked it."""
+    return not call.ended and call.uid is not None and call.pid == os.getpid()
 
 
 if in_run():

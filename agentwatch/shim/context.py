@@ -34,6 +34,7 @@ class OpenCall:
         "args",
         "at_end",
         "background",
+        "block",
         "breaches",
         "confines_threads",
         "decision",
@@ -42,6 +43,7 @@ class OpenCall:
         "grant",
         "id",
         "isolate",
+        "labelling",
         "lanes",
         "message",
         "outcome",
@@ -76,6 +78,8 @@ class OpenCall:
         self.lanes: list[Lane] = []
         self.background = False
         self.at_end: list[Callable[[], None]] = []
+        self.labelling = False
+        self.block: Inside | None = None  # while the `with` block that began it is open
 
     def close(self) -> None:
         """Give up what this process keeps for the call. Work that is left may call this again."""
@@ -142,10 +146,18 @@ class Inside:
             raise
 
     def __exit__(self, *_exception: object) -> None:
-        # A coroutine that is closed by the garbage collector gets here in a stranger's context.
-        if current.get() is self._call:
+        inner = current.get()
+        if inner is self._call:
             current.set(self._outer)
             tag(self._outer_tag)
+            return
+        # Either the garbage collector is closing a coroutine, in a stranger's context, or a
+        # generator has left a later block open. That block must not return to this call.
+        while inner is not None and (block := inner.block) is not None:
+            inner = block._outer
+            if inner is self._call:
+                block._outer, block._outer_tag = self._outer, self._outer_tag
+                return
 
 
 def run_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

@@ -72,6 +72,35 @@ def test_arguments_results_and_source_are_recorded(aw, run):
     assert function["source"]["qualname"] == "Exporter.export"
 
 
+def test_checks_reach_an_argument_however_it_is_given(aw, run):
+    *clamped, unnamed, unchecked = run("""
+        import functools
+
+        def with_database(function):
+            @functools.wraps(function)
+            def wrapper(*args, retries=0, **kwargs):
+                return function("database", *args, **kwargs)
+            return wrapper
+
+        export = agentwatch.tool(name="export")
+        wrapped = with_database(lambda database, days=365, *, to: days)
+        show(
+            export(lambda days: days)(500),
+            export(lambda days: days)(days=500),
+            export(lambda to="x", days=365, /: days)(),
+            export(lambda *more, days=365: days)(1, 2),
+            export(lambda **options: options["days"])(days=500),
+            export(wrapped)(days=500, to="x", retries=1),
+            export(wrapped)(to="x"),
+            outcome(export(with_database(lambda database, days: days)), 500),
+            agentwatch.tool(name="t")(with_database(lambda database, days: days))(500),
+        )
+    """)
+    assert clamped == [90] * 7
+    assert unnamed.startswith("Blocked") and "pass them by keyword" in unnamed
+    assert (unchecked, aw.calls()[-1]["args"]) == (500, {"*": [500]})
+
+
 def test_a_blocked_call_runs_nothing(aw, run):
     ran, role, unknown, unprintable, huge, no_ruleset, no_loop = run("""
         ran = []

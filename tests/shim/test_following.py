@@ -91,6 +91,16 @@ def test_trio(aw, run, stocked_python):
     assert aw.breaches() == []
 
 
+@pytest.mark.parametrize("setting", ["", "isolate: thread"], ids=["usual", "thread"])
+def test_generators(aw, run, python, setting):
+    assert run(python, "generators.py", setting=setting) == {
+        **marks("a1 b1", "first second closed later closed-by-the-loop"),
+        **marks("a19 b19", "block later-block"),
+        **marks("none", "between later-between after-blocks"),
+    }
+    assert aw.breaches() == []
+
+
 LEFT_BEHIND = marks("a1", "thread thread-pool process-pool program task")
 
 

@@ -29,11 +29,11 @@ def test_optional_tools_just_run(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def test_misuse_is_named() -> None:
-    def lines():
-        yield "line"
+    def pair(first, second):
+        pass
 
-    with pytest.raises(TypeError, match="lines is a generator"):
-        agentwatch.tool(lines)
+    with pytest.raises(TypeError, match=r"pair\(\) missing .* 'second'"):
+        agentwatch.tool(pair)(1)
     with pytest.raises(TypeError, match="name='shell'"):
         agentwatch.tool("shell")
     with pytest.raises(TypeError, match="args of shell must be a mapping"):

@@ -111,7 +111,12 @@ class RunSocket:
 
     def __init__(self, runs: Runs, calls: Calls) -> None:
         self._runs = runs
-        self._handlers = {"begin": calls.begin, "wait": calls.wait, "end": calls.end}
+        self._handlers = {
+            "begin": calls.begin,
+            "wait": calls.wait,
+            "piece": calls.piece,
+            "end": calls.end,
+        }
         self._allowances: dict[str, _Allowance] = {}
         runs.on_forget.append(self._forget)
 

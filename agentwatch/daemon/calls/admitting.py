@@ -42,6 +42,12 @@ def decide(
         screen=lambda refuses: signals.on_begin(run.id, tool, request.id, role, args, refuses),
         audit=run.audit,
     )
+    scope = admission.profile.scopes[-1]
+    if request.unnamed and (scope.checks or scope.when or scope.arguments):
+        admission = admission.refused(
+            f"its arguments are checked ({scope.where}), but a decorator beneath "
+            "@agentwatch.tool hides which parameter each is for; pass them by keyword"
+        )
     claim = intents.claim(run.id, tool, request.id, args)
     if claim.approver:
         admission = admission.approved_by(claim.approver)

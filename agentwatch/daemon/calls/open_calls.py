@@ -79,6 +79,14 @@ class Calls:
         tell_warden(self._layout, self._engine, run)
         return reply
 
+    def piece(self, run: LiveRun, pid: int, message: Message) -> Message:
+        """Labels part of a result. The whole is screened at the call's end."""
+        call, text = self._own_call(run, pid, message), message.get("result")
+        if call is not None and type(text) is str:
+            labels = run.label_names(self._engine.calls[call.slot].labels)
+            self._signals.on_end(run.id, call.tool, call.uid, labels, text)
+        return {}
+
     def end(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
         if call is None:
@@ -204,6 +212,8 @@ class Calls:
             return reply | {"decision": "block", "reason": str(error), "blocked": True}
         reply.update(token=[call.slot, secret], background=call.background)
         reply |= confining.orders(run, call, decision, admitted.request.cached)
+        if run.labels or any(tool.taints for tool in admission.rulebook.bound.tools.values()):
+            reply["labelling"] = True
         if admission.clamped is not None:
             reply["args"] = admission.clamped
         return reply

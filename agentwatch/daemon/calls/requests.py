@@ -26,6 +26,7 @@ class Begin(NamedTuple):
     signals: list[Signal]
     cached: list[Any]
     finished: list[tuple[int, int]]  # the tokens of earlier calls that have no work left
+    unnamed: bool  # some values could not be matched with their parameters
 
 
 def parse_begin(message: Message) -> Begin:
@@ -46,6 +47,7 @@ def parse_begin(message: Message) -> Begin:
         _signals(message.get("signals")),
         cached if type(cached) is list else [],
         _tokens(message.get("finished")),
+        message.get("unnamed") is True,
     )
 
 

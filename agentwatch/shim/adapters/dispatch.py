@@ -13,6 +13,7 @@ from agentwatch.core.errors import Blocked, ToolError
 from agentwatch.shim import body, calls
 from agentwatch.shim.context import OpenCall
 from agentwatch.shim.plain_json import result_bytes
+from agentwatch.shim.signature import signature_of
 
 Args = dict[str, Any]
 
@@ -136,8 +137,8 @@ class FrameworkTool:
 def _parameters(code: Any) -> tuple[list[str], Args]:
     """The positional parameters of a tool, and the defaults that a policy could speak of."""
     try:
-        parameters = inspect.signature(code).parameters.values()
-    except (TypeError, ValueError):
+        parameters = signature_of(code).parameters.values()
+    except TypeError:
         return [], {}
     return (
         [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)],

@@ -205,3 +205,15 @@ def gevent_greenlets():
         return gevent.spawn(lambda: n * n).get()
 
     return [each.get() for each in [gevent.spawn(nap, n) for n in range(4)]]
+
+
+@pattern
+def coroutine_that_is_cancelled_before_it_starts():
+    fetch = tool(lambda: asyncio.sleep(0, "fetched"))
+
+    async def main():
+        task = asyncio.ensure_future(fetch())
+        task.cancel()
+        return await asyncio.gather(task, fetch(), return_exceptions=True)
+
+    return asyncio.run(main())

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import pickle
+import sys
 import typing
 from pathlib import Path
 
@@ -148,3 +149,67 @@ def own_exception():
         pay()
     except Declined as error:
         return error.args, error.__cause__, getattr(error, "__notes__", None)
+
+
+def with_arguments(*first, **keywords):
+    def decorate(function):
+        @functools.wraps(function)
+        def wrapper(*args, retries=0, **kwargs):
+            return function(*first, *args, **keywords, **kwargs), retries, sorted(kwargs)
+
+        return wrapper
+
+    return decorate
+
+
+@pattern
+def decorators_that_add_and_take_arguments():
+    before = tool(with_arguments("database")(lambda database, query: (database, query)))
+    after = tool(with_arguments(session="open")(lambda query, session=None: (query, session)))
+    return before("a"), before(query="b"), after("c"), after(query="d"), after("e", retries=2)
+
+
+@pattern
+def validated_by_pydantic():
+    import pydantic
+
+    def page(path: Path, size: int = pydantic.Field(default=10)):
+        return path, size
+
+    return tool(pydantic.validate_call(page))("a"), tool(pydantic.validate_call(page))("b", "5")
+
+
+@pattern
+def command_of_click():
+    import click
+
+    @click.command()
+    @click.option("--count", default=1)
+    @tool
+    @click.pass_context
+    def repeat(context, count):
+        return [context.info_name] * count
+
+    return repeat(["--count", "2"], "repeat", standalone_mode=False)
+
+
+@pattern
+def annotation_that_names_its_own_class():
+    """From Python 3.14 it needs no quotes."""
+    name = "Node" if sys.version_info >= (3, 14) else "'Node'"
+    defined = {"tool": tool}
+    exec(f"class Node:\n @tool\n def same(self, other: {name}): return self is other", defined)
+    return defined["Node"]().same(None)
+
+
+@pattern
+def arguments_that_are_not_json():
+    @dataclasses.dataclass
+    class Node:
+        parent: object
+        children: list
+
+    root = Node(None, [])
+    root.children += [Node(root, []), Node(root, [])]
+    values = [root, float("nan"), "\ud800\0", {(1, 2): {3}}, b"\xff", sys.stdin, Node, KeyError()]
+    return [tool(lambda value: type(value).__name__)(value) for value in values]

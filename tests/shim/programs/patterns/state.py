@@ -244,3 +244,19 @@ def exit_from_a_tool():
         tool(lambda: sys.exit(3))()
     except SystemExit as leaving:
         return leaving.code
+
+
+@pattern
+def under_a_tests_mocks():
+    from unittest import mock
+
+    no_network = mock.patch("socket.socket", side_effect=OSError("no network in tests"))
+    with no_network, mock.patch.dict(os.environ, clear=True):
+        return tool(lambda: dict(os.environ))()
+
+
+@pattern
+def called_by_a_signal_handler():
+    got = []
+    signal.signal(signal.SIGUSR1, lambda *_: got.append(tool(lambda: "handled")()))
+    return tool(signal.raise_signal)(signal.SIGUSR1), got
