@@ -26,6 +26,13 @@ def listen(host, port):
         sock.listen()
 
 
+def serve(abstract):
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        server.bind("\0" + abstract)
+        server.listen()
+        client.connect("\0" + abstract)
+
+
 def call(tool, role, args, call_id, steps):
     with agentwatch.tool_call(tool, args, role=role, call_id=call_id):
         perform(steps)
@@ -43,6 +50,8 @@ ACTIONS = {
     "run": lambda *argv: subprocess.run(argv, stdout=subprocess.DEVNULL),
     "connect": connect,
     "listen": listen,
+    "serve": serve,
+    "terminal": os.openpty,
 }
 
 

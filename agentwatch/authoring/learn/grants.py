@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentwatch.authoring.learn import anchors, arguments, ports
+from agentwatch.authoring.learn import anchors, arguments, ports, shapes
 from agentwatch.authoring.learn.files import FileGrants
 from agentwatch.authoring.learn.needs import Evidence, Usage
 from agentwatch.authoring.learn.varying import Generaliser
 from agentwatch.policy.language.models import VERBS
+from agentwatch.policy.matching import patterns
+
+_MAX_COMPARED = 16
 
 
 def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
@@ -23,7 +26,7 @@ def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
         allow[verb] += [rule for _, rule in sorted(paths.items())]
     allow["exec"] += _programs(programs, names, evidence)
     for verb in VERBS:
-        rules = {rule for usage in usages for rule in usage.rules[verb]}
+        rules = {_abstract(name, evidence) for usage in usages for name in usage.abstract[verb]}
         if verb in ("connect", "listen"):
             rules |= {_socket(name, names) for usage in usages for name in usage.files[verb]}
         allow[verb] += sorted(rules)
@@ -43,6 +46,22 @@ def _programs(programs: set[str], names: Generaliser, evidence: Evidence) -> Ite
     for general in sorted(set(map(names.general, sorted(programs)))):
         rule = names.rule(general)
         yield rule if isinstance(rule, str) else {"program": rule["path"], "except": rule["except"]}
+
+
+def _abstract(name: str, evidence: Evidence) -> str:
+    """Only a name that a run listened on may vary. Any other is some service's."""
+    own = {each for usage in evidence.usages for each in usage.abstract["listen"]}
+    shape = None
+    if name in own:
+        pairs = (
+            shapes.of_pair(name, other, temporary=True) for other in sorted(own)[:_MAX_COMPARED]
+        )
+        shape = shapes.of(name, random=True, counters=True) or next(filter(None, pairs), None)
+    if not shape or not shapes.has_stem(shape.text) or shape.text.count(anchors.ANY) > 2:
+        return "unix:" + anchors.spell_socket(name)
+    rule = "unix:" + "*".join(map(patterns.spell, shape.text.split(anchors.ANY)))
+    evidence.generalised.setdefault(rule, f"{shape.why}, from {name}")
+    return rule
 
 
 def _socket(name: str, names: Generaliser) -> str:

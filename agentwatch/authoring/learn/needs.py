@@ -32,6 +32,8 @@ every_tool:
 """
 _MAX_NAME = 256
 _ORCHESTRATOR = "the orchestrator"
+# libc then gets the terminal's other end by an ioctl, which is not on record.
+_NEW_TERMINAL = ("/dev/ptmx", "/dev/pts/ptmx")
 _SQLITE = b"SQLite format 3\0"
 
 Endpoint = tuple[str, int]  # port 0 for a name that was only looked up
@@ -48,7 +50,7 @@ class Usage:
     listed: set[str] = field(default_factory=set)  # the folders among those
     endpoints: dict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
     programs: set[str] = field(default_factory=set)
-    rules: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # as spelt
+    abstract: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # sockets
     ensured: set[str] = field(default_factory=set)  # folders that it made, or found made
     replaced: set[str] = field(default_factory=set)  # removed or renamed, so their folders change
     passing: set[str] = field(default_factory=set)  # written and then removed
@@ -252,7 +254,7 @@ class _Gatherer:
             usage.programs.add(self._namer.program_name(event))
             usage.files[op].update(paths)
         elif op in ("connect", "listen") and paths[0].startswith("@"):
-            usage.rules[op].add("unix:" + anchors.spell_socket(paths[0]))
+            usage.abstract[op].add(paths[0])
         elif op in ("connect", "listen"):
             usage.files[op].add(paths[0])
             if op == "listen":
@@ -268,3 +270,5 @@ class _Gatherer:
             if op == "read" and paths[0] not in usage.files[op] and os.path.isdir(event.paths[0]):
                 usage.listed.add(paths[0])
             usage.files[verbs.OF_OP[op]].update(paths)
+            if op == "write" and paths[0] in _NEW_TERMINAL:
+                usage.files[op].add("/dev/pts")

@@ -11,7 +11,21 @@ _MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
 _TIME = r"(?:[T_ .-]?[0-9]{2}(?:[:_.-]?[0-9]{2}){0,2}(?:[.,][0-9]+)?Z?)?"
 _DATE = re.compile(
     rf"(?<![0-9])(?:20[0-9]{{2}}(?:([_.-]?){_MONTH}\1{_DAY}{_TIME}|-{_MONTH}|-W[0-9]{{2}})"
-    rf"|[0-3][0-9]([_.-])[0-3][0-9]\2(?:20[0-9]{{2}})|1[0-9]{{9}}(?:[0-9]{{3}}){{0,3}})(?![0-9])"
+    rf"|[0-3][0-9]([_.-])[0-3][0-9]\2(?:20[0-9]{{2}})|1[0-9]{{9}}(?:[0-9]{{3}}){{0,3}}"
+    rf"|(?<![A-Za-z])(?P<short>[23][0-9]{_MONTH}{_DAY}(?:[T_-][0-9]{{4,6}})?)(?![A-Za-z]))(?![0-9])"
+)
+_MONTHS = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+_WEEKDAY = re.compile(r"(?<![a-z])(?:mon|tues|wednes|thurs|fri|satur|sun)day(?![a-z])", re.I)
+_DATE_PART = re.compile(
+    rf"[0-9]+(?:(?:st|nd|rd|th)(?![a-z]))?|{_WEEKDAY.pattern}"
+    rf"|(?<![a-z])(?:{_MONTHS}|mon|tue|wed|thu|fri|sat|sun|[ap]m)(?![a-z])",
+    re.I,
+)
+_DATE_PARTS = re.compile(
+    rf"(?:{_DATE_PART.pattern})(?:[-_ .,:]{{0,2}}(?:{_DATE_PART.pattern}))+", re.I
 )
 _RANDOM = re.compile(
     r"(?<![0-9A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
@@ -41,13 +55,17 @@ def of(name: str, *, random: bool, counters: bool) -> Shape | None:
     text, reasons = name, []
     for why, wanted, part in (
         (RANDOM, random, _RANDOM),
+        (DATE, True, _DATE_PARTS),
         (DATE, True, _DATE),
+        (DATE, counters, _WEEKDAY),
         (COUNTER, counters, _COUNTER),
     ):
-        if wanted and part.search(text):
-            text = part.sub(ANY, text)
+        if wanted and text != (general := part.sub(_wildcard, text)):
+            text = general
             reasons.append(why)
-    return Shape(_RUN_OF_ANY.sub(ANY, text), " and ".join(reasons)) if reasons else None
+    return (
+        Shape(_RUN_OF_ANY.sub(ANY, text), " and ".join(dict.fromkeys(reasons))) if reasons else None
+    )
 
 
 def of_date(name: str) -> Shape | None:
@@ -55,11 +73,27 @@ def of_date(name: str) -> Shape | None:
 
     def outline(date: re.Match[str]) -> str:
         century = "20" if date[0].startswith("20") and date[2] is None else ""
-        return century + _NUMBER.sub(ANY, date[0])
+        return (date[0][0] if date["short"] else century) + _NUMBER.sub(ANY, date[0])
 
-    text = _DATE.sub(outline, name)
-    outlined = text.lstrip("._").startswith("20") or text.count(ANY) > 2
+    def outline_words(parts: re.Match[str]) -> str:
+        if not _is_in_words(parts[0]):
+            return parts[0]
+        year = re.search("(?<![0-9])20[0-9]{2}(?![0-9])", parts[0])
+        return f"{ANY if year.start() else ''}20{ANY}" if year else ANY
+
+    text = _DATE.sub(outline, _DATE_PARTS.sub(outline_words, name))
+    outlined = re.search(f"(?:20|^[._]*[23]){ANY}", text) or text.count(ANY) > 2
     return Shape(text, DATE) if text != name and outlined else None
+
+
+def _wildcard(found: re.Match[str]) -> str:
+    return found[0] if found.re is _DATE_PARTS and not _is_in_words(found[0]) else ANY
+
+
+def _is_in_words(parts: str) -> bool:
+    """Whether it is a date with the name of a month or day, or a time with AM or PM."""
+    words = re.sub("(?<=[0-9])(?:st|nd|rd|th)", "", parts)
+    return any(map(str.isalpha, words)) and sum(map(str.isdigit, words)) > 1
 
 
 def of_numbered(name: str) -> Shape | None:

@@ -144,5 +144,6 @@ class Generaliser:
             varying.isalpha() and varying.islower()
         )
         numbered = re.fullmatch(r"[0-9][0-9TWZ_.:, -]*(\.(gz|bz2|xz|zip|zst))?", varying)
-        kin = shapes.of(last, random=True, counters=True)
-        return not (name in self._seen or drawn or numbered or (kin and kin.text == text))
+        alike = shapes.of(last, random=True, counters=True), shapes.of_date(last)
+        is_kin = any(shape and shape.text == text for shape in alike)
+        return not (name in self._seen or drawn or numbered or is_kin)

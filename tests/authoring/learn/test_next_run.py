@@ -62,6 +62,9 @@ def test_two_runs_teach_25_others_and_the_demos_breaches_are_still_stopped(lesso
     [
         ("logs/app-2026-12-25.log", "./logs/app-*.log", "logs/app-2027-01-01.log", "logs/db.log"),
         ("2026-12-25.md", "./20*-*-*.md", "2027-01-01.md", "README.md"),
+        ("December_2026.md", "./*20*.md", "January_2027.md", "README.md"),
+        ("261225.txt", "./2*.txt", "270101.txt", "notes.txt"),
+        ("logs/a-25-Dec-2026.log", "./logs/a-*.log", "logs/a-01-Jan-2027.log", "logs/db.log"),
         ("logs/shot_007.png", "./logs/shot_*.png", "logs/shot_1000.png", "logs/shot_1.sh"),
         ("logs/9f86d081884c7d65.json", "./logs/*.json", "logs/0000aaaa.json", "logs/a.py"),
     ],
@@ -268,3 +271,14 @@ def test_ports_that_a_program_draws_become_a_range_without_the_services(lesson, 
     assert lesson.enforce([*steps(20001, 8002), *steps(39000, 8999)]) == []
     refused = [call("ask", ["connect", "127.0.0.1", port]) for port in (27017, 5432, 8000)]
     assert lesson.enforce(refused) == [27017, 5432, 8000]
+
+
+def test_an_abstract_socket_that_the_run_serves_may_have_another_name(lesson):
+    learned = lesson.learn([call("t", ["serve", "app-0a4cfe0a"])])
+    assert learned["tools"]["t"]["allow"] == {"connect": ["unix:@app-*"], "listen": ["unix:@app-*"]}
+    assert lesson.enforce([call("t", ["serve", "app-b039a6bb"], ["serve", "other"])]) == ["@other"]
+
+
+def test_a_terminal_that_was_opened_can_be_opened_again(lesson):
+    lesson.learn([call("t", ["terminal"])])
+    assert lesson.enforce() == []
