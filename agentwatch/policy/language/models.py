@@ -145,6 +145,8 @@ def _values(value: Any) -> Any:
 
 
 def _version(value: Any) -> Any:
+    if value is None:
+        raise ValueError("it has no value; write `version: 1`")
     if str(value) not in ("1", "1.0"):
         raise ValueError(f"version {quote(value)} is not known; this agentwatch reads version 1")
     return 1

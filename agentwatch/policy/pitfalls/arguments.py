@@ -35,9 +35,12 @@ def _misspelt(words: Sequence[str]) -> str | None:
 
 
 def _evaded(program: str, words: list[str], listed: list[list[str]]) -> str | None:
-    loose = _loosened(words)
+    # At either end a lone `*` was meant as a shell's: for any arguments, and not for just one.
+    ends = (0, len(words) - 1) if set(words) - {"*", _ANY} else ()
+    meant = [_ANY if word == "*" and at in ends else word for at, word in enumerate(words)]
+    loose = _loosened(meant)
     if loose != words and loose not in listed:
-        spelt = [word for word in words if word != _ANY]
+        spelt = [word for word in meant if word != _ANY]
         if words[0] != _ANY:
             options = ["-C", "."] if os.path.basename(program) == "git" else ["OPTION"]
             example = [*options, *spelt]

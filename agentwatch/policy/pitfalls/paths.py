@@ -1,5 +1,6 @@
 """Paths that match nothing, or less than they would in a shell or a .gitignore."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from agentwatch.policy.pitfalls import foreign, nearby, rules
 _MAX_LOOKS = 200  # rules that are held against the disk
 # Folders wherever they turn up, so the disk need not show one.
 _FOLDERS = {".aws", ".azure", ".git", ".gnupg", ".kube", ".ssh", "keys", "node_modules", "secrets"}
+_EXTENSIONS = {".crt", ".jks", ".key", ".p12", ".pem", ".pfx", ".sqlite", ".tfstate"}
 
 
 def find(policy: models.PolicyFile, bound: Bound) -> Iterator[str]:
@@ -56,7 +58,8 @@ class _Paths:
         self._cwd, self._home = bound.cwd, bound.home
         self._survey = nearby.FolderSurvey()
         self._looks = 0
-        files = (rule for _, scope in bound.scopes() for rule in scope.files)
+        files = [rule for _, scope in bound.scopes() for rule in scope.files]
+        self._forbids = [rule for rule in files if rule.forbid][:_MAX_LOOKS]
         self._named = {root for rule in files for root in rule.roots}
 
     def problem(self, text: str, *, program: bool, narrowing: bool, inside: str = "") -> str | None:
@@ -68,6 +71,8 @@ class _Paths:
         if on_path and not narrowing:
             return None  # binding tells of a program that it cannot find
         why = self._misspelt(text, program=program, narrowing=narrowing)
+        if on_path and not why:
+            why = self._other_program(text)
         if why or on_path or not narrowing or self._looks >= _MAX_LOOKS:
             return why and f"matches nothing: {why}"
         self._looks += 1
@@ -102,6 +107,18 @@ class _Paths:
             return None
         return why
 
+    def _other_program(self, name: str) -> str | None:
+        """Forbidding one that is not installed is sound, unless it is, under its name on Linux."""
+        meant = name.lower().removesuffix(".exe")
+        if meant == name or any(rule.text == meant for rule in self._forbids):
+            return None
+        own = (each for rule in self._forbids if rule.text == name for each in rule.patterns)
+        paths = [patterns.split(pattern)[0] for pattern in own]
+        others = (os.path.join(os.path.dirname(path), meant) for path in paths)
+        if any(map(os.path.exists, paths)) or not any(map(os.path.exists, others)):
+            return None
+        return f"no program has that name; did you mean {quote(meant)}?"
+
     def _pattern(self, text: str) -> str:
         return patterns.join(self._start(text), patterns.tidy(patterns.split(text)[1]))
 
@@ -114,14 +131,21 @@ class _Paths:
             return []
 
     def _short_wildcard(self, text: str, inside: str) -> str | None:
-        if "/" not in text and "**" not in text and not inside.startswith(("./*", "*")):
+        if "/" not in text.rstrip("/") and "**" not in text and not inside.startswith(("./*", "*")):
             return (
                 f"matches only directly in the working folder; write {quote('**/' + text)} for"
                 f" any depth, or {quote('./' + text)}"
             )
-        if patterns.tidy(text).endswith("**") or beneath(self._start(text), "/proc"):
-            return None
         last = text.rpartition("/")[2]
+        if last in _EXTENSIONS and not self._matches(text):
+            meant = text.removesuffix(last) + "*" + last
+            return f"matches only files whose whole name is {quote(last)}; write {quote(meant)}"
+        if beneath(self._start(text), "/proc"):
+            return None
+        if not inside and (other := self._in_another_case(text)):
+            return f"does not match {quote(os.path.relpath(other, self._cwd))}: letter case counts"
+        if patterns.tidy(text).endswith("**"):
+            return None
         seen = self._survey.beneath(self._start(text))
         folder = next((path for path in self._matches(text) if seen[path]), None)
         if folder is None and last not in _FOLDERS:
@@ -130,6 +154,21 @@ class _Paths:
             f"matches the folder {quote(os.path.relpath(folder, self._cwd) if folder else last)}"
             f" but nothing in it; write {quote(text + '/')}"
         )
+
+    def _in_another_case(self, text: str) -> str | None:
+        """A path that the forbid would match but for that, and that no other one takes in."""
+        start, rest = self._start(text), patterns.tidy(patterns.split(text)[1]).lower()
+        needle = max(patterns.fragments(rest), key=len).strip("/")
+        found = [path for path in self._survey.beneath(start) if needle in path.lower()]
+        with contextlib.suppress(PolicyError):
+            folded = path_matcher((patterns.join(start, rest),))
+            exact = path_matcher((self._pattern(text),))
+            for path in found:
+                if exact.matches(path) or not folded.matches(start + path[len(start) :].lower()):
+                    continue
+                if not any(path_matcher(rule.patterns).matches(path) for rule in self._forbids):
+                    return path
+        return None
 
     def _misplaced(self, text: str, inside: str) -> str | None:
         path = self._start(text)
