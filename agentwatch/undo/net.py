@@ -17,6 +17,7 @@ LOSSES = {
     Loss.UNREADABLE: "it could not be read, so it was not kept",
     Loss.EXTENDED_ATTRIBUTES: "its extended attributes or flags were not kept",
     Loss.UNSEEN: "a change to it was not seen in time to keep it",
+    Loss.DEVICE: "it was a device, which undo does not make",
 }
 _TYPES: dict[int, FileType] = {
     stat.S_IFREG: "file",

@@ -5,6 +5,7 @@ they were at that step. `device` and `inode` identify a file until its last name
 """
 
 import enum
+import stat
 from typing import NamedTuple
 
 
@@ -49,6 +50,10 @@ class Loss(enum.IntEnum):
     UNREADABLE = 3
     EXTENDED_ATTRIBUTES = 4  # or inode flags, changed in place
     UNSEEN = 5  # the kernel recorded a change that the warden did not see
+    DEVICE = 6  # never in a journal: the mode of what was deleted tells
+
+
+DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 
 
 class FileState(NamedTuple):

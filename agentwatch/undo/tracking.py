@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from agentwatch.undo import extended
 from agentwatch.undo.keeping.shelves import EMPTY
-from agentwatch.undo.steps import FileState, Loss, Step, StepKind
+from agentwatch.undo.steps import DEVICES, FileState, Loss, Step, StepKind
 
 Place = tuple["TrackedName", bytes]  # a folder, and a name in it
 
@@ -152,6 +152,8 @@ class NameTracker:
     def _delete(self, step: Step, name: TrackedName, file: TrackedFile) -> None:
         assert step.before
         file.lose(step.loss)
+        if stat.S_IFMT(step.before.mode) in DEVICES:
+            file.lose(Loss.DEVICE)
         if step.extended:
             file.lose(extended.loss_of(step.extended))
         file.learn(step.before.sha256)

@@ -8,7 +8,7 @@ from agentwatch.undo import net
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.keeping.journal import StepOutline
 from agentwatch.undo.keeping.shelves import Shelf
-from agentwatch.undo.steps import Step, StepKind
+from agentwatch.undo.steps import DEVICES, Step, StepKind
 
 _MOST_HASHED, _LEAST_COST = 128 << 20, 16 << 10  # in bytes: for all files, and for one
 _TWO_PATHS = frozenset({StepKind.LINK, StepKind.RENAME, StepKind.EXCHANGE})
@@ -58,7 +58,7 @@ def _with_hashes(steps: list[Step], shelf: Shelf) -> list[Step]:
 def _plain_change(own: list[StepOutline]) -> ChangeKind | None:
     """What one path's steps come to, if that takes no tracking."""
     first, *later = own
-    if first.loss:
+    if first.loss or stat.S_IFMT(first.mode) in DEVICES:
         return None
     if first.kind == StepKind.DELETE and not later:
         return "deleted"

@@ -1,7 +1,6 @@
 """How a rewound overlay differs from the disk: the least that an undo has to do."""
 
 import os
-import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from agentwatch.undo.restore.contents import size_of
 from agentwatch.undo.restore.findings import Obstacle, UndoAction
 from agentwatch.undo.restore.overlay import Inode, Slot, joined
 from agentwatch.undo.restore.rewinding import GONE, NOT_KEPT, Rewinder
+from agentwatch.undo.steps import DEVICES
 
 _NAMED_IN_A_FOLDER = 20
 
@@ -123,7 +123,7 @@ class DiskDifference:
         if inode.is_folder and any(inode.children()):
             return True
         is_gone = inode.loss is not None and inode.loss.reason == GONE
-        return not is_gone and inode.kind not in (stat.S_IFCHR, stat.S_IFBLK)
+        return not is_gone and inode.kind not in DEVICES
 
     def _has_contents(self, inode: Inode, path: bytes) -> bool:
         if inode.contents and not self._reader.are_sound(inode.contents):

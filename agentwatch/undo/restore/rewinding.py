@@ -13,7 +13,7 @@ from agentwatch.undo.net import LOSSES
 from agentwatch.undo.restore.contents import ContentsReader, cut, size_of
 from agentwatch.undo.restore.findings import Obstacle
 from agentwatch.undo.restore.overlay import Inode, Overlay, Slot
-from agentwatch.undo.steps import FileState, Loss, Step, StepKind
+from agentwatch.undo.steps import DEVICES, FileState, Loss, Step, StepKind
 
 CHANGED = "it has changed since"
 GONE = "it has been deleted or moved since"
@@ -137,8 +137,8 @@ class Rewinder:
                 self._fill(inode, step)
             elif inode.kind == stat.S_IFLNK:
                 inode.target = step.other
-            elif inode.kind in (stat.S_IFCHR, stat.S_IFBLK):
-                inode.loss = _about(path, "it was a device, which undo does not make")
+            elif inode.kind in DEVICES:
+                inode.loss = _about(path, LOSSES[Loss.DEVICE])
             self._give_extended(inode, step)
         self.by_id[_id(state)] = inode
         inode.steps += self._index

@@ -124,3 +124,10 @@ def test_with_undo_off_changes_are_listed_and_nothing_is_kept(project):
     for words in (["undo", "--yes"], ["diff"]):
         with pytest.raises(AgentwatchError, match="undo off"):
             project.cli(*words)
+
+
+def test_a_device_is_said_not_to_come_back(project):
+    project.sh("mknod null c 1 3")
+    assert "1 CANNOT be undone" in project.run("rm null").stderr
+    assert "a device" in lost(project)["null"]
+    assert "./null: it was a device" in project.undo(code=1)
