@@ -73,3 +73,15 @@ def test_the_next_daemon_records_an_undo_that(own, work, command, monkeypatch, f
     assert [(one.complete, one.changes) for one in stored(own.layout)] == [(True, 1)]
     project.cli("prune", "--older-than", "0s")
     assert list(Path(own.layout.undo).glob("*/*")) == []
+
+
+def test_the_record_has_hashes_and_never_contents(project, aw, work, tmp_path):
+    old, new = b"what the file held\n", b"WHAT THE FILE HELD\n"
+    (work / "a").write_bytes(old)
+    project.run("tr a-z A-Z < a > b; mv b a")
+    project.undo()
+    assert {old, new} <= {path.read_bytes() for path in project.kept()}
+    exported = aw.cli("export", "--run", "last", check=True).stdout.encode()
+    assert sha256(old).encode() in exported and sha256(new).encode() in exported
+    store = b"".join(path.read_bytes() for path in aw.state.glob("events.db*"))
+    assert old[:-1] not in (exported + store).lower()
