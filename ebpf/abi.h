@@ -190,7 +190,7 @@ enum event_flag {
 	E_TEMPORARY = 1 << 22, /* the run has made it in a temporary folder */
 	E_SECOND_TEMPORARY = 1 << 23,
 	E_UNSEEN = 1 << 24, /* a change that the warden should have kept, and did not see */
-	E_FOLDER = 1 << 25, /* it is a folder, and a rule on its path tells folders from files */
+	E_FOLDER = 1 << 25, /* it is a folder or is missing, and a rule on its path tells folders from files */
 };
 
 /* Followed by the path, then a second path or the arguments. From `program` on, most events of a

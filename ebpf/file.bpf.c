@@ -87,7 +87,8 @@ GLOBAL int on_open(struct work *w)
 		w->event.flags |= E_CUT;
 	} else {
 		w->event.error = -w->result;
-		w->ask.is_folder = w->result == -EISDIR;
+		/* Tools try a name before they make it a folder. Where nothing is, no file is. */
+		w->ask.is_folder = w->result == -EISDIR || (w->result == -ENOENT && !(flags & O_CREAT));
 		if (flags & O_CREAT)
 			w->event.op = OP_WRITE;
 	}

@@ -120,6 +120,16 @@ GLOBAL int record_connect(struct work *w)
 	return conclude(w, HAPPENED);
 }
 
+/* Chromium connects a UDP socket to [2001:4860:4860::8888]:443 only to see whether IPv6 has a route.
+ * A grant would open a public name server. So it stays refused, but is no breach unless forbidden. */
+INLINE bool is_route_probe(struct work *w, u32 step, u32 type)
+{
+	u32 *address = w->ask.address;
+
+	return step == CONNECTING && type == SOCK_DGRAM && w->ask.port == 443 && address[0] == 0x60480120 &&
+	       address[1] == 0x6048 && !address[2] && address[3] == 0x88880000;
+}
+
 GLOBAL int decide_address(struct work *w, u32 step, u32 type, u64 cookie)
 {
 	if (!w)
@@ -132,7 +142,7 @@ GLOBAL int decide_address(struct work *w, u32 step, u32 type, u64 cookie)
 	judge_address(w, step == BINDING ? OP_LISTEN : OP_CONNECT, bpf_ktime_get_boot_ns());
 	if (must_refuse(w)) {
 		w->event.error = EPERM;
-		conclude(w, REFUSED);
+		conclude(w, w->verdict == UNGRANTED && is_route_probe(w, step, type) ? FAILED_ITSELF : REFUSED);
 		return SOCKET_REFUSE;
 	}
 	if (step == CONNECTING && !note_connection(w, cookie))
