@@ -3,7 +3,7 @@ version: 1
 description: A coding agent with any tools, held to its repository and the package registries.
 extends: [builtin:coding, builtin:credentials]
 unknown_tools: allow
-on_forbidden: deny  # pip and npm look for ~/.netrc and ~/.npmrc, and carry on without them
+on_forbidden: deny  # git looks for ~/.netrc, and carries on without it
 
 everywhere:
   forbid:

@@ -11,6 +11,7 @@ DEFAULT_STATE_DIR = "/var/lib/agentwatch"
 RUN_ROOT = "/run/agentwatch"
 RUN_SOCKET = RUN_ROOT + "/socket/calls.sock"
 RUN_PYTHON = RUN_ROOT + "/python"
+RUN_STAND_INS = RUN_PYTHON + "/stand-ins"  # there, every run may read them and none may write
 RUN_TMP = RUN_ROOT + "/tmp"
 
 

@@ -126,6 +126,7 @@ class Bound:
     undo: UndoRules | None = None
     isolate: str = "auto"  # of the tools that are not listed
     temporary: tuple[str, ...] = ()  # the machine's temporary folders, resolved
+    private: tuple[str, ...] = ()  # folders in whose place the run has empty ones of its own
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""

@@ -24,6 +24,7 @@ from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy import temporary
 from agentwatch.policy.binding import scan
+from agentwatch.policy.binding.tools import stand_ins
 from agentwatch.policy.kill_only import kill_only
 from agentwatch.sandbox.agent_view import AgentView
 
@@ -93,6 +94,8 @@ class Runs:
             "masks": masks,
             "guarded": compiled.bound.guarded,
             "folders": compiled.folders,
+            "private": compiled.bound.private,
+            "stand_ins": {} if audit else stand_ins.by_variable(compiled.bound, masks),
             "warnings": warnings,
         }
 

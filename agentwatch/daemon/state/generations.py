@@ -121,6 +121,8 @@ def why_not_reloadable(
         return f"a run cannot change its mode from {run.policy.compiled.mode} to {compiled.mode}"
     if compiled.on_ungranted == "ask" and not (run.warden and "reads" in run.warden["holds"]):
         return "only a run that has started under `on_ungranted: ask`, with a warden, can ask"
+    if uncovered := set(compiled.bound.private) - set(run.policy.compiled.bound.private):
+        return f"it needs a {min(uncovered)} of the run's own, which is made only at the start"
     drifted = trees.roots_of_kept_rules(run.policy.compiled.bound, compiled.bound)
     for path, rights in compiled.run_trees if run.trees is not None else ():
         held = 0

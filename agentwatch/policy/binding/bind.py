@@ -2,10 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from agentwatch.core.layout import RUN_PYTHON
-from agentwatch.core.paths import ancestors
+from agentwatch.core.paths import ancestors, beneath
 from agentwatch.policy import pitfalls
 from agentwatch.policy.binding import oversize
 from agentwatch.policy.binding.machine import Machine
@@ -26,16 +26,38 @@ from agentwatch.policy.bound import (
 from agentwatch.policy.language import models
 from agentwatch.policy.language.load import Document
 from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.matching.index import path_matcher
 from agentwatch.policy.mistakes import PolicyError, quote
 
 AnyRule = models.PathRule | models.ProgramRule | models.TargetRule
+
+_Arguments = tuple[tuple[str, ...], ...] | None
 
 _REFINEMENTS = {"except_", "args", "names_only", "files_only"}
 _LOADERS = ("/lib64/ld-*.so*", "/lib/ld-*.so*")
 
 
 def bind(document: Document, machine: Machine) -> Bound:
-    policy, binder = document.policy, _Binder(machine, list(document.warnings))
+    bound = _bind(document, machine, ())
+    shared = [folder for folder in bound.private if _is_wanted(bound, folder)]
+    return _bind(document, machine, shared) if shared else bound
+
+
+def _is_wanted(bound: Bound, folder: str) -> bool:
+    """Whether the run needs the machine's own folder, as when it is granted a tmux server."""
+    return beneath(bound.cwd, folder) or any(
+        any(beneath(root, folder) for root in rule.roots)
+        or (
+            rule.verb == "connect"
+            and path_matcher(rule.patterns, rule.excepts).matches(folder + "/default")
+        )
+        for rule in bound.file_grants()
+        if not rule.rule.startswith(models.BUILTIN)
+    )
+
+
+def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Bound:
+    policy, binder = document.policy, _Binder(machine, list(document.warnings), shared)
     oversize.refuse(policy, binder.places)
     resolve = binder.places.disk.resolve
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
@@ -66,6 +88,7 @@ def bind(document: Document, machine: Machine) -> Bound:
         guarded=tuple(dict.fromkeys(map(resolve, guarded))),
         loaders=tuple(sorted(loaders)),
         folders=tuple(dict.fromkeys(binder.folders)),
+        private=tuple(dict.fromkeys(binder.private)),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
@@ -82,7 +105,9 @@ def _rules(rules: models.Rules) -> Iterator[tuple[str, AnyRule]]:
 
 
 class _Binder:
-    def __init__(self, machine: Machine, warnings: list[str]) -> None:
+    def __init__(self, machine: Machine, warnings: list[str], shared: Collection[str]) -> None:
+        self.private: list[str] = []
+        self._shared = shared
         self.warnings = warnings
         self.folders: list[str] = []
         self.places = Places(machine, warnings)
@@ -167,21 +192,30 @@ class _Binder:
             for place in self.places.of(other, where, narrowing=not forbid, program=program)
             for pattern in place.patterns
         )
+        places = [p for p in places if not (p.found.private and p.root in self._shared)]
+        self.private += (place.root for place in places if place.found.private and not forbid)
+        writes = verb == "write" and not forbid
         if missing:
             del self.warnings[warned:]
             places = [p for p in places if p.exists() or (missing == "create" and self._create(p))]
-        elif verb == "write" and not forbid:
+        elif writes:
             places += [parent for place in places for parent in _missing_parents(place)]
+        for place in places if not forbid else ():
+            lacking = writes and not place.exists() and place.root not in self.folders
+            if place.found.held or (place.found.tight and lacking):
+                place.root = ""
         if children and places:
             # Its children may be scripts, which their interpreters have to read.
             folders = self.places.program_folders()
             trees = tuple(patterns.join(folder, "**") for folder in folders)
             yield FileRule(where, "read", False, text, trees, folders)
-        groups: dict[tuple[tuple[tuple[str, ...], ...] | None, bool], list[Place]] = {}
+        groups: dict[tuple[_Arguments, bool, str, tuple[str, ...]], list[Place]] = {}
         for place in places:
             own = place.args if args is None else tuple(map(tuple, args))
-            groups.setdefault((own if program else None, place.listing), []).append(place)
-        for (own, listing), group in groups.items():
+            kind = "folders" if writes and place.found.folder else only
+            key = own if program else None, place.listing, kind, excepts + place.found.excepts
+            groups.setdefault(key, []).append(place)
+        for (own, listing, only, excepts), group in groups.items():
             bound = tuple(dict.fromkeys(name for place in group for name in place.patterns))
             roots = tuple(dict.fromkeys(place.root for place in group if place.root))
             yield FileRule(
@@ -283,6 +317,8 @@ class _Binder:
 
 def _missing_parents(place: Place) -> Iterator[Place]:
     """To create a granted folder, the agent has to create those above it."""
+    if place.found.tight or place.found.private:
+        return
     parent = os.path.dirname(place.root)
     while not place.exists() and not os.path.lexists(parent):
         yield Place([patterns.escape(parent)])

@@ -8,8 +8,8 @@ from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import absolute, beneath
 from agentwatch.policy.binding import variables
 from agentwatch.policy.binding.disk import Disk, entries
+from agentwatch.policy.binding.found import Found
 from agentwatch.policy.binding.machine import Machine
-from agentwatch.policy.binding.pythons import Found
 from agentwatch.policy.matching import patterns
 from agentwatch.policy.matching.index import Matcher
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
@@ -17,6 +17,7 @@ from agentwatch.policy.mistakes import PolicyError, quote, suggest
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?(?:/(.*))?", re.DOTALL)
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PER_PROCESS = (("/proc/self", "/proc/*"), ("/proc/thread-self", "/proc/*/task/*"))
+_PLAIN = Found("")
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Place:
     root: str = ""  # resolved
     args: tuple[tuple[str, ...], ...] | None = None
     listing: bool = False
+    found: Found = _PLAIN
 
     def exists(self) -> bool:
         return beneath(self.root, RUN_ROOT) or os.path.exists(self.root)
@@ -72,7 +74,7 @@ class Places:
         for own, anyone in _PER_PROCESS:
             bound = [anyone + p[len(own) :] if beneath(p, own) else p for p in bound]
             root = "/proc" if beneath(root, own) else root
-        return Place(bound, root, found.args, found.listing)
+        return Place(bound, root, found.args, found.listing, found)
 
     def _variable(self, text: str, where: str) -> list[Found]:
         spelt = _VARIABLE.fullmatch(text)

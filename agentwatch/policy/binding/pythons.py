@@ -5,10 +5,10 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from agentwatch.core.paths import absolute, beneath
 from agentwatch.policy.binding.disk import Disk, entries, head
+from agentwatch.policy.binding.found import Found, listing
 from agentwatch.policy.binding.machine import Machine
 
 # Landlock takes a rule for each file, so past this many the rest are granted by pattern.
@@ -17,19 +17,6 @@ _MAX_FOLDERS = 200
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local")
 _MODULE = re.compile(r"[^.]+\.(pyc?|([\w-]+\.)?so)")
 _METADATA = (".dist-info", ".egg-info")
-
-
-class Found(NamedTuple):
-    """A path that a built-in's `${name}` stands for."""
-
-    path: str
-    rest: str = "**"  # the pattern beneath it; empty for the path alone
-    args: tuple[tuple[str, ...], ...] | None = None
-    listing: bool = False
-
-
-def listing(folder: str) -> Found:
-    return Found(folder, "", listing=True)
 
 
 class Installation:

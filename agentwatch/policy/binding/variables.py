@@ -2,16 +2,27 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from agentwatch.core.layout import ISOLATED, PACKAGE, RUN_PYTHON, RUN_SOCKET, RUN_TMP
 from agentwatch.core.paths import beneath
 from agentwatch.policy.binding.disk import Disk, shebang
+from agentwatch.policy.binding.found import Found, listing
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.programs import Command
-from agentwatch.policy.binding.pythons import Found, Installation, listing, modules
+from agentwatch.policy.binding.pythons import Installation, modules
 from agentwatch.policy.binding.temporary_folders import temporary_folders
+from agentwatch.policy.binding.tools import (
+    browsers,
+    caches,
+    credentials,
+    scratch,
+    terminal_tools,
+    toolchains,
+)
+from agentwatch.policy.binding.tools.git import GitLayout
+from agentwatch.policy.binding.tools.home import UserHome
 from agentwatch.policy.matching import patterns
 
 _IN_RUN = ("call", "mcp", "hook")
@@ -29,7 +40,30 @@ _PYENV_HELPERS = (
 )
 _TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
+_OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
+    "browser_files": browsers.installed,
+    "browser_helpers": browsers.helpers,
+    "browser_private": browsers.private,
+    "browser_state": browsers.state,
+    "closed_consoles": terminal_tools.closed_consoles,
+    "credentials_behind_env": credentials.behind_env_links,
+    "credentials_elsewhere": credentials.elsewhere,
+    "credentials_read_unasked": credentials.read_unasked,
+    "histories": terminal_tools.histories,
+    "logins": credentials.logins,
+    "machine_settings": toolchains.of_machine,
+    "private_tmp": scratch.private,
+    "reused_tmp": scratch.reused,
+    "tool_caches": caches.of_tools,
+    "tool_settings": toolchains.settings,
+    "toolchains": toolchains.installed,
+    "user_cache": caches.of_user,
+}
+_USER_FOLDERS = ("cargo", "config", "data", "gradle", "maven")
+
 NAMES = (
+    *_OF_TOOLS,
+    *_USER_FOLDERS,
     "agentwatch",
     "agentwatch_code",
     "cache",
@@ -38,7 +72,10 @@ NAMES = (
     "command_files",
     "crewai_data",
     "crewai_locks",
+    "git",
+    "git_files",
     "libraries",
+    "playwright",
     "python",
     "python_code",
     "stdin",
@@ -56,8 +93,30 @@ class Variables:
 
     def value(self, name: str) -> list[Found]:
         if name not in self._values:
-            self._values[name] = list(dict.fromkeys(getattr(self, "_" + name)()))
+            self._values[name] = list(dict.fromkeys(self._find(name)))
         return self._values[name]
+
+    def _find(self, name: str) -> Iterator[Found]:
+        if name in _OF_TOOLS:
+            yield from _OF_TOOLS[name](self._home)
+        elif name in _USER_FOLDERS:
+            yield from map(Found, self._home.places(name))
+        else:
+            yield from getattr(self, "_" + name)()
+
+    @cached_property
+    def _home(self) -> UserHome:
+        return UserHome(self._machine, self._disk)
+
+    @cached_property
+    def _repository(self) -> GitLayout:
+        return GitLayout(self._home)
+
+    def _git(self) -> Iterator[Found]:
+        return self._repository.writable()
+
+    def _git_files(self) -> Iterator[Found]:
+        return self._repository.readable()
 
     @cached_property
     def _run(self) -> Command:
@@ -158,6 +217,13 @@ class Variables:
             for path in glob.glob(glob.escape(folder) + "/crewai:*.lock"):
                 if os.path.isfile(path) and not os.path.islink(path):
                     yield Found(path, "")
+
+    def _playwright(self) -> Iterator[Found]:
+        """Its Python package brings a Node.js of its own."""
+        for start in self._run.starts:
+            for site in self._installation(start.interpreter).sites:
+                if os.path.isfile(node := site + "/playwright/driver/node"):
+                    yield Found(node, "")
 
     def _python(self) -> Iterator[Found]:
         return (Found(start.interpreter, "") for start in self._run.starts)

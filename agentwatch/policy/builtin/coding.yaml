@@ -1,6 +1,6 @@
 version: 1
-description: What git, pip, uv, npm and test runners need, in and outside calls.
-extends: [builtin:python]
+description: What git and the tools of Python, Node, Rust, Go and Java need, in and outside calls.
+extends: [builtin:python, builtin:development]
 everywhere:
   allow:
     exec:
@@ -8,50 +8,91 @@ everywhere:
       # The rules on files and hosts are the boundary.
       - .
       - ${tmp}
+      - ${reused_tmp}
       - /usr
       - /bin
       - /sbin
       - {program: "*", missing: skip}  # each program on PATH
-      - {program: "${cache}/uv", missing: skip}
-      - {program: ~/.npm, missing: skip}
-      - {program: ~/.local/share/uv/python, missing: skip}
-      - {program: ~/.local/share/uv/tools, missing: skip}
-      - {program: ~/.local/share/pipx/venvs, missing: skip}
-      - {program: ~/.pyenv, missing: skip}
-      - {program: ~/.nvm/versions, missing: skip}
+      - ${toolchains}
+      - ${tool_caches}
+      - ${git_files}  # the whole repository, with its hooks
     read:
-      - {path: /etc, names_only: true}  # pip looks for the name of the distribution
-      - /etc/gitconfig
-      - /etc/gitattributes
-      - ~/.gitconfig
+      - ${machine_settings}
+      - ${tool_settings}
+      - /proc  # it shows only the run's own processes
+      - {path: /dev, names_only: true}
+      - {path: /opt, names_only: true}  # clang looks for toolchains
+      - /sys
+      - /var/lib/dpkg
+      - /var/lib/apt
+      - /var/cache/apt
+      - /run/utmp
+      - ~/.local/lib
       - ~/.gitignore
       - ~/.gitignore_global
-      - ~/.config/git/config
-      - ~/.config/git/ignore
-      - ~/.config/git/attributes
-      # These can hold a registry's token. Extend builtin:credentials too, to forbid ~/.npmrc.
+      - ${config}/git/ignore
+      - ${config}/git/attributes
+      # These can hold a registry's token. Extend builtin:credentials too, to hide that of ~/.npmrc.
+      - /etc/gitconfig
+      - /etc/gitattributes
       - /etc/pip.conf
       - /etc/xdg/pip
-      - ~/.pip
-      - ~/.config/pip
       - /etc/uv
       - /etc/xdg/uv
-      - ~/.config/uv
       - /etc/npmrc
+      - ~/.pip
+      - ${config}/pip
+      - ${config}/uv
+      - ${config}/pypoetry/config.toml
       - ~/.npmrc
-      - ~/.local/lib
+      - ~/.yarnrc
+      - ~/.yarnrc.yml
+      - ${config}/pnpm
+      - ${cargo}/config
+      - ${cargo}/config.toml
+      - ${config}/go
+      - ${maven}/settings.xml
+      - ${maven}/toolchains.xml
+      - ~/.mavenrc
+      - ${gradle}/gradle.properties
+      - ${gradle}/init.d
+      # Shells, terminals and editors
+      - ~/.profile
+      - ~/.bash_profile
+      - ~/.bashrc
+      - ~/.bash_logout
+      - ~/.bash_aliases
+      - ~/.zshenv
+      - ~/.zprofile
+      - ~/.zshrc
+      - ~/.inputrc
+      - ~/.terminfo
+      - ~/.tmux.conf
+      - ${config}/tmux
+      - ~/.screenrc
+      - ~/.vimrc
+      - ${config}/matplotlib
+      - ${config}/fontconfig
+      - ${data}/fonts
+      - ~/.fonts
+      - ${config}/ruff
+      - ~/.ipython
     write:
       - .
-      - {path: "${cache}/pip", missing: create}
-      - {path: "${cache}/uv", missing: create}
-      - {path: ~/.npm, missing: create}
-      - {path: /dev/shm, missing: skip}
-      - {path: /dev/ptmx, missing: skip}
-      - {path: /dev/pts, missing: skip}
+      - {path: ~/.npm/*/**, missing: create}
     connect:
       - pypi.org:443
       - files.pythonhosted.org:443
       - registry.npmjs.org:443
+      - registry.yarnpkg.com:443
+      - index.crates.io:443
+      - static.crates.io:443
+      - proxy.golang.org:443
+      - sum.golang.org:443
+      - repo.maven.apache.org:443
+      - repo1.maven.org:443
+      - plugins.gradle.org:443
+      - plugins-artifacts.gradle.org:443
       - github.com:443
       - codeload.github.com:443
       - loopback  # local mirrors, and the servers that tests start

@@ -9,25 +9,30 @@ everywhere:
       - ~/.azure
       - ~/.oci
       - ~/.kube
-      - ~/.config/gcloud
-      - ~/.config/gh
-      - ~/.config/op
+      - ${config}/gcloud
+      - ${config}/gh
+      - ${config}/glab-cli
+      - ${config}/op
+      - ${config}/rclone/rclone.conf
+      - ${config}/containers/auth.json
       - ~/.docker/config.json
       - ~/.git-credentials
-      - ~/.config/git/credentials
+      - ${config}/git/credentials
       - ~/.pypirc
       - ~/.pgpass
       - ~/.vault-token
       - ~/.password-store
       - ~/.terraform.d/credentials.tfrc.json
-      - ~/.cargo/credentials.toml
-      - ~/.local/share/keyrings
+      - ${cargo}/credentials.toml
+      - ${data}/keyrings
       - ~/.mozilla
-      - ~/.config/google-chrome
-      - ~/.config/chromium
-      # Ordinary programs look for these unasked, which is no breach where they do not exist.
-      - {path: ~/.netrc, missing: skip}
-      - {path: ~/.npmrc, missing: skip}
+      - ${config}/google-chrome
+      - ${config}/chromium
+      - ${config}/microsoft-edge
+      - ${config}/BraveSoftware
+      - {path: "${cargo}/credentials", missing: skip}
+      - ${credentials_elsewhere}  # moved by a variable, or behind a symlink in a folder above
+      - ${credentials_read_unasked}  # ~/.netrc, Hugging Face's token, and an ~/.npmrc that has one
       - /etc/shadow
       - /etc/shadow-
       - /etc/gshadow
@@ -46,4 +51,23 @@ everywhere:
 every_tool:
   forbid:
     read:
-      - {path: "**/.env", files_only: true}  # the orchestrator may load its own keys; tools may not
+      # The orchestrator may load its own keys; tools may not.
+      - {path: "**/.env", files_only: true}
+      - {path: "**/.env~", files_only: true}
+      - path: "**/.env.*"
+        files_only: true
+        except:
+          - "**/.env.*example*"
+          - "**/.env.*sample*"
+          - "**/.env.*template*"
+          - "**/.env*.dist"
+          - "**/.env*.tmpl"
+          - "**/.env*.tpl"
+          - "**/.env*.j2"
+          - "**/.env*.md"
+          - "**/.env*.ts"
+          - "**/.env.default"
+          - "**/.env.defaults"
+          - "**/.env.schema"
+      - ${credentials_behind_env}
+      - ${logins}  # of coding agents

@@ -1,5 +1,5 @@
 version: 1
-description: The run's own command, its interpreter, packages and modules, and its TMPDIR.
+description: The run's own command, its interpreter, packages and modules, and temporary files of its own.
 extends: [builtin:system]
 everywhere:
   allow:

@@ -11,12 +11,14 @@ from agentwatch.core.layout import (
     RUN_PYTHON,
     RUN_ROOT,
     RUN_SOCKET,
+    RUN_STAND_INS,
     RUN_TMP,
 )
 from agentwatch.core.linux import mountinfo, syscalls
 from agentwatch.core.linux.syscalls import MS_NODEV, MS_NOEXEC, MS_NOSUID, mount
 from agentwatch.core.paths import ancestors, beneath, outermost
-from agentwatch.sandbox.mounts import archive, hazards, mount_api, terminals
+from agentwatch.core.wire import Message
+from agentwatch.sandbox.mounts import archive, hazards, mount_api, private_folders, terminals
 from agentwatch.sandbox.mounts.covers import Covers
 from agentwatch.sandbox.plan import STARTUP_ARCHIVE, Plan
 
@@ -25,7 +27,9 @@ _NAME_SERVICES = ("/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon")
 _MAX_SYMLINKS = 40
 
 
-def build(plan: Plan, masks: list[tuple[str, str]], guarded: list[str]) -> None:
+def build(plan: Plan, run: Message, guarded: list[str]) -> None:
+    """`run` is the daemon's answer to `prepare`."""
+    masks = run["masks"]
     # A System V segment is no file, so no hook would see it. The run gets its own.
     syscalls.unshare(syscalls.CLONE_NEWNS | syscalls.CLONE_NEWIPC)
     # Before any mount: the machine's mounts still reach the run, but none travels back.
@@ -34,6 +38,8 @@ def build(plan: Plan, masks: list[tuple[str, str]], guarded: list[str]) -> None:
     os.umask(0)
     mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     _furnish(plan)
+    _write_stand_ins(run.get("stand_ins", {}))
+    private_folders.cover(run.get("private", ()), plan.who)
     terminals.separate(table)
     for folder in _NAME_SERVICES:
         _remove_sockets(folder)
@@ -84,6 +90,13 @@ def _furnish(plan: Plan) -> None:
     os.mkdir(RUN_TMP, 0o700)
     owner = f"mode=700,uid={plan.who.uid},gid={plan.who.gid}"
     mount("agentwatch", RUN_TMP, "tmpfs", MS_NOSUID | MS_NODEV, owner)
+
+
+def _write_stand_ins(contents: dict[str, str | None]) -> None:
+    for name, text in contents.items():
+        if text is not None:
+            os.makedirs(RUN_STAND_INS, 0o755, exist_ok=True)
+            _write(f"{RUN_STAND_INS}/{name}", os.fsencode(text))
 
 
 def _remove_sockets(folder: str) -> None:

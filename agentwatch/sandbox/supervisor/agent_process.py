@@ -8,6 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from agentwatch.core import landlock
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import RUN_STAND_INS
 from agentwatch.core.linux import credentials, syscalls
 from agentwatch.core.paths import beneath
 from agentwatch.core.text import inert
@@ -51,6 +52,8 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
     _install_filter(given)
     syscalls.syscall("close_range", 3, 0xFFFFFFFF, _CLOSE_RANGE_CLOEXEC)
     environment = plan.agent_environment(given.run["run"], given.run.get("private_tmp", True))
+    for name, text in given.run.get("stand_ins", {}).items():
+        environment[name] = os.devnull if text is None else f"{RUN_STAND_INS}/{name}"
     _restore_signals(given.signal_mask)
     # From here on every action is the agent's, and on record.
     os.write(cgroup_procs, b"0")

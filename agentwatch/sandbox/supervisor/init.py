@@ -53,7 +53,7 @@ def _start(
     given: Inheritance, channel: socket.socket, guarded: list[str]
 ) -> tuple[int, TerminalWitness | None]:
     cgroup_procs = os.open(given.run["cgroup"] + "/cgroup.procs", os.O_WRONLY)
-    furnish.build(given.plan, given.run["masks"], guarded)
+    furnish.build(given.plan, given.run, guarded)
     os.chdir("/")
     os.umask(given.plan.umask)
     _make_folders(given)

@@ -242,7 +242,7 @@ def test_a_role_first_file(bench: Bench) -> None:
         True,
         [],
     )
-    for action in (("connect", "api.stripe.com:443"), ("read", ".env.production")):
+    for action in (("connect", "api.stripe.com:443"), ("read", "keys/id_rsa")):
         assert bench.explain(*action, tool="t", role="Support").reason == "forbidden by p.yaml:2"
         assert bench.allows(*action, tool="t", role="Admin")
     assert bench.allows("write", "a", tool="t", role="Support")

@@ -1,0 +1,1 @@
+"""Where developers' tools keep their settings, caches and credentials on this machine."""
