@@ -1,0 +1,56 @@
+"""Everyday commands give in a run what they give alone, and log no breach."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
+
+
+class Everyday(NamedTuple):
+    script: str
+    folder: str
+    cold: bool
+
+
+def _read(name):
+    _, *sections = re.split(r"(?m)^## ", Path(__file__).with_name(name).read_text())
+    for section in sections:
+        heading, script = section.split("\n", 1)
+        name, folder, cold = re.fullmatch(r"(.+?)(?: in (~\S+))?(, cold)?", heading).groups()
+        yield name, Everyday(script, folder or "~/src/app", bool(cold))
+
+
+COMMANDS = dict(_read("commands.txt"))
+
+
+def results(station, command, restored):
+    """By where it ran: the exit status, the output and the breaches. Also all of stderr."""
+    found, complaints = {}, ""
+    for where in ("alone", "default", "coding"):
+        station.restore(restored)
+        given = command.script, command.folder, {"MARK": os.urandom(4).hex()}
+        done = station.alone(*given) if where == "alone" else station.in_a_call(where, *given)
+        found[where] = (
+            done.returncode,
+            done.stdout,
+            set() if where == "alone" else station.breaches(),
+        )
+        complaints += f"\n{where}: {done.stderr}"
+    return found, complaints
+
+
+def test_there_are_enough():
+    assert len(COMMANDS) >= 80
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_it_agrees_with_its_control(station, name):
+    command = COMMANDS[name]
+    found, complaints = results(station, command, "" if command.cold else "src")
+    status, output, _ = found["alone"]
+    assert status == 0 and output, complaints
+    assert found == dict.fromkeys(found, found["alone"]), f"{found}{complaints}"
