@@ -84,6 +84,7 @@ SLOW = [
     "sandbox/warden",
     "shim/test_body.py",
     "shim/test_following.py",
+    "shim/test_streams.py",
     "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
     "undo/patches",

@@ -86,6 +86,15 @@ def test_gevent(aw, run, stocked_python, patched):
     assert aw.breaches() == []
 
 
+@pytest.mark.framework
+@pytest.mark.parametrize("version", [pythons.VERSIONS[0], pythons.NEWEST])
+def test_joblib(run, version):
+    assert run(pythons.interpreter(version), "with_joblib.py") == {
+        **marks(EACH, "parallel"),
+        **marks("a1", "initializer executor"),
+    }
+
+
 def test_trio(aw, run, stocked_python):
     assert run(stocked_python, "with_trio.py") == marks(EACH, "after-sleep thread program")
     assert aw.breaches() == []

@@ -14,7 +14,13 @@ from agentwatch.shim.patches import (
     for_trio,
 )
 from agentwatch.shim.patches.imports import when_imported
-from agentwatch.shim.patches.processes import for_os, for_pools, for_servers, for_subprocess
+from agentwatch.shim.patches.processes import (
+    for_loky,
+    for_os,
+    for_pools,
+    for_servers,
+    for_subprocess,
+)
 
 
 @functools.cache
@@ -28,6 +34,7 @@ def install() -> None:
     for_trio.install()
     for_greenlet.install()
     for_gevent.install()
+    for_loky.install()
     when_imported("uvloop", _patch_uvloop)
     when_imported("multiprocessing.util", for_servers.patch_helpers)
     when_imported("multiprocessing.forkserver", for_servers.patch_fork_server)

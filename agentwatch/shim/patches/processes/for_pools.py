@@ -12,22 +12,9 @@ from typing import Any
 
 from agentwatch.shim.context import OpenCall, active
 from agentwatch.shim.patches.handoff import outside_calls
-from agentwatch.shim.patches.processes.items import PoolItem
+from agentwatch.shim.patches.processes.items import ChargedInitializer, PoolItem
 
 _ORIGIN = "_agentwatch_origin"  # an attribute of a pool that was made in a call
-
-
-class _Initializer:
-    """A twin's. It is a tool's code, so it works for whoever used the twin last."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = self._work = function
-
-    def charge_to(self, call: OpenCall | None) -> None:
-        self._work = PoolItem(call, self._function) if call else self._function
-
-    def __call__(self, *args: Any) -> None:
-        self._work(*args)
 
 
 class _Origin:
@@ -35,7 +22,7 @@ class _Origin:
         self.maker = maker
         self.twin: Any = None
         given = arguments.get("initializer")
-        self._initializer = None if given is None else _Initializer(given)
+        self._initializer = None if given is None else ChargedInitializer(given)
         self._make_again = functools.partial(kind, **arguments | {"initializer": self._initializer})
         self._lock = threading.Lock()
 

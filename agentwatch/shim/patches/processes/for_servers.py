@@ -14,6 +14,11 @@ from typing import Any
 from agentwatch.shim.context import OpenCall, active, run_as
 from agentwatch.shim.patches.handoff import outside_calls
 
+_TRACKERS = tuple(
+    f"from {package}.resource_tracker import"
+    for package in ("multiprocessing", "loky.backend", "joblib.externals.loky.backend")
+)
+
 _servers: dict[OpenCall, "_CallsServer"] = {}
 _leaving: set[int] = set()  # each exits with the last of its children
 
@@ -24,7 +29,7 @@ def patch_helpers(util: Any) -> None:
     @functools.wraps(spawn)
     def spawn_for_call(path: Any, args: Any, passfds: Any) -> Any:
         start = functools.partial(spawn, path, _without_working_folder(args), passfds)
-        is_tracker = str(args[-1]).startswith("from multiprocessing.resource_tracker import")
+        is_tracker = str(args[-1]).startswith(_TRACKERS)
         return outside_calls(start) if is_tracker else start()
 
     util.spawnv_passfds = spawn_for_call

@@ -43,3 +43,16 @@ class PoolItem:
             return run_as(call, self._function, *args, **kwargs)
         finally:
             call.close()
+
+
+class ChargedInitializer:
+    """That of a shared pool which a tool made. It works for whoever used the pool last."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = self._work = function
+
+    def charge_to(self, call: OpenCall | None) -> None:
+        self._work = PoolItem(call, self._function) if call else self._function
+
+    def __call__(self, *args: Any) -> None:
+        self._work(*args)

@@ -13,7 +13,7 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _SIGACTION_BYTES = 256  # more than any C library's struct, which begins with the handler
 
 _libc = ctypes.CDLL(None)
-_lock = natives.thread.RLock()
+_lock = natives.thread.allocate_lock()
 _waiting = 0
 _earlier: dict[signal.Signals, "ctypes.Array[ctypes.c_char]"] = {}
 

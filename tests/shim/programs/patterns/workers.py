@@ -115,6 +115,14 @@ def process_pool_made_at_first_use():
     return squares(2), squares(3), pool().close(), pool().join()
 
 
+@pattern
+def joblib_workers():
+    from joblib import Parallel, delayed
+
+    powers = tool(lambda n: Parallel(2)(delayed(pow)(2, each) for each in range(n)))
+    return powers(2), powers(3)
+
+
 @tool
 def cube(n):
     return n**3
