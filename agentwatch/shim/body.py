@@ -26,16 +26,19 @@ def run(call: OpenCall, body: Callable[[], Any]) -> Any:
         raise
     if isinstance(result, types.CoroutineType):  # the work is still to come
         pending = run_async(call, lambda: result)
-        weakref.finalize(pending, _abandon, call, result).atexit = False
+        weakref.finalize(pending, _abandon, call, result)
         return pending
     calls.end(call, "returned", result)
     return result
 
 
 def _abandon(call: OpenCall, work: Coroutine[Any, Any, Any]) -> None:
-    """Does nothing unless the work never began, as when its task is cancelled at once."""
-    work.close()
-    calls.end(call, "raised")
+    """End a call whose work never began, as when its task is cancelled at once."""
+    import inspect
+
+    if inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+        work.close()
+        calls.end(call, "raised")
 
 
 async def run_async(call: OpenCall, body: Callable[[], Awaitable[Any]]) -> Any:
