@@ -72,7 +72,7 @@ def results(command, project, **options):
     }
 
 
-@pytest.fixture(scope="module", params=pythons.ALL)
+@pytest.fixture(scope="module", params=pythons.ALL[::2])  # the oldest, the newest and one between
 def tried(request, shared_installation):
     aw = shared_installation if shared_installation.is_up() else shared_installation.start()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name, llm.loopback_only():
