@@ -91,6 +91,9 @@ class Places:
             return [Found(absolute(head, each.path), patterns.tidy(rest)) for each in found]
         return found
 
+    def of_variable(self, name: str) -> list[Found]:
+        return self._variables.value(name)
+
     def _from_home(self, text: str, where: str) -> str:
         if not text.startswith("~"):
             return text

@@ -24,11 +24,8 @@ def bind_undo(undo: Undo | bool | None, machine: Machine, places: Places) -> Und
     home = disk.resolve(machine.home)
     work = tuple(dict.fromkeys(_work(disk)))
     projects = [folder for folder in work if folder not in (home, "/")]
-    scratch = [
-        folder
-        for folder in dict.fromkeys(_scratch(machine, disk, home))
-        if not any(beneath(folder, project) for project in projects)
-    ]
+    found = dict.fromkeys((*_scratch(machine, disk, home), *_of_tools(places)))
+    scratch = [folder for folder in found if not any(beneath(folder, p) for p in projects)]
     return UndoRules(
         undo.max_size or MAX_SIZE,
         undo.keep_for or KEEP_FOR,
@@ -45,6 +42,16 @@ def _scratch(machine: Machine, disk: Disk, home: str) -> Iterator[str]:
         value = machine.environment.get(name, "")
         if value.startswith("/") and not beneath(home, folder := disk.resolve(value)):
             yield folder
+
+
+def _of_tools(places: Places) -> Iterator[str]:
+    """Package caches and their locks, but not the folders on the way to them."""
+    for found in places.of_variable("tool_caches"):
+        if found.rest == "*/**":
+            yield places.disk.resolve(found.path)
+        elif not found.folder and "*" not in found.rest:
+            folder, name = os.path.split(absolute(found.rest or ".", found.path))
+            yield os.path.join(places.disk.resolve(folder), name)
 
 
 def _work(disk: Disk) -> Iterator[str]:

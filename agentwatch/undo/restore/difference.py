@@ -12,6 +12,8 @@ from agentwatch.undo.restore.overlay import Inode, Slot, joined
 from agentwatch.undo.restore.rewinding import GONE, NOT_KEPT, Rewinder
 from agentwatch.undo.steps import DEVICES
 
+PathTest = Callable[[bytes], bool]
+
 _NAMED_IN_A_FOLDER = 20
 
 
@@ -22,16 +24,19 @@ class Placed(NamedTuple):
 
 
 class DiskDifference:
-    """`is_left` tells of a path that undo leaves alone, such as one that the policy skips."""
+    """`is_left` tells of a path that undo leaves alone, such as one that the policy skips.
 
-    def __init__(self, rewinder: Rewinder, is_left: Callable[[bytes], bool]) -> None:
+    `is_cache` tells of those among them that nobody expects an undo to remove.
+    """
+
+    def __init__(self, rewinder: Rewinder, is_left: PathTest, is_cache: PathTest) -> None:
         self._rewinder, self._overlay = rewinder, rewinder.overlay
         self._reader = rewinder.reader
         self.conflicts = list(rewinder.conflicts)
         self.losses: list[Obstacle] = []
         self.left: set[int] = set()  # the steps that are not taken back after all
         self._drop_needless()
-        self._note_what_stays(is_left)
+        self._note_what_stays(is_left, is_cache)
 
         self.tree = _walk(self._overlay.root)  # each folder before what it holds
         self.arrivals = [each for each in self.tree if _on_disk(each.slot) is not each.inode]
@@ -153,7 +158,7 @@ class DiskDifference:
         self.losses += filter(None, [inode.loss])
         self.conflicts += filter(None, [inode.conflict])
 
-    def _note_what_stays(self, is_left: Callable[[bytes], bool]) -> None:
+    def _note_what_stays(self, is_left: PathTest, is_cache: PathTest) -> None:
         rewinder = self._rewinder
         for inode in rewinder.homeless:
             self._lose(inode)
@@ -174,7 +179,8 @@ class DiskDifference:
                     Obstacle(os.fsdecode(each), reason) for each in added[:_NAMED_IN_A_FOLDER]
                 )
                 reason = "the folder stays, as it holds what undo does not touch"
-                self.losses.append(Obstacle(os.fsdecode(where), reason))
+                if not all(map(is_cache, paths)):
+                    self.losses.append(Obstacle(os.fsdecode(where), reason))
 
     def _strangers(self, folder: Inode) -> Iterator[bytes]:
         for name in self._overlay.names(folder):

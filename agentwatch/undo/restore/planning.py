@@ -103,7 +103,9 @@ class UndoPlan:
             self._rewinder.revert(step)
         self._rewind()
         difference = DiskDifference(
-            self._rewinder, lambda path: path in self._unseen or self._rules.skips(path)
+            self._rewinder,
+            lambda path: path in self._unseen or self._rules.skips(path),
+            self._rules._replace(skip=()).skips,
         )
         kept_in = self._history.shelf.folder
         return difference, UndoPreview(

@@ -83,6 +83,16 @@ def test_caches_and_temporary_folders_are_skipped():
     assert not bound(TMPDIR="/home/ada").undo.skips(b"/home/ada/notes")
 
 
+def test_package_caches_are_skipped_and_what_lies_beside_them_is_not():
+    caches = (
+        "/home/ada/.cargo/registry/a /home/ada/.cargo/.global-cache /home/ada/go/pkg/mod/a"
+        " /home/ada/.m2/repository/a /home/ada/.gradle/caches/a /modules/a"
+    )
+    others = " /home/ada/.cargo/bin/a /home/ada/go/src/a /home/ada/.m2/settings.xml /srv/app/out/a"
+    rules = bound(GOMODCACHE="/modules", CARGO_TARGET_DIR="/srv/app/out").undo
+    assert skipped(rules, caches + others) == caches
+
+
 def test_the_working_folder_is_kept_wherever_it_lies():
     rules = bound(cwd="/tmp/a/w*", home="/tmp/a/w*/home", TMPDIR="/tmp/a/w*/tmp").undo
     kept = "/tmp/a /tmp/a/w* /tmp/a/w*/x /tmp/a/w*/tmp/x /tmp/a/w*/home/.cache/x"

@@ -131,3 +131,11 @@ def test_a_device_is_said_not_to_come_back(project):
     assert "1 CANNOT be undone" in project.run("rm null").stderr
     assert "a device" in lost(project)["null"]
     assert "./null: it was a device" in project.undo(code=1)
+
+
+def test_a_folder_made_for_a_package_cache_stays_and_is_no_loss(project):
+    script = "mkdir -p ~/go/pkg/mod; echo 1 > ~/go/pkg/mod/a; echo 1 > a"
+    project.aw.run(None, "sh", "-ec", script, env={"HOME": str(project.work)}, check=True)
+    assert [change["path"].rpartition("/")[2] for change in project.changes()] == ["go", "a"]
+    assert "taken back:" not in project.undo()
+    assert project.read("go/pkg/mod/a") == "1\n" and "a" not in project.picture()
