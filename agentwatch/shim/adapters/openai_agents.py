@@ -31,6 +31,7 @@ def patch(agents: Any) -> None:
     ):
         return
     _SDK.find("agents.tool", "_FunctionToolInvocationResult.is_sdk_generated_error")
+    _SDK.find("agents.tool", "FunctionTool.qualified_name")
     _SDK.wrap(
         "agents.tool",
         "_invoke_function_tool_with_metadata",
@@ -53,10 +54,11 @@ def _wrap_function_tool(invoke: Any) -> Any:
     outcome = _SDK.find("agents.tool", "_FunctionToolInvocationResult")
 
     async def gated(*, function_tool: Any, context: Any, arguments: str, **others: Any) -> Any:
+        name = function_tool.qualified_name  # `payroll.lookup`, for a tool in a namespace
         try:
             asked = _arguments(function_tool, arguments)
         except (ValueError, TypeError, RecursionError):
-            text = f"agentwatch blocked a call of {function_tool.name}: "
+            text = f"agentwatch blocked a call of {name}: "
             return outcome(text + "its arguments are not a JSON object", True)
         is_error = False
 
@@ -76,7 +78,7 @@ def _wrap_function_tool(invoke: Any) -> Any:
             return ran.output
 
         code = getattr(function_tool, "__wrapped__", None) or function_tool.on_invoke_tool
-        tool = FrameworkTool(function_tool.name, code, raise_refusal)
+        tool = FrameworkTool(name, code, raise_refusal)
         try:
             with called_by(model(getattr(context.agent, "name", None), context.tool_call_id)):
                 return outcome(await tool.call_async(asked, run), is_error)
