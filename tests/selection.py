@@ -9,6 +9,7 @@ import pytest
 FRAMEWORK = [
     "authoring/learn/test_learn_crew.py",
     "bridges/gateway/test_clients.py",
+    "bridges/gateway/test_sdk_types.py",
     "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
     "shim/adapters",
     # uvloop is installed with the frameworks.

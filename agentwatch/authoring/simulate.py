@@ -54,6 +54,8 @@ def outcomes(history: History, compiled: Compiled) -> Iterator[Difference]:
 
 def _decision(call: Call, admission: Admission) -> tuple[str, str]:
     """Where the policy wants an approval, the answer that a person gave at the time stands."""
+    if call.hosted:  # no policy has a say in it
+        return call.decision, call.reason or ""
     if admission.wait is not None and call.decided is None:
         return "wait", "it would wait for approval"
     if admission.wait is not None and call.decision == "block":

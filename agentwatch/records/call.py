@@ -45,7 +45,7 @@ class Intent(TypedDict, total=False):
 @dataclass(slots=True, kw_only=True)
 class Call(Record):
     kind = "call"
-    sparse = frozenset({"decided", "constrained_args", "background", "pruned"})
+    sparse = frozenset({"decided", "constrained_args", "background", "hosted", "pruned"})
 
     uid: str
     id: str  # the orchestrator's, which may repeat
@@ -78,6 +78,7 @@ class Call(Record):
     decided: str | None = None  # when its wait for a person ended
     constrained_args: dict[str, Any] | None = None
     background: bool = False
+    hosted: bool = False  # the model's provider ran it; a gateway could only record it
     pruned: bool = False
 
     @property

@@ -148,7 +148,8 @@ def response(*calls: Call, text: str | None = None, id: str = "resp_1") -> Json:
         message = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
         output.append({**message, "status": "completed"})
     head = {"id": id, "object": "response", "created_at": 1, "model": "m", "status": "completed"}
-    return {**head, "output": output, "tools": [], "tool_choice": "auto"}
+    offer = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    return {**head, "output": output, **offer}
 
 
 def response_events(body: Json, size: int = 3) -> list[Json]:
@@ -163,6 +164,8 @@ def response_events(body: Json, size: int = 3) -> list[Json]:
             events.append({"type": "response.content_part.added", **where, "part": empty})
             delta = {"type": "response.output_text.delta", **where, "logprobs": []}
             events += [{**delta, "delta": piece} for piece in _cut(part["text"], size)]
+        elif item["type"] != "function_call":
+            events.append({**added, "item": item})
         else:
             kind, text = "response.function_call_arguments", item["arguments"]
             events.append({**added, "item": {**item, "arguments": ""}})
@@ -171,3 +174,36 @@ def response_events(body: Json, size: int = 3) -> list[Json]:
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     events.append({"type": "response.completed", "response": body})
     return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def message(*calls: Call | Json, text: str | None = None) -> Json:
+    """A reply of Anthropic's API. An object among the calls is a block, taken as it is."""
+    content: list[Json] = [{"type": "text", "text": text}] if text else []
+    for call in calls:
+        if not isinstance(call, dict):
+            call = {"type": "tool_use", "id": call[0], "name": call[1], "input": call[2]}
+        content.append(call)
+    stop = "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn"
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "scripted"}
+    usage = {"input_tokens": 3, "output_tokens": 4}
+    return {**head, "content": content, "stop_reason": stop, "usage": usage}
+
+
+def message_events(body: Json, size: int = 3) -> list[Json]:
+    start = {**body, "content": [], "stop_reason": None}
+    events: list[Json] = [{"type": "message_start", "message": start}]
+    for index, block in enumerate(body["content"]):
+        deltas: list[Json] = []
+        if block["type"] == "text":
+            deltas = [{"type": "text_delta", "text": p} for p in _cut(block["text"], size)]
+            block = {**block, "text": ""}
+        elif "input" in block:
+            pieces = _cut(_text(block["input"]), size)
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces]
+            block = {**block, "input": {}}
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    delta = {"stop_reason": body["stop_reason"]}
+    ending = {"type": "message_delta", "delta": delta, "usage": {"output_tokens": 4}}
+    return [*events, ending, {"type": "message_stop"}]

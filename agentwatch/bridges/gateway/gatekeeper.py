@@ -4,21 +4,26 @@ import asyncio
 import contextlib
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from agentwatch.analysis.threats.signals import Signals, in_result, shown
+from agentwatch.bridges import jsontext
 from agentwatch.bridges.gateway import roles
 from agentwatch.bridges.gateway.apis.exchange import (
     MAX_CALLS,
+    REFUSAL,
     BadReply,
     Prompt,
     Ruling,
     ToolCall,
     ToolResult,
 )
+from agentwatch.bridges.gateway.apis.responses_history import Withheld, answer, mended
+from agentwatch.bridges.gateway.apis.responses_items import stand_in_id
 from agentwatch.bridges.gateway.ledger import Ledger
 from agentwatch.bridges.gateway.recent import Recent
+from agentwatch.bridges.jsontext import Json
 from agentwatch.core.client import RESULT_PREFIX
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.calls.intents import fingerprint
@@ -29,6 +34,9 @@ from agentwatch.sandbox.agent_view import AgentView
 
 _SCOPE = "gateway"  # to Signals, a crew's whole life is one run
 _APPROVAL_POLL = 0.1
+_MAX_WITHHELD = 64 << 10  # a larger call is not remembered
+_HOSTED = "hosted: the provider ran it before the gateway saw it"
+_UNDELIVERED = "its reply never reached the client"
 
 
 class Issued(NamedTuple):
@@ -45,9 +53,7 @@ class Stored:
 
     role: str | None
     rulings: dict[tuple[str | None, str], Ruling] = field(default_factory=dict)
-
-    def refusals(self) -> dict[str, str]:
-        return {key[0]: r.refusal for key, r in self.rulings.items() if key[0] and r.refusal}
+    owed: dict[str, list[Json]] = field(default_factory=dict)  # answers, by a withheld call's id
 
 
 @dataclass
@@ -59,7 +65,13 @@ class Turn:
     signals: list[Signal]
     cgroup: int | None
     fresh: bool  # it makes a reply, rather than fetching one made earlier
-    unanswered: dict[str, str]  # blocked calls that the upstream still wants a result for
+    previous: Stored | None
+    conversation: str | None
+
+    def mended(self, request: Json) -> Json | None:
+        """A request of the responses API, with the calls that the client never saw put right."""
+        owed = self.previous.owed if self.previous else {}
+        return mended(request, owed, self.gatekeeper.withheld.get)
 
     async def rule(self, reply_id: str | None, calls: list[ToolCall]) -> list[Ruling]:
         return await self.gatekeeper.rule(self, reply_id, calls)
@@ -77,7 +89,8 @@ class Gatekeeper:
         self._issued: Recent[str, Issued] = Recent()
         self._roles: Recent[str, str] = Recent()
         self._labelled: Recent[int, bool] = Recent()
-        self._stored: Recent[str, Stored] = Recent()
+        self._stored: Recent[str, Stored] = Recent()  # also each conversation's last reply
+        self.withheld: Recent[str, Withheld] = Recent()  # by the id of the message in its place
 
     async def turn(self, prompt: Prompt, role: str | None, cgroup: int | None, fresh: bool) -> Turn:
         previous = self._stored.get(prompt.previous or "")
@@ -89,7 +102,7 @@ class Gatekeeper:
             await asyncio.to_thread(self._ledger.announce, cgroup)
         if prompt.results:
             signals += await asyncio.to_thread(self._take_results, prompt.results)
-        return Turn(self, role, signals[:8], cgroup, fresh, previous.refusals() if previous else {})
+        return Turn(self, role, signals[:8], cgroup, fresh, previous, prompt.conversation)
 
     def _take_results(self, results: list[ToolResult]) -> list[Signal]:
         """End the calls that they answer. Returns signals for what the model asks for next."""
@@ -115,13 +128,17 @@ class Gatekeeper:
         return found
 
     async def rule(self, turn: Turn, reply_id: str | None, calls: list[ToolCall]) -> list[Ruling]:
-        if len(calls) > MAX_CALLS:
-            raise BadReply(f"it has {len(calls)} tool calls, and the limit is {MAX_CALLS}")
         stored = (None if turn.fresh else self._stored.get(reply_id or "")) or Stored(turn.role)
         if reply_id:
-            self._stored.put(reply_id[:256], stored)
+            for name in filter(None, (reply_id, turn.conversation)):
+                self._stored.put(name[:256], stored)
         if not calls:
             return []
+        calls = list(map(self._named, calls))
+        for call in calls:  # the upstream has them now, whether or not the client gets them
+            self._owe(stored, call, _refusal(call, _UNDELIVERED))
+        if (count := sum(not call.hosted for call in calls)) > MAX_CALLS:
+            raise BadReply(f"it has {count} tool calls, and the limit is {MAX_CALLS}")
         turn.role = turn.role or stored.role
         keys = [(call.id, fingerprint({call.tool: [call.args, call.problem]})) for call in calls]
         known = [stored.rulings.get(key) for key in keys]
@@ -134,13 +151,58 @@ class Gatekeeper:
         except asyncio.CancelledError:
             await asyncio.to_thread(self._withdraw, [uid for uid, _ in await beginning if uid])
             raise
-        return [stored.rulings[key] for key in keys]
+        rulings = [stored.rulings[key] for key in keys]
+        for call, ruling in zip(calls, rulings, strict=True):
+            self._owe(stored, call, ruling)
+            if call.item and ruling.refusal and len(jsontext.dumps(call.item)) <= _MAX_WITHHELD:
+                self.withheld.put(stand_in_id(call.item), Withheld(call.item, ruling.refusal))
+        return rulings
+
+    def _named(self, call: ToolCall) -> ToolCall:
+        """A policy may tell the tools of one MCP server from another's, as `LABEL.NAME`."""
+        name = f"{call.server}.{call.tool}"
+        listed = call.server and name in self._policy.bound.tools
+        return replace(call, tool=name) if listed else call
+
+    def _owe(self, stored: Stored, call: ToolCall, ruling: Ruling) -> None:
+        if call.id and call.item and ruling.refusal and not call.hosted:
+            stored.owed[call.id] = answer(call.item, ruling.refusal)
+        else:
+            stored.owed.pop(call.id or "", None)
 
     def _begin_all(
         self, turn: Turn, calls: list[ToolCall], known: list[Ruling | None]
     ) -> list[tuple[str | None, Ruling]]:
-        pairs = zip(calls, known, strict=True)
-        return [(None, ruling) if ruling else self._begin(turn, call) for call, ruling in pairs]
+        # Hosted calls come first: the model had read their results when it asked for the others.
+        for call, ruling in zip(calls, known, strict=True):
+            if call.hosted and not ruling:
+                self._record_hosted(turn, call)
+        return [
+            (None, ruling or Ruling()) if ruling or call.hosted else self._begin(turn, call)
+            for call, ruling in zip(calls, known, strict=True)
+        ]
+
+    def _record_hosted(self, turn: Turn, call: ToolCall) -> None:
+        policy = self._policy
+        rule = policy.bound.tools.get(call.tool)
+        labels = tuple(rule.taints) if rule else ()
+        record = {
+            "id": call.id,
+            "tool": call.tool,
+            "role": turn.role,
+            "args": policy.redact(call.args),
+            "decision": "log",
+            "reason": _HOSTED,
+            "hosted": True,
+            "policy_sha256": policy.sha256,
+            "taints": labels,
+            "signals": policy.redact(turn.signals),
+        }
+        terms = {"fingerprint": "", "cgroup": turn.cgroup, "blocked": False, "approval": None}
+        uid = self._ledger.ask({"op": "gateway_begin", "call": record, **terms})["uid"]
+        self._issued.put(uid, Issued(uid, call.tool, labels))
+        found = self._take_results([ToolResult(uid, call.tool, call.result, latest=True)])
+        turn.signals = (turn.signals + found)[:8]
 
     def _begin(self, turn: Turn, call: ToolCall) -> tuple[str | None, Ruling]:
         """The ruling, and the call's uid if the ruling stands only once a person approves."""
@@ -187,4 +249,4 @@ class Gatekeeper:
 
 
 def _refusal(call: ToolCall, reason: str | None) -> Ruling:
-    return Ruling(refusal=f"agentwatch blocked a call of {shown(call.tool)}: {reason}")
+    return Ruling(refusal=f"{REFUSAL}{shown(call.tool)}: {reason}")

@@ -12,12 +12,12 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from agentwatch.analysis.threats.signals import shown
-from agentwatch.bridges import jsontext
+from agentwatch.bridges import jsontext, sse
 from agentwatch.bridges.gateway import peers
-from agentwatch.bridges.gateway.apis import responses, routing
+from agentwatch.bridges.gateway.apis import messages, routing
 from agentwatch.bridges.gateway.apis.exchange import MAX_BODY, BadReply, Refused
 from agentwatch.bridges.gateway.gatekeeper import Gatekeeper, Turn
-from agentwatch.bridges.gateway.streaming import UPSTREAM_FAULTS, limited, relay
+from agentwatch.bridges.gateway.streaming import UPSTREAM_FAULTS, limited, peek, relay
 from agentwatch.bridges.jsontext import Json
 from agentwatch.core.errors import AgentwatchError
 
@@ -75,15 +75,18 @@ class Proxy:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         try:
-            if "Upgrade" in request.headers and request.headers["Upgrade"].lower() == "websocket":
+            if "websocket" in ",".join(request.headers.getall("Upgrade", ())).lower():
+                # On this status, and no other, Codex goes on over HTTP.
                 raise Refused(
-                    400, "unsupported", "calls in a WebSocket cannot be checked; use HTTP"
+                    426, "unsupported", "calls in a WebSocket cannot be checked; use HTTP"
                 )
             api = routing.find(request.method, request.path)
             return await (self._gate(request, api) if api else self._pass(request))
         except (Refused, AgentwatchError, *UPSTREAM_FAULTS) as fault:
             refused = self._explain(fault)
-            return web.json_response({"error": refused.error}, status=refused.status)
+            body = messages.error_body(refused) if _anthropic(request) else {"error": refused.error}
+            headers = {"Upgrade": "HTTP/1.1"} if refused.status == 426 else None
+            return web.json_response(body, status=refused.status, headers=headers)
 
     async def _pass(self, request: web.Request) -> web.StreamResponse:
         body = request.content if request.body_exists else None
@@ -96,8 +99,8 @@ class Proxy:
         body = await _read(request)
         fields = _fields(body)
         turn = await self._turn(request, api, fields)
-        if api is routing.RESPONSES and turn.unanswered:
-            body = jsontext.dumps(responses.answering(fields, turn.unanswered)).encode()
+        if api is routing.RESPONSES and (mended := turn.mended(fields)):
+            body = jsontext.dumps(mended).encode()
         headers = self._headers(request)
         headers.popall("Content-Length", None)
         headers["Accept-Encoding"] = "gzip, deflate"
@@ -108,13 +111,13 @@ class Proxy:
                 headers.popall(name, None)
             if upstream.status >= 300 or upstream.status == 204:
                 return await _copy(request, upstream, headers)
-            kind = upstream.content_type
-            if kind == "text/event-stream" or (fields.get("stream") and "json" not in kind):
+            is_json, chunks = await peek(limited(upstream))
+            if not is_json and (upstream.content_type == sse.MEDIA_TYPE or fields.get("stream")):
                 response = web.StreamResponse(status=upstream.status, headers=headers)
                 await response.prepare(request)
-                await relay(upstream, response, api.stream(fields), turn, self._explain)
+                await relay(chunks, response, api.stream(fields), turn, self._explain)
                 return response
-            reply = api.whole(fields, b"".join([chunk async for chunk in limited(upstream)]))
+            reply = api.whole(fields, b"".join([chunk async for chunk in chunks]))
         body = reply.release(await turn.rule(reply.id, reply.calls()))
         return web.Response(status=upstream.status, headers=headers, body=body)
 
@@ -142,7 +145,7 @@ class Proxy:
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return self._session.request(
             request.method,
-            target(self._settings.upstream, request.rel_url),
+            target(self._settings.upstream, request.rel_url, _anthropic(request)),
             headers=headers,
             data=body,
             allow_redirects=False,
@@ -169,11 +172,19 @@ class Proxy:
         return refused
 
 
-def target(upstream: URL, asked: URL) -> URL:
-    """The client's base URL may end in /v1 or not, whatever the upstream's path is."""
+def _anthropic(request: web.Request) -> bool:
+    return "anthropic-version" in request.headers or request.path.endswith("/v1/messages")
+
+
+def target(upstream: URL, asked: URL, versioned: bool = False) -> URL:
+    """The client's base URL may end in /v1 or not, whatever the upstream's path is.
+
+    With `versioned`, /v1 belongs to the API's own paths, and a base URL is given without it.
+    """
     base, path = upstream.raw_path.rstrip("/"), asked.raw_path
     if base and not path.startswith(base + "/"):
-        path = base + (path[3:] if path.startswith("/v1/") else path)
+        repeated = path.startswith("/v1/") and (base.endswith("/v1") or not versioned)
+        path = base + (path[3:] if repeated else path)
     query = f"?{asked.raw_query_string}" if asked.raw_query_string else ""
     return URL(f"{upstream.origin()}{path}{query}", encoded=True)
 

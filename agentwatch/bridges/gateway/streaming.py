@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 from aiohttp import web
 
-from agentwatch.bridges.gateway.apis import sse
+from agentwatch.bridges import sse
 from agentwatch.bridges.gateway.apis.exchange import MAX_BODY, BadReply, Refused, Stream
 from agentwatch.bridges.gateway.gatekeeper import Turn
 from agentwatch.core.errors import AgentwatchError
@@ -19,14 +20,15 @@ _TRAILERS_WAIT = 1
 
 
 async def relay(
-    upstream: aiohttp.ClientResponse,
+    chunks: AsyncIterator[bytes],
     response: web.StreamResponse,
     stream: Stream,
     turn: Turn,
     explain: Callable[[BaseException], Refused],
 ) -> None:
     """The status has gone out, so a fault ends the stream with an error event."""
-    batches, trailers = _events(upstream), b""
+    batches, trailers = _events(chunks), b""
+    written = time.monotonic()
     try:
         async for events in batches:
             passed = bytearray()
@@ -38,6 +40,11 @@ async def relay(
                         passed += stream.feed(event)
             finally:
                 await response.write(passed)
+            if passed:
+                written = time.monotonic()
+            elif time.monotonic() - written > _KEEP_ALIVE_EVERY:  # a long call is being held
+                written = time.monotonic()
+                await response.write(stream.keep_alive)
             if stream.ended:
                 break
         if stream.failed:
@@ -47,7 +54,7 @@ async def relay(
         ruling = asyncio.ensure_future(turn.rule(stream.id, stream.calls()))
         try:
             while (await asyncio.wait([ruling], timeout=_KEEP_ALIVE_EVERY))[1]:
-                await response.write(sse.KEEP_ALIVE)
+                await response.write(stream.keep_alive)
         finally:
             ruling.cancel()
         await response.write(stream.release(ruling.result()) + trailers)
@@ -55,7 +62,7 @@ async def relay(
         return
     except (AgentwatchError, *UPSTREAM_FAULTS) as fault:
         if not stream.failed:
-            await response.write(stream.error(explain(fault).error))
+            await response.write(stream.error(explain(fault)))
         return
     with contextlib.suppress(*UPSTREAM_FAULTS):
         await asyncio.wait_for(_drain(batches, response), _TRAILERS_WAIT)
@@ -70,9 +77,25 @@ async def limited(upstream: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def _events(upstream: aiohttp.ClientResponse) -> AsyncIterator[list[sse.SseEvent]]:
+async def peek(chunks: AsyncIterator[bytes]) -> tuple[bool, AsyncIterator[bytes]]:
+    """Whether a body begins as JSON does, whatever it is labelled, and the same body again."""
+    head, begins = bytearray(), b""
+    async for chunk in chunks:
+        head += chunk
+        if begins := chunk.lstrip(b" \t\r\n" + sse.BOM)[:1]:
+            break
+
+    async def again() -> AsyncIterator[bytes]:
+        yield bytes(head)
+        async for chunk in chunks:
+            yield chunk
+
+    return begins in (b"{", b"["), again()
+
+
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[sse.SseEvent]]:
     parser = sse.Parser()
-    async for chunk in limited(upstream):
+    async for chunk in chunks:
         yield parser.feed(chunk)
     yield parser.close()
 

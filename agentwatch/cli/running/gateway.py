@@ -1,4 +1,4 @@
-"""`agentwatch gateway`: the gate as an OpenAI-compatible proxy."""
+"""`agentwatch gateway`: the gate as a proxy for OpenAI's and Anthropic's APIs."""
 
 import logging
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentwatch.bridges import jsontext
-from agentwatch.bridges.gateway.apis import chat, react, sse
+from agentwatch.bridges import jsontext, sse
+from agentwatch.bridges.gateway.apis import chat, react
 from agentwatch.bridges.gateway.apis.exchange import (
     BadReply,
+    Refused,
     Ruling,
     ToolCall,
     document,
@@ -82,6 +83,8 @@ class StreamedChat:
     So the client cannot put the pieces together differently from the gateway.
     """
 
+    keep_alive = sse.KEEP_ALIVE
+
     def __init__(self, as_text: react.Format | None = None) -> None:
         self._as_text = as_text
         self.id: str | None = None
@@ -148,5 +151,5 @@ class StreamedChat:
                 chat.settle(choice, deltas[choice.get("index") or 0])
         return b"".join(map(sse.encode, chunks + self._held)) + self._last
 
-    def error(self, error: Json) -> bytes:
-        return sse.encode({"error": error})
+    def error(self, refused: Refused) -> bytes:
+        return sse.encode({"error": refused.error})

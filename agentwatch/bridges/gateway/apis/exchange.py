@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from agentwatch.bridges import jsontext
-from agentwatch.bridges.gateway.apis.sse import SseEvent
 from agentwatch.bridges.jsontext import Json
+from agentwatch.bridges.sse import SseEvent
 
 MAX_BODY = 64 << 20
 MAX_ARGUMENTS = 1 << 20
 MAX_CALLS = 128
+REFUSAL = "agentwatch blocked a call of "
 
 
 class Refused(Exception):
@@ -43,7 +44,8 @@ class ToolResult(NamedTuple):
 class Prompt:
     system: list[str] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
-    previous: str | None = None  # the id of a stored reply that this request continues
+    previous: str | None = None  # the id of the stored reply or conversation that it continues
+    conversation: str | None = None  # the id of the stored conversation that its reply joins
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class ToolCall:
     tool: str
     args: Json
     problem: str | None = None  # why it cannot be judged, which blocks it
+    hosted: bool = False  # the provider runs it, so it can only be recorded
+    result: str = ""  # of a hosted call, where the reply has it
+    server: str | None = None  # the label of the MCP server that has the tool
+    item: Json | None = field(default=None, compare=False)  # where an upstream may keep it
 
     @classmethod
     def of(cls, call_id: Any, tool: Any, args: Any) -> "ToolCall":
@@ -66,6 +72,13 @@ class ToolCall:
             return cls(call_id, tool, jsontext.arguments(jsontext.loads(text.strip() or "{}")))
         except ValueError as error:
             return cls(call_id, tool, {}, f"its arguments cannot be read: {error}")
+
+
+def qualified(namespace: Any, name: Any) -> Any:
+    """`payroll.lookup`. A deferred tool that is in no namespace comes with its own name for one."""
+    if not namespace or namespace == name or not isinstance(name, str):
+        return name
+    return f"{namespace}.{name}"
 
 
 class Ruling(NamedTuple):
@@ -88,12 +101,13 @@ class Stream(Reply, Protocol):
 
     ended: bool  # the last event has come
     failed: bool  # the upstream reported an error itself
+    keep_alive: bytes
 
     def feed(self, event: SseEvent) -> bytes: ...
 
     def whole(self) -> bool: ...
 
-    def error(self, error: Json) -> bytes: ...
+    def error(self, refused: Refused) -> bytes: ...
 
 
 def document(text: bytes) -> Json:

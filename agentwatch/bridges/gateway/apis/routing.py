@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from agentwatch.bridges.gateway.apis import chat, chat_stream, responses, responses_stream
+from agentwatch.bridges.gateway.apis import (
+    chat,
+    chat_stream,
+    messages,
+    messages_stream,
+    responses,
+    responses_stream,
+)
 from agentwatch.bridges.gateway.apis.exchange import Prompt, Refused, Reply, Stream
 from agentwatch.bridges.jsontext import Json
 
@@ -22,10 +29,11 @@ CHAT = Api(
     lambda request, body: chat.WholeChat(body, chat.text_format(request)),
     lambda request: chat_stream.StreamedChat(chat.text_format(request)),
 )
-RESPONSES = Api(
-    responses.prompt,
-    lambda _, body: responses.WholeResponse(body),
-    lambda _: responses_stream.StreamedResponse(),
+RESPONSES = Api(responses.prompt, responses.WholeResponse, responses_stream.StreamedResponse)
+MESSAGES = Api(
+    messages.prompt,
+    lambda _, body: messages.WholeMessage(body),
+    lambda _: messages_stream.StreamedMessage(),
 )
 
 
@@ -39,4 +47,8 @@ def find(method: str, path: str) -> Api | None:
         return None
     if "chat/completions" in "/".join(names):
         return CHAT
-    return RESPONSES if any(name.startswith("responses") for name in names) else None
+    if any(name.startswith("responses") for name in names):
+        return RESPONSES
+    # An assistant's thread has `messages` too.
+    last = next(filter(None, reversed(names)), "").partition(".")[0]
+    return MESSAGES if last == "messages" and "threads" not in names else None

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentwatch.bridges import sse
 from agentwatch.bridges.gateway import roles
-from agentwatch.bridges.gateway.apis import sse
 from agentwatch.bridges.gateway.apis.exchange import BadReply, Ruling, ToolCall
 from agentwatch.bridges.gateway.apis.routing import CHAT, RESPONSES
 from tests.support import upstream as up
@@ -172,6 +172,7 @@ def test_built_in_tools_that_the_client_runs_are_calls():
         ToolCall("c", "sql", {"input": "select 1"}),
         ToolCall("d", "pay", {"n": 1}),
         ToolCall("e", "future", {"what": 1}),
+        ToolCall("f", "web_search", {"query": "run by the provider"}, hosted=True),
     ]
 
 
