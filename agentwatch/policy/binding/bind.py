@@ -79,7 +79,6 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         unknown_tools=str(policy.unknown_tools),
         redact=tuple(policy.redact),
         temporary=temporary_folders(machine, binder.places.disk),
-        undo=bind_undo(policy.undo, machine, binder.places),
         everywhere=everywhere._replace(files=(*everywhere.files, *guards)),
         orchestrator=binder.scope(policy.orchestrator),
         every_tool=binder.scope(policy.every_tool),
@@ -88,7 +87,8 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         guarded=tuple(dict.fromkeys(map(resolve, guarded))),
         loaders=tuple(sorted(loaders)),
         folders=tuple(dict.fromkeys(binder.folders)),
-        private=tuple(dict.fromkeys(binder.private)),
+        private=(private := tuple(dict.fromkeys(binder.private))),
+        undo=bind_undo(policy.undo, machine, binder.places, private),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )

@@ -1,22 +1,26 @@
 """The policy's `undo` on one machine: which folders are scratch, and which are the work."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import absolute, ancestors, beneath
 from agentwatch.policy.binding.disk import Disk, head
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Places
+from agentwatch.policy.binding.tools import caches
+from agentwatch.policy.binding.tools.home import UserHome
 from agentwatch.policy.language.models import Undo
 from agentwatch.policy.matching import patterns
 from agentwatch.policy.undo_rules import KEEP_FOR, MAX_SIZE, UndoRules
 
-_SYSTEM = ("/tmp", "/var/tmp", "/dev", "/proc", "/sys")
-_IN_HOME = (".cache", ".npm")
+_SYSTEM = ("/tmp", "/var/tmp", "/dev", "/proc", "/sys", "/var/cache/fontconfig", "/var/cache/man")
 
 
-def bind_undo(undo: Undo | bool | None, machine: Machine, places: Places) -> UndoRules | None:
+def bind_undo(
+    undo: Undo | bool | None, machine: Machine, places: Places, private: Iterable[str]
+) -> UndoRules | None:
+    """What a run writes in its `private` folders ends with it, and is not the machine's to undo."""
     if undo is False:
         return None
     undo = undo if isinstance(undo, Undo) else Undo()
@@ -30,14 +34,14 @@ def bind_undo(undo: Undo | bool | None, machine: Machine, places: Places) -> Und
         undo.max_size or MAX_SIZE,
         undo.keep_for or KEEP_FOR,
         tuple(pattern for text in undo.skip for pattern in _own(text, undo.where, places)),
-        (*scratch, RUN_ROOT),
+        (*scratch, *private, RUN_ROOT),
         work,
     )
 
 
 def _scratch(machine: Machine, disk: Disk, home: str) -> Iterator[str]:
     yield from map(disk.resolve, _SYSTEM)
-    yield from (disk.resolve(f"{home}/{name}") for name in _IN_HOME)
+    yield from map(disk.resolve, caches.folders(UserHome(machine, disk)))
     for name in ("TMPDIR", "XDG_CACHE_HOME"):
         value = machine.environment.get(name, "")
         if value.startswith("/") and not beneath(home, folder := disk.resolve(value)):

@@ -57,12 +57,19 @@ def of_user(home: UserHome) -> Iterator[Found]:
     return trees(home, home.places("cache")[-1:])
 
 
-def of_tools(home: UserHome) -> Iterator[Found]:
+def folders(home: UserHome) -> list[str]:
+    """Every cache, present or not."""
     moved = [
         path for pattern, *files in _MOVED_BY_SETTINGS for path in home.setting(pattern, *files)
     ]
     caches = [path for path in (*home.places(*_PACKAGES), *moved) if not may_be_planted(home, path)]
-    yield from trees(home, [*home.places("cache"), *caches, *_linked(home)])
+    return [
+        path for path in (*home.places("cache"), *caches, *_linked(home)) if _is_fit(home, path)
+    ]
+
+
+def of_tools(home: UserHome) -> Iterator[Found]:
+    yield from trees(home, folders(home))
     yield from (Found(path, "", tight=True, held=True) for path in _unlinked(home, _LOCKS))
     for folder in home.places("data/uv/tools", "$UV_TOOL_DIR"):
         yield from (Found(folder, name, tight=True, held=True) for name in _UV_LOCK)
