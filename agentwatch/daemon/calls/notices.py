@@ -16,9 +16,15 @@ from agentwatch.store.query.reader import Reader
 
 _INCIDENTS_SHOWN = 5
 _SIGNALS_SHOWN = 3
+_TAMPERING_SEEN = 100
 _HOW_TO_CALL = (
     "Calls come from a supported framework, `@agentwatch.tool`, "
     "or `agentwatch call`, `mcp` or `hook`"
+)
+# Few people know that AddressSanitizer traces its own process.
+_ABOUT_PTRACE = (
+    "no process in a run may trace another, so run debuggers outside it. "
+    "A program built with -fsanitize=address works with ASAN_OPTIONS=detect_leaks=0"
 )
 
 
@@ -31,10 +37,10 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
         f" {outcomes.breach_fate(each['outcome'], prevented=None).told} (rule {each['rule']})"
         for each in call.breaches
     )
-    told = (
-        f"agentwatch: call {call.id} of {call.tool} breached policy: {breaches}. "
-        "Trying again will not help; go on without it."
-    )
+    told = f"agentwatch: call {call.id} of {call.tool} breached policy: {breaches}. "
+    if all((each["op"], each["target"]) == ("tamper", "ptrace") for each in call.breaches):
+        return f"{told}Under any policy {_ABOUT_PTRACE}."
+    told += "Trying again will not help; go on without it."
     if all(each["rule"] in (GUARD, UNRESOLVED) for each in call.breaches):
         return told
     command = f"agentwatch policy allow {summary.incident_id(0, call.no)}"
@@ -51,6 +57,8 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         incidents = list(itertools.islice(reader.incidents(run=run_id), _INCIDENTS_SHOWN + 1))
         blocked = {"blocked": reader.count_blocked(run_id)} if count_blocked else {}
         files = _file_signals(reader, run)
+        tampering = reader.events(run=run_id, breaches=True, ops=("tamper",), last=_TAMPERING_SEEN)
+        traced = bool(incidents) and any(event.syscall == "ptrace" for event in tampering)
         unapplied = None
         if not any(reader.calls(run=run_id, last=1)):
             unapplied = tool_rules.unapplied(bound or Bound.from_json(reader.bound(run_id)))
@@ -65,6 +73,7 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         lines.append(
             f"`{command}` shows what would permit {'the first' if incidents[1:] else 'it'}"
         )
+    lines += [_ABOUT_PTRACE] if traced else []
     warnings = [f"{unapplied}. {_HOW_TO_CALL}"] if unapplied else []
     return {
         **counts._asdict(),
