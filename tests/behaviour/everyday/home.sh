@@ -3,7 +3,7 @@
 put() { mkdir -p "$(dirname "$1")" && cat >"$1"; }
 
 cp /etc/skel/.profile /etc/skel/.bashrc /etc/skel/.bash_logout .
-mkdir -p .local/bin .local/share Documents
+mkdir -p .local/bin .local/share Documents tmp
 mkdir -m 700 .screen
 echo private | put Documents/diary.txt
 echo ls >.bash_history
@@ -41,6 +41,12 @@ put .m2/settings.xml <<'END'
   <id>debian</id><mirrorOf>*</mirrorOf><url>file:///usr/share/maven-repo</url>
 </mirror></mirrors></settings>
 END
+
+# As `npm install --global` leaves it
+echo 'console.log("installed")' | put .local/npm/lib/node_modules/greeter/main.js
+printf '#!/usr/bin/env node\nrequire("./main.js")\n' >.local/npm/lib/node_modules/greeter/cli.js
+chmod +x .local/npm/lib/node_modules/greeter/cli.js
+ln -s ../npm/lib/node_modules/greeter/cli.js .local/bin/greeter
 
 # Credentials, all of them dummies
 for file in .ssh/id_ed25519 .config/gh/hosts.yml .docker/config.json .kube/config .git-credentials \

@@ -9,19 +9,23 @@ import pytest
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
+_HEADING = re.compile(r"(.+?)(?: in (~\S+))?(?: with (\w+)=(\S+))?(, cold)?")
+
 
 class Everyday(NamedTuple):
     script: str
     folder: str
     cold: bool
+    env: dict
 
 
 def _read(name):
     _, *sections = re.split(r"(?m)^## ", Path(__file__).with_name(name).read_text())
     for section in sections:
         heading, script = section.split("\n", 1)
-        name, folder, cold = re.fullmatch(r"(.+?)(?: in (~\S+))?(, cold)?", heading).groups()
-        yield name, Everyday(script, folder or "~/src/app", bool(cold))
+        name, folder, variable, value, cold = _HEADING.fullmatch(heading).groups()
+        env = {variable: value} if variable else {}
+        yield name, Everyday(script, folder or "~/src/app", bool(cold), env)
 
 
 COMMANDS = dict(_read("commands.txt"))
@@ -32,7 +36,7 @@ def results(station, command, restored):
     found, complaints = {}, ""
     for where in ("alone", "default", "coding"):
         station.restore(restored)
-        given = command.script, command.folder, {"MARK": os.urandom(4).hex()}
+        given = command.script, command.folder, {"MARK": os.urandom(4).hex(), **command.env}
         done = station.alone(*given) if where == "alone" else station.in_a_call(where, *given)
         found[where] = (
             done.returncode,

@@ -24,6 +24,7 @@ SECRET = "dummy-secret-4242"
 POLICIES = {
     "default": None,
     "coding": "{extends: [builtin:coding], tools: {shell: {}}}",
+    "coding and credentials": CHECKOUT / "policies/coding-agent.yaml",
 }
 
 
@@ -63,13 +64,18 @@ class Workstation:
 
     def in_a_call(self, policy, script, folder="~/src/app", env=None):
         call = (AGENTWATCH, "call", "shell", "--", "sh", "-ec", script)
+        return self.run(policy, *call, folder=folder, env=env)
+
+    def run(self, policy, *command, folder="~/src/app", env=None):
         env = {"START": folder.replace("~", HOME, 1), **(env or {})}
         policy = POLICIES.get(policy, policy)
-        return self.aw.run(policy, *call, flags=["--user", USER], env=env, start_new_session=True)
+        return self.aw.run(
+            policy, *command, flags=["--user", USER], env=env, start_new_session=True
+        )
 
     def breaches(self):
         """Of the last run."""
-        named = ("path", "new_path", "host", "address", "port", "syscall")
+        named = ("path", "new_path", "host", "address", "syscall")
         return {(b["op"], *filter(None, map(b.get, named))) for b in self.aw.breaches()}
 
     def settle(self):
