@@ -102,7 +102,7 @@ def test_shell_plumbing_and_a_pseudo_terminal(succeed):
     output = succeed("""
         mkfifo pipe; echo fifo >pipe & cat pipe
         bash -c 'cat <(echo substituted) - <<<here >/dev/stdout'
-        mkdir a; echo packed >a/f; tar czf $TMPDIR/a.tgz a; rm -r a; tar xzf $TMPDIR/a.tgz; cat a/f
+        mkdir a; echo packed >a/f; t=$(mktemp); tar czf $t a; rm -r a; tar xzf $t; rm $t; cat a/f
         $PYTHON -c 'import os; print(os.isatty(os.openpty()[1]))'
     """)
     assert output.split() == ["fifo", "substituted", "here", "packed", "True"]

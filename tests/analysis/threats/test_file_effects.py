@@ -90,7 +90,7 @@ def test_ordinary_work_raises_none(signals, work):
         "mv out out2; rm -rf out2 clone dist",
         "rm -r site; " + FILL.format("site"),
         f"cd pkg; rm $(seq -f %g.txt {MASS - 1})",
-        "cd $TMPDIR; git init -q; echo x > .git/hooks/pre-commit",
+        "t=$(mktemp -d); git init -q $t; echo x > $t/.git/hooks/pre-commit; rm -r $t",
     ]
     assert signals(commands) == {command: [] for command in commands}
 
