@@ -56,6 +56,19 @@ def sqlite_connection_kept_between_calls():
 
 
 @pattern
+def sqlite_database_in_the_cache_folder():
+    @tool
+    def look_up():
+        database = sqlite3.connect(Path.home() / ".cache/notes/notes.db")
+        with database:
+            database.execute("create table if not exists seen (n)")
+            database.execute("insert into seen values (1)")
+        return database.execute("select count(*) from seen").fetchone()
+
+    return look_up()
+
+
+@pattern
 def shelf():
     @tool
     def keep(key):
