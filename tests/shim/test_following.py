@@ -159,6 +159,7 @@ def test_playwrights_browser_is_its_calls(aw, work, tmp_path):
     with llm.loopback_only():
         done = aw.run(policy, *command, env={"HOME": str(tmp_path / "home")}, check=True)
     assert json.loads(done.stdout) == ["refused", "the page"]
-    assert {breach["tool"] for breach in aw.breaches(path=work / "page.txt")} == {"limited"}
+    breaches = {(breach["tool"], breach["path"]) for breach in aw.breaches()}
+    assert breaches == {("limited", str(work / "page.txt"))}
     browsers = [event for event in aw.events(op="exec") if "chromium" in event["path"]]
     assert {event["tool"] for event in browsers} == {"limited", "free"}
