@@ -17,7 +17,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.runs import wardens
+from agentwatch.daemon.runs import late_search, wardens
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
@@ -50,12 +50,15 @@ class Runs:
 
     def prepare(self, request: Message) -> Message:
         engine, machine = self._engine, request["machine"]
-        compiled, found, text = generations.prepare(request["policy"], machine["cwd"], machine)
+        compiled, text = generations.prepare(request["policy"], machine["cwd"], machine)
         audit = bool(request["audit"]) or compiled.mode == "audit"
         if request["require_prevention"] and audit:
             raise AgentwatchError("--require-prevention: audit mode prevents nothing")
         lacks = request.get("lacks", {"holds": "its supervisor is of an earlier release"})
         warden, why_none = wardens.duties(engine, compiled, lacks, audit)
+        # A warden refuses by name, so the start need not wait for the whole search.
+        glances = bool(warden) and not request["require_prevention"]
+        found = scan.glance(compiled.bound) if glances else scan.scan(compiled.bound)
         if request["require_prevention"] and engine.name != "lsm":
             gaps = kill_only(compiled, found, warden=True)
             if why_none:
@@ -66,7 +69,7 @@ class Runs:
             raise AgentwatchError(abilities.NO_LANDLOCK)
         masks = [] if audit else list(found.masks)
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
-        policy = generations.generation(1, compiled, found.known)
+        policy = generations.generation(1, compiled, found.known, glances and found.exhausted)
         run = self._add(request, audit, policy, masks, warden)
         if not audit and engine.name != "lsm":
             masks += [
@@ -167,12 +170,16 @@ class Runs:
             if run.init != init:
                 run.init = init
                 saved.save(self._layout, run)
+            for policy in run.generations.values():
+                if policy.is_partial:
+                    late_search.start(self._layout, self._engine, run, policy)
 
     def reload(self, run: LiveRun, path: str, cwd: str) -> Message:
         try:
-            compiled, found, text = generations.prepare(path, cwd, run.machine)
+            compiled, text = generations.prepare(path, cwd, run.machine)
         except AgentwatchError as error:
             return {"ok": False, "reason": str(error)}
+        found = scan.scan(compiled.bound)
         if reason := generations.why_not_reloadable(run, compiled, found.masks):
             return {"ok": False, "reason": reason}
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)

@@ -10,7 +10,6 @@ from agentwatch.core.paths import beneath
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
-from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile import trees
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile, compile_policy
@@ -24,19 +23,32 @@ def warm_up() -> None:
     load.load("builtin:default", "/")
 
 
-def prepare(path: str, cwd: str, machine: dict[str, Any]) -> tuple[Compiled, scan.Scan, str]:
-    """The policy for this machine, what it forbids that exists, and its expanded text."""
+def prepare(path: str, cwd: str, machine: dict[str, Any]) -> tuple[Compiled, str]:
+    """The policy for this machine, and its expanded text."""
     from agentwatch.policy.binding import bind
     from agentwatch.policy.language import load
 
     document = load.load(path, cwd)
     bound = bind.bind(document, Machine.from_json(machine))
-    return compile_policy(bound), scan.scan(bound), document.text
+    return compile_policy(bound), document.text
 
 
-def generation(no: int, compiled: Compiled, known: list[KnownFile]) -> Generation:
-    by_inode = {(abi.device_number(file.device), file.inode): file for file in known}
-    return Generation(no, compiled, compiled.bound.to_json(), by_inode)
+def generation(
+    no: int, compiled: Compiled, known: list[KnownFile], is_partial: bool = False
+) -> Generation:
+    return Generation(no, compiled, compiled.bound.to_json(), by_inode(known), is_partial)
+
+
+def by_inode(known: list[KnownFile]) -> dict[tuple[int, int], KnownFile]:
+    return {(abi.device_number(file.device), file.inode): file for file in known}
+
+
+def put_known(
+    engine: Engine, run: LiveRun, policy: Generation, files: dict[tuple[int, int], KnownFile]
+) -> None:
+    for (device, inode), file in files.items():
+        value = file.read, file.write, file.exec, file.generation
+        engine.known.put((run.no, policy.no, device, inode), value)
 
 
 def covered_name(policy: Generation, path: str) -> str:
@@ -60,7 +72,7 @@ def profile_offset(
 
 
 def _put_profile(engine: Engine, run: LiveRun, policy: Generation, tables: Tables) -> int:
-    inodes = (inode for _, inode in policy.known)
+    inodes = range(abi.SIEVE_BITS) if policy.is_partial else [inode for _, inode in policy.known]
     return upload.put_profile(engine.arena, (run.no, policy.no), policy.no, tables, inodes)
 
 
@@ -68,9 +80,7 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
     """Puts the policy into the kernel, where nothing points to it yet."""
     compiled = policy.compiled
     try:
-        for (device, inode), file in policy.known.items():
-            value = file.read, file.write, file.exec, file.generation
-            engine.known.put((run.no, policy.no, device, inode), value)
+        put_known(engine, run, policy, policy.known)
         owner, narrowing = (run.no, policy.no), 0
         if run.warden and compiled.narrowing:
             narrowing = _put_profile(engine, run, policy, compiled.narrowing)
@@ -87,7 +97,9 @@ def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
             narrowing,
             asks,
             refuses,
-            by_inode=refuses or any(file.read for file in policy.known.values()),
+            by_inode=refuses
+            or policy.is_partial
+            or any(file.read for file in policy.known.values()),
             temporary=engine.arena.put(upload.pack_literals(folders), owner),
             temporary_count=len(folders),
             keeps=bool(run.warden and compiled.bound.undo),

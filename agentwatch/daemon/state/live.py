@@ -62,6 +62,7 @@ class Generation:
     compiled: Compiled
     bound: Any  # as stored
     known: dict[tuple[int, int], KnownFile]  # by the kernel's device number and inode
+    is_partial: bool = False  # more known files may follow, when the search has ended
     profiles: dict[str, int] = field(default_factory=dict)  # where each is in the arena
     withheld: dict[str, list[str]] = field(default_factory=dict)  # by profile; see `unmarked`
 

@@ -75,7 +75,7 @@ def _stored_trees(trees: list[tuple[str, int]] | None) -> list[JsonObject] | Non
 
 def _stored_generation(policy: Generation) -> JsonObject:
     known = [{name: getattr(file, name) for name in _KNOWN_FILE} for file in policy.known.values()]
-    return {"no": policy.no, "bound": policy.bound, "known": known}
+    return {"no": policy.no, "bound": policy.bound, "known": known, "is_partial": policy.is_partial}
 
 
 def discard(layout: Layout, run_id: str) -> None:
@@ -114,5 +114,7 @@ def restore(saved: JsonObject) -> LiveRun:
     for policy in saved["generations"]:
         compiled = compile_policy(Bound.from_json(policy["bound"]))
         known = [KnownFile(**file) for file in policy["known"]]
-        run.generations[policy["no"]] = generations.generation(policy["no"], compiled, known)
+        run.generations[policy["no"]] = generations.generation(
+            policy["no"], compiled, known, policy.get("is_partial", False)
+        )
     return run

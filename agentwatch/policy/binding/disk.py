@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import islice
 
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import absolute, beneath
@@ -27,10 +28,10 @@ def head(path: str, size: int = 4096) -> str:
         return ""
 
 
-def entries(folder: str) -> list[os.DirEntry[str]]:
+def entries(folder: str, most: int | None = None) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
-            return sorted(listing, key=lambda entry: entry.name)
+            return sorted(islice(listing, most), key=lambda entry: entry.name)
     except OSError:
         return []
 

@@ -6,7 +6,7 @@ import stat
 import struct
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from agentwatch.policy.matching.index import PathIndex
 from agentwatch.policy.tables import KnownFile
 
 MAX_ENTRIES = 100_000
+GLANCE_ENTRIES = 500  # for each kind of rule
 MAX_SECONDS = 2.0
 MAX_KNOWN = 16_384
 MAX_MASKS = 1024
@@ -39,8 +40,16 @@ class Scan(NamedTuple):
     exhausted: bool
 
 
-def scan(bound: Bound, entries: int = MAX_ENTRIES) -> Scan:
-    return _Scanner(bound, entries).run()
+def scan(
+    bound: Bound, entries: int = MAX_ENTRIES, give_up: Callable[[], bool] = lambda: False
+) -> Scan:
+    deadline = time.monotonic() + MAX_SECONDS
+    return _Scanner(bound, entries, entries, lambda: give_up() or time.monotonic() > deadline).run()
+
+
+def glance(bound: Bound) -> Scan:
+    """Only what is near the top, so that it takes no longer in a large tree."""
+    return _Scanner(bound, MAX_ENTRIES, GLANCE_ENTRIES, lambda: False).run()
 
 
 def _is_tree(rule: FileRule) -> bool:
@@ -48,10 +57,12 @@ def _is_tree(rule: FileRule) -> bool:
 
 
 class _Scanner:
-    def __init__(self, bound: Bound, entries: int) -> None:
+    def __init__(
+        self, bound: Bound, entries: int, entries_a_walk: int, give_up: Callable[[], bool]
+    ) -> None:
         self._bound = bound
-        self._left = entries
-        self._deadline = time.monotonic() + MAX_SECONDS
+        self._left, self._entries_a_walk = entries, entries_a_walk
+        self._give_up = give_up
         self._exhausted = False
         self._known: dict[tuple[int, int], KnownFile] = {}
         self._linked: dict[int, list[str]] = {}  # inodes with several names, and those seen so far
@@ -106,6 +117,7 @@ class _Scanner:
     def _walk(self, roots: list[str]) -> Iterator[os.DirEntry[str]]:
         """Breadth first, so that a spent budget has still seen what is near the top."""
         pending, seen = deque(roots), {*_VIRTUAL}
+        floor = max(0, self._left - self._entries_a_walk)
         while pending:
             folder = pending.popleft()
             if folder in seen:
@@ -114,9 +126,9 @@ class _Scanner:
             with suppress(OSError), os.scandir(folder) as listing:
                 for entry in listing:
                     self._left -= 1
-                    if self._left % 64 == 0 and time.monotonic() > self._deadline:
+                    if self._left % 64 == 0 and self._give_up():
                         self._left = -1
-                    if self._left < 0:
+                    if self._left < floor:
                         self._exhausted = True
                         return
                     if entry.is_dir(follow_symlinks=False):

@@ -65,6 +65,16 @@ def test_a_spent_budget_is_reported_and_still_masks_named_paths(bench: Bench) ->
     assert (found.exhausted, found.masks) == (True, [(f"{bench.work}/keys", "hide")])
 
 
+def test_a_glance_gives_each_kind_of_rule_its_own_budget(bench: Bench) -> None:
+    for number in range(scan.GLANCE_ENTRIES + 1):
+        bench.write(f"keys/{number}")
+    near, _ = bench.write("a.pem"), bench.write("keys/deep/er/b.pem")
+    bound = bench.compile("everywhere: {forbid: {read: [./keys, '**/*.pem']}}").bound
+    found = scan.glance(bound)
+    assert found.exhausted and len(found.known) < len(scan.scan(bound).known)
+    assert found.masks == [(str(near), "hide"), (f"{bench.work}/keys", "hide")]
+
+
 def test_rules_that_can_only_be_killed_for_are_listed(bench: Bench) -> None:
     bench.write("there")
     compiled = bench.compile("""

@@ -111,7 +111,7 @@ def _fit(home: UserHome, paths: Iterable[str]) -> Iterator[str]:
 def _links(folders: Iterable[str]) -> Iterator[str]:
     pending, left = deque(folders), MAX_ENTRIES
     while pending and left > 0:
-        listed = entries(pending.popleft())
+        listed = entries(pending.popleft(), left)
         left -= len(listed)
         for entry in listed:
             if entry.is_symlink():
