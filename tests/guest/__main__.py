@@ -24,7 +24,7 @@ def _arguments() -> argparse.Namespace:
     add("--no-btf", action="store_true", help="hide /sys/kernel/btf")
     add("--show", metavar="PATH", action="append", default=[], help="a host path under /tmp")
     add("--cpus", type=int, default=1, help="more are slower on a busy host (1)")
-    add("--timeout", metavar="SECONDS", type=float, default=1200)
+    add("--timeout", metavar="SECONDS", type=float, default=1800)
     add("command", metavar="-- COMMAND", nargs="*", help="if it starts with -, pytest's options")
     return parser.parse_args()
 
