@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import pythons
+from tests.support.installation import Installation, until
+
 CHECKOUT = Path(__file__).parents[2]
 UV = Path(sys.executable).parent / "uv"
 EM_BPF = 247
@@ -25,9 +28,11 @@ def succeed(*command: str | Path, cwd: Path, **variables: str) -> str:
     return done.stdout
 
 
-def install(requirement: str | Path, folder: Path, **variables: str) -> Path:
+def install(
+    requirement: str | Path, folder: Path, python: str = sys.executable, **variables: str
+) -> Path:
     """The `agentwatch` command of a new environment that has only what the package asks for."""
-    succeed(UV, "venv", "--python", sys.executable, "venv", cwd=folder)
+    succeed(UV, "venv", "--python", python, "venv", cwd=folder)
     options = ["--python", "venv", "--compile-bytecode"]
     succeed(UV, "pip", "install", *options, requirement, cwd=folder, **variables)
     return folder / "venv/bin/agentwatch"
@@ -100,3 +105,26 @@ def test_the_oldest_kernel_accepts_what_ziglang_built(built_without_clang: Path)
     found = succeed(*guest, "doctor", "--json", cwd=built_without_clang.parents[2])
     # This engine has every program of the others, and is chosen only if it passes its self-test.
     assert json.loads(found)["engine"] == "lsm"
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("version", [pythons.VERSIONS[0], pythons.NEWEST])
+def test_it_runs_on_the_oldest_and_newest_python(wheel: Path, tmp_path: Path, version: str) -> None:
+    """Those are conda-forge's builds, which lack what an old C library lacks."""
+    aw = Installation(tmp_path, str(install(wheel, tmp_path, pythons.interpreter(version))))
+    aw.work = tmp_path / "work"
+    aw.work.mkdir()
+    for name in ("a", ".env"):
+        (aw.work / name).write_text("text")
+    try:
+        done = aw.run(None, aw.program, "call", "shell", "--", "sh", "-c", "rm a; cat .env")
+        assert "cat: .env: " in done.stderr and not (aw.work / "a").exists()
+        aw.cli("undo", "--yes", check=True)
+        assert (aw.work / "a").read_text() == "text"
+        run = aw.spawn(*aw.run_args(None, "sh", "-c", "touch up; sleep 60"))
+        until((aw.work / "up").exists, "the run")
+        aw.cli("stop", aw.runs()[-1]["id"], check=True)
+        assert run.wait() != 0
+    finally:
+        aw.close()
+    assert "Traceback" not in aw.log() and not os.path.ismount(aw.layout.pins)

@@ -13,6 +13,7 @@ from agentwatch.cli.support import operator
 from agentwatch.cli.support.sudo import ensure_root
 from agentwatch.core.errors import AgentwatchError, DaemonDown
 from agentwatch.core.layout import Layout
+from agentwatch.core.linux import syscalls
 from agentwatch.core.text import inert
 
 _EXIT_WAIT = 60
@@ -106,7 +107,7 @@ def unload(layout: Layout) -> None:
     ensure_root()
     with contextlib.suppress(DaemonDown, ConnectionError, ProcessLookupError):
         pid = operator.ask(layout, {"op": "status"})["pid"]
-        process = os.pidfd_open(pid)
+        process = syscalls.pidfd_open(pid)
         with contextlib.suppress(ConnectionError):
             operator.ask(layout, {"op": "shutdown", "stop_runs": True})
         select.select([process], [], [], _EXIT_WAIT)

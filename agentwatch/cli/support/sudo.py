@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.core.linux import credentials
+from agentwatch.core.linux import credentials, syscalls
 from agentwatch.sandbox.caller import Caller, own_command
 
 # All of the caller's environment that root itself heeds, beside agentwatch's own variables.
@@ -34,7 +34,7 @@ def ensure_root() -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as listener:
         listener.bind("\0" + name)
         listener.listen()
-        sudo_process = os.pidfd_open(os.getpid())
+        sudo_process = syscalls.pidfd_open(os.getpid())
         if os.fork() == 0:
             _hand_over(listener, sudo_process)
     sys.stdout.flush()

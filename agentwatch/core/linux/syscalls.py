@@ -111,6 +111,8 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
     "pidfd_getfd": (438, 438),
+    "pidfd_open": (434, 434),
+    "pidfd_send_signal": (424, 424),
     "pivot_root": (155, 41),
     "prctl": (157, 167),
     "process_madvise": (440, 440),
@@ -215,6 +217,11 @@ def unshare(flags: int) -> None:
 
 def setns(fd: int, kind: int = 0) -> None:
     syscall("setns", fd, kind)
+
+
+def pidfd_open(pid: int) -> int:
+    """A Python that was built for an old C library, as conda's is, has no `os.pidfd_open`."""
+    return syscall("pidfd_open", pid, 0)
 
 
 def prctl(option: int, *args: object) -> int:

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+from agentwatch.core.linux import syscalls
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.judge import verdicts
@@ -23,10 +24,10 @@ def run_id_of(pid: int) -> str | None:
 def send(run: LiveRun, pid: int, number: int) -> bool:
     """The descriptor keeps a pid that is used again from being hit."""
     with contextlib.suppress(OSError):
-        process = os.pidfd_open(pid)
+        process = syscalls.pidfd_open(pid)
         try:
             if run_id_of(pid) == run.id:
-                signal.pidfd_send_signal(process, number)
+                syscalls.syscall("pidfd_send_signal", process, number, None, 0)
                 return True
         finally:
             os.close(process)

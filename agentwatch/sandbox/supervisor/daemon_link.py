@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError, DaemonDown
 from agentwatch.core.layout import Layout
+from agentwatch.core.linux import syscalls
 from agentwatch.sandbox.caller import own_command
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Link:
         if pid is None:
             return
         with contextlib.suppress(ProcessLookupError):
-            process = os.pidfd_open(pid)
+            process = syscalls.pidfd_open(pid)
             select.select([process], [], [], timeout)
             os.close(process)
         if self._spawned:

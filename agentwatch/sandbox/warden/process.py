@@ -146,7 +146,7 @@ class _Warden:
         number, sender, _, _ = command.recvmsg(16, socket.CMSG_SPACE(_CREDENTIALS.size))
         if not number:
             return None
-        process = os.pidfd_open(_CREDENTIALS.unpack(sender[0][2])[0])
+        process = syscalls.pidfd_open(_CREDENTIALS.unpack(sender[0][2])[0])
         listener = SeccompListener(syscalls.syscall("pidfd_getfd", process, int(number), 0))
         os.close(process)
         return listener

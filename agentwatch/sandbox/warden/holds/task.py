@@ -76,7 +76,7 @@ class HeldTask:
 
     def borrow(self, descriptor: int) -> int:
         """The task's own open file, for what an O_PATH descriptor cannot do."""
-        process = self.keep(os.pidfd_open(self.pid))
+        process = self.keep(syscalls.pidfd_open(self.pid))
         return self.keep(with_reserve(syscalls.syscall, "pidfd_getfd", process, descriptor, 0))
 
     def unix_sockets(self) -> bytes:
