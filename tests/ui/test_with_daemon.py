@@ -80,8 +80,8 @@ def test_allow_and_reject_waiting_actions(aw: Installation, work: Path) -> None:
     assert f"read {work}/[red]a\\x1b[2J" in line
 
     async def answered(me: Operator, *keys: str) -> None:
-        await me.press(*keys)
         asked = me.pilot.app.board.asked
+        await me.press(*keys)
         while me.pilot.app.board.asked is asked:
             await me.pilot.pause(0.05)
 
