@@ -5,6 +5,8 @@
 #include "judge.h"
 #include "place.h"
 
+#define MOVED_DIGITS 90 /* see MOVED in undo/keeping/shelves.py */
+
 enum { NOT_PLAIN = -0x10000, ANSWERED }; /* any other result is the syscall's own */
 
 struct deed {
@@ -157,13 +159,14 @@ static long make_folder(struct deed *deed, u32 mode)
 /* Deletes a file by moving it to the shelf, as `Stash.move` does. */
 static bool shelve(struct place *place, struct file_state *state)
 {
-	char name[32] = {}, *at = digits_before(&name[sizeof(name) - 1], shared.moved + 1) - 6;
+	char name[sizeof("moved-") + MOVED_DIGITS] = "moved-";
 	s64 size = state->size;
 
-	memcpy(at, "moved-", 6);
+	for (char *at = digits_before(&name[sizeof(name) - 1], shared.moved + 1); !*--at;)
+		*at = '0';
 	if (shared.incoming < 0 || state->device != shared.shelf_device ||
 	    size > shared.budget - shared.last_of_budget || size > free_bytes(shared.journal) - shared.last_of_disk ||
-	    syscall(SYS_RENAMEAT2, place->folder, place->name, shared.incoming, at))
+	    syscall(SYS_RENAMEAT2, place->folder, place->name, shared.incoming, name))
 		return false;
 	shared.budget -= size;
 	state->moved = ++shared.moved;

@@ -9,6 +9,8 @@
 enum { NO_HOLD, A_HOLD, A_HOLD_AND_NO_LISTENER };
 
 static u32 listening, parked, summons;
+/* The latest hold that is being served here: its task, then the low half of its id. */
+static u64 serving;
 
 /* A held syscall in the form that ends in `at`. */
 struct form { s32 number, folder; u64 path; u32 first, second; };
@@ -91,12 +93,14 @@ static void wait_to_listen(void)
 	}
 }
 
-/* False if that leaves nobody to listen. */
-static bool stop_listening(void)
+/* False if that leaves nobody to listen. `tid`: of the hold that has just come. */
+static bool stop_listening(u32 tid)
 {
 	if (__sync_sub_and_fetch(&listening, 1))
 		return true;
 	__sync_fetch_and_add(&summons, 1);
+	if (tid && __atomic_load_n(&serving, __ATOMIC_SEQ_CST) >> 32 == tid)
+		return true; /* whoever has answered that task is on the way back */
 	if (!__atomic_load_n(&parked, __ATOMIC_SEQ_CST))
 		return false;
 	wake_one(&summons);
@@ -112,13 +116,21 @@ EXPORTED u32 next_hold(struct hold *hold)
 		wait_to_listen();
 
 		long failed = syscall(SYS_IOCTL, shared.listener, HOLD_RECEIVE, hold);
-		bool relieved = stop_listening();
+		bool relieved = stop_listening(hold->tid);
 
 		if (failed)
 			return NO_HOLD;
 		if (!relieved && shared.may_add_thread)
 			return A_HOLD_AND_NO_LISTENER;
-		if (!answer_if_plain(hold))
+
+		u64 mine = (u64)hold->tid << 32 | (u32)hold->id;
+
+		__atomic_store_n(&serving, mine, __ATOMIC_SEQ_CST);
+
+		bool answered = answer_if_plain(hold);
+
+		__sync_bool_compare_and_swap(&serving, mine, 0);
+		if (!answered)
 			return A_HOLD;
 	}
 }

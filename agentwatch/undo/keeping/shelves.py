@@ -26,6 +26,9 @@ from agentwatch.undo.keeping.journal import StepLog
 
 EMPTY = hashlib.sha256().hexdigest()  # needs no keeping
 PARTIAL = "partial"  # in `incoming`, a copy that is being made
+# A file that was deleted by a move. ext4 searches a folder's block name by name, so it finds room
+# for long names sooner. native/deeds.h writes the same.
+MOVED = "moved-%090d"
 
 _CHUNK = 1 << 20
 
@@ -92,7 +95,7 @@ class Shelf:
                     if name.startswith("moved-"):
                         with open(path, "rb") as file:
                             sha256 = digest_of(file.fileno())
-                        number = name.removeprefix("moved-")
+                        number = str(int(name.removeprefix("moved-")))
                         self._note_extended(number, extended.read(path))
                         print(number, sha256, file=hashes, flush=True)
                         self._take(path, sha256)
@@ -105,7 +108,7 @@ class Shelf:
         """As `absorb` gives them, with no wait for the files that are not asked for."""
         found = {}
         for number in numbers:
-            path = f"{self.incoming}/moved-{number}"
+            path = f"{self.incoming}/{MOVED % number}"
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 found[number] = digest_of(file.fileno())
         with contextlib.suppress(FileNotFoundError), open(f"{self.folder}/hashes") as hashes:

@@ -14,7 +14,7 @@ from agentwatch.sandbox.warden.native.shared import shared, take_unwritten
 from agentwatch.sandbox.warden.stand_in import with_reserve
 from agentwatch.undo.file_states import handle_of
 from agentwatch.undo.keeping import journal
-from agentwatch.undo.keeping.shelves import EMPTY, PARTIAL, Shelf, digest_of
+from agentwatch.undo.keeping.shelves import EMPTY, MOVED, PARTIAL, Shelf, digest_of
 from agentwatch.undo.steps import FileState, Loss, Step
 
 SMALL = 1 << 20  # such a file is read in one piece, and may use the last tenth of the budget
@@ -85,7 +85,7 @@ class Stash:
             try:
                 if shared.incoming < 0:
                     shared.incoming = self._incoming_on_mount_of(folder)
-                there = b"moved-%d" % (shared.moved + 1)
+                there = MOVED % (shared.moved + 1)
                 os.rename(name, there, src_dir_fd=folder, dst_dir_fd=shared.incoming)
             except OSError as error:
                 if error.errno != errno.EXDEV or shared.incoming < 0:
