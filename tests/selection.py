@@ -10,7 +10,9 @@ FRAMEWORK = [
     "authoring/learn/test_learn_crew.py",
     "bridges/gateway/test_clients.py",
     "bridges/gateway/test_sdk_types.py",
+    "bridges/mcp/links/test_real_http.py",
     "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
+    "bridges/mcp/test_tasks.py::test_the_tasks_that_an_older_client_asks_for",
     "shim/adapters",
     # uvloop is installed with the frameworks.
     "shim/test_attribution.py::test_overlapping_calls[uvloop]",
@@ -75,6 +77,8 @@ SLOW = [
     "behaviour/test_detached.py",
     "behaviour/test_outcomes.py",
     "behaviour/test_responses.py",
+    "bridges/mcp/test_retries.py",
+    "bridges/mcp/test_tasks.py",
     "bridges/test_hook.py",
     "daemon/network/test_like_glibc.py",
     "daemon/network/test_long_runs.py",

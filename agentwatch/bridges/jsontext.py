@@ -25,8 +25,14 @@ def arguments(value: Any) -> Json:
     """A call's arguments, which must be an object of bounded depth. Raises ValueError."""
     if not isinstance(value, dict):
         raise ValueError("they are not a JSON object")
+    if is_deeper(value, MAX_DEPTH):
+        raise ValueError(f"they are nested deeper than {MAX_DEPTH} levels")
+    return value
+
+
+def is_deeper(value: Json, levels: int) -> bool:
     level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(levels):
         level = [
             child
             for item in level
@@ -34,8 +40,8 @@ def arguments(value: Any) -> Json:
             if isinstance(child, (dict, list))
         ]
         if not level:
-            return value
-    raise ValueError(f"they are nested deeper than {MAX_DEPTH} levels")
+            return False
+    return True
 
 
 def objects(value: Any) -> list[Json]:

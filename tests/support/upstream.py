@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.close_connection:
             self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST
+    do_GET = do_DELETE = do_POST
 
     def log_message(self, *_: Any) -> None:
         pass

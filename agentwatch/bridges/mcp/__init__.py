@@ -1,1 +1,1 @@
-"""Internal: a stdio relay that makes each `tools/call` to an MCP server a call."""
+"""Internal: a relay that makes each `tools/call` to an MCP server a call."""

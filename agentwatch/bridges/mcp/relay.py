@@ -3,200 +3,284 @@
 A syscall does not say which request it serves, so only one at a time can be attributed exactly.
 """
 
+import asyncio
+import contextlib
 import logging
-import os
-import queue
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import IO, Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from agentwatch.bridges.jsontext import Json
 from agentwatch.bridges.mcp import rpc
 from agentwatch.bridges.mcp.catalog import Catalog
-from agentwatch.bridges.mcp.server_process import Server
-from agentwatch.bridges.mcp.tool_calls import RelayedCalls
-from agentwatch.core.errors import Blocked
+from agentwatch.bridges.mcp.framing import Frame
+from agentwatch.bridges.mcp.links.link import Reply, ServerLink
+from agentwatch.bridges.mcp.retries import Retries, needs_input
+from agentwatch.bridges.mcp.tasks import FollowedTask, KnownTasks
+from agentwatch.bridges.mcp.tool_calls import Ended, Opened, RelayedCalls
+from agentwatch.bridges.mcp.waiting import GRACE, Jobs, unless, within
+from agentwatch.core.errors import AgentwatchError, Blocked
 
 MAX_OPEN = 256
 
-# The rest pass at once: a client may need them in order to answer the server during a call.
-_TAKE_TURNS = ("tools/call", "resources/read", "prompts/get", "completion/complete")
-_HANDSHAKE = ("initialize", "notifications/initialized")
+Connect = Callable[[Callable[[Json], None]], ServerLink]
 
-_TICK = 0.1
-_GRACE = 2.0  # for a server to wind down a cancelled request
-_LAST_WORK = 60.0  # for the requests in hand, after the client has closed its side
-_OWN_REQUEST = 30.0
+_LAST_WORK = 60.0  # seconds for the requests in hand, after the client has closed its side
+_RESTART = 60.0  # for a new server to answer the handshake
+_MOMENT = 0.1
 _MAX_PAGES = 100
 
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class OpenRequest:
+    message: Json
+    is_sent: bool = False
+    cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Relay:
-    def __init__(self, command: Sequence[str], client: IO[bytes], role: str | None) -> None:
-        self._command = command
-        self._client = rpc.Output(client)
+    def __init__(self, connect: Connect, send: Callable[[Json], None], role: str | None) -> None:
+        self.done = asyncio.Event()  # set it to end the relay
+        self._connect = connect
+        self._send = send
         self._calls = RelayedCalls(role)
         self._catalog = Catalog()
-        self._turns: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._give_up: dict[Any, float | None] = {}  # for each request in line: when, if cancelled
-        self._passed: dict[Any, str] = {}  # the method of each other request that is open
-        self._handshake: dict[str, Json] = {}
-        self._closing = float("inf")
-        self._server = Server(command, self._from_server)
+        self._retries = Retries(lambda call: self._jobs.start(self._abandon(call)))
+        self._tasks = KnownTasks()
+        self._jobs = Jobs(self.done.set)  # after a fault, the server may still hold a grant
+        self._turn = asyncio.Lock()
+        self._listing = asyncio.Lock()
+        self._open: dict[Any, OpenRequest] = {}
+        self._server = connect(self._from_server)
 
-    def serve(self, requests: IO[bytes]) -> int:
+    async def serve(self, frames: AsyncIterator[Frame]) -> int:
         """Until the client or the server ends. Returns the server's exit status."""
-        threading.Thread(target=self._read, args=(requests,), daemon=True).start()
+        await self._server.start()
         try:
-            while not self._server.gone.is_set():
-                try:
-                    request = self._turns.get(timeout=_TICK)
-                except queue.Empty:
-                    continue
-                if request is None:
-                    break
-                self._take_turn(request)
+            await unless(self.done, self._watch_both(frames))
         finally:
-            status = self._server.stop()
-        with self._lock:
-            unanswered = [*self._give_up, *self._passed]
-        for request_id in unanswered:
-            self._client.send(_no_reply(request_id))
+            self.done.set()
+            status = await self._server.stop()
+        for request in list(self._open.values()):
+            if not request.is_sent:
+                self._answer(request, None)
+                request.cancelled.set()
+        self._retries.give_up_all()
+        await self._jobs.finish(2 * GRACE)
         return status
 
-    def _read(self, requests: IO[bytes]) -> None:
+    async def _watch_both(self, frames: AsyncIterator[Frame]) -> None:
+        await self._server.ready()
+        ends = [asyncio.ensure_future(each) for each in (self._read(frames), self._outlive())]
         try:
-            for line in rpc.lines(requests):
-                try:
-                    message = rpc.parse(line)
-                    rpc.check(message)
-                    self._from_client(message)
-                except rpc.Invalid as invalid:
-                    self._client.send(invalid.reply)
+            await next(asyncio.as_completed(ends))
         finally:
-            self._closing = time.monotonic() + _LAST_WORK
-            self._turns.put(None)
+            for each in ends:
+                each.cancel()
+
+    async def _outlive(self) -> None:
+        """Returns when the server has gone for good."""
+        while True:
+            await self._server.gone.wait()
+            async with self._turn:  # whoever has it may start the server again
+                if self._server.gone.is_set():
+                    return
+
+    async def _read(self, frames: AsyncIterator[Frame]) -> None:
+        async for frame in frames:
+            try:
+                self._from_client(frame.parse())
+            except rpc.Invalid as invalid:
+                if invalid.is_reply and invalid.request_id is not None:
+                    self._server.tell(invalid.reply)
+                else:
+                    self._send(invalid.reply)
+        deadline = asyncio.get_running_loop().time() + _LAST_WORK
+        for request in list(self._open.values()):
+            if request.message["method"] != "subscriptions/listen":
+                await within(deadline - asyncio.get_running_loop().time(), request.answered)
 
     def _from_client(self, message: Json) -> None:
         method, request_id = message.get("method"), message.get("id")
-        with self._lock:
-            if method and (request_id in self._give_up or request_id in self._passed):
-                raise rpc.Invalid(rpc.INVALID_REQUEST, "a request reuses the id of an open one")
-            is_request = method and request_id is not None
-            if is_request and len(self._give_up) + len(self._passed) >= MAX_OPEN:
-                full = f"{MAX_OPEN} requests are open already, which is the limit"
-                raise rpc.Invalid(rpc.INTERNAL_ERROR, full, request_id)
-            if is_request and method in _TAKE_TURNS:
-                self._give_up[request_id] = None
-                self._turns.put(message)
-                return
-            if is_request:
-                self._passed[request_id] = message["method"]
-            cancelled = rpc.inner(message, "params").get("requestId")
-            if method == "notifications/cancelled" and isinstance(cancelled, str | int):
-                self._passed.pop(cancelled, None)
-                if cancelled in self._give_up:
-                    self._give_up[cancelled] = time.monotonic() + _GRACE
-            if method in _HANDSHAKE:
-                self._handshake[method] = message
-            server = self._server
-        server.input.send(message)
+        if method == "tools/call":
+            rpc.check_call(message)
+        if method == "notifications/cancelled":
+            self._cancel(message)
+        elif method is None or request_id is None:
+            self._server.tell(message)
+        elif request_id in self._open:
+            raise rpc.Invalid(rpc.INVALID_REQUEST, "a request reuses the id of an open one")
+        elif len(self._open) >= MAX_OPEN:
+            full = f"{MAX_OPEN} requests are open already, which is the limit"
+            raise rpc.Invalid(rpc.INTERNAL_ERROR, full, request_id)
+        else:
+            self._admit(OpenRequest(message))
+
+    def _admit(self, request: OpenRequest) -> None:
+        message = request.message
+        self._open[message["id"]] = request
+        task = self._tasks.about(message)
+        if message["method"] in rpc.TAKE_TURNS:
+            self._jobs.start(self._take_turn(request))
+        elif task and (stored := task.stored(message)):
+            self._answer(request, stored)
+        else:
+            self._jobs.start(self._pass(request, self._forward(request, message), task))
+
+    def _cancel(self, notification: Json) -> None:
+        request_id = rpc.inner(notification, "params").get("requestId")
+        request = self._open.get(request_id) if isinstance(request_id, str | int) else None
+        if request:
+            request.cancelled.set()
+            if request.is_sent:
+                self._server.tell(notification)
 
     def _from_server(self, message: Json) -> None:
-        request_id = message.get("id")
         if message.get("method") == "notifications/tools/list_changed":
             self._catalog.stale = True
-        if request_id is not None and ("result" in message or "error" in message):
-            with self._lock:
-                method = self._passed.pop(request_id, None)
-            if method is None:
-                return  # a call is answered only once it has ended and its result is recorded
-            if method == "tools/list":
-                self._catalog.see(rpc.inner(message, "result"))
-        self._client.send(message)
+        task = self._tasks.about(message)
+        if task and "id" not in message and task.holds_back(message):
+            self._jobs.start(self._send_later(task.released(message)))
+        else:
+            self._send(message)
 
-    def _take_turn(self, request: Json) -> None:
-        request_id, reply = request["id"], None
-        if not self._cancelled(request_id):
-            is_call = request["method"] == "tools/call"
-            reply = self._call(request) if is_call else self._forward(request)
-        with self._lock:
-            cancelled = self._give_up.pop(request_id) is not None
-        if reply or not cancelled:
-            self._client.send(reply or _no_reply(request_id))
+    async def _send_later(self, message: Awaitable[Json]) -> None:
+        self._send(await message)
 
-    def _call(self, request: Json) -> Json | None:
-        if self._catalog.stale:
-            self._list_tools(request)
-        entry = self._catalog.get(request["params"]["name"])
-        try:
-            call = self._calls.begin(
-                request, self._server.pid, entry, lambda: self._cancelled(request["id"])
-            )
-        except Blocked as blocked:
-            return rpc.tool_error(request["id"], str(blocked))
+    def _forward(self, request: OpenRequest, message: Json) -> Reply:
+        request.is_sent = True
+        return self._server.request(message)
+
+    def _answer(self, request: OpenRequest, reply: Json | None) -> None:
+        if not request.answered.is_set():
+            request.answered.set()
+            del self._open[request.message["id"]]
+            if not request.cancelled.is_set():
+                self._send(reply or rpc.no_reply(request.message["id"]))
+
+    async def _pass(self, request: OpenRequest, asked: Reply, task: FollowedTask | None) -> None:
+        reply = await unless(request.cancelled, asked)
+        if task and not request.cancelled.is_set():
+            reply = await unless(request.cancelled, task.screened(request.message, reply))
+        if reply and request.message["method"] == "tools/list":
+            self._catalog.see(rpc.inner(reply, "result"))
+        self._answer(request, reply)
+
+    async def _take_turn(self, request: OpenRequest) -> None:
         reply = None
+        # The kernel sees nothing of a server elsewhere, so there no request need wait.
+        turn = self._turn if self._server.pid else asyncio.Lock()
         try:
-            reply = self._forward(call.request)
+            async with turn:
+                if request.cancelled.is_set() or self._server.gone.is_set():
+                    return
+                if request.message["method"] == "tools/call":
+                    reply = await self._call(request)
+                else:
+                    asked = self._forward(request, request.message)
+                    reply = await unless(request.cancelled, asked, GRACE)
         finally:
-            ended = self._calls.end(call, reply)
-        if ended.killed and self._server.gone.wait(_TICK):
-            self._restart()
+            self._answer(request, reply)
+
+    async def _call(self, request: OpenRequest) -> Json | None:
+        message, server = request.message, self._server
+        try:
+            call = await self._resume(message) or await self._begin(request)
+        except Blocked as blocked:
+            return _refusal(message, str(blocked))
+        if call is None:
+            return None
+        asked = self._forward(request, call.for_the_server())
+        reply = await unless(request.cancelled, asked, GRACE)
+        if reply and needs_input(reply):
+            if not request.cancelled.is_set() and await self._calls.pause(call, reply):
+                self._retries.expect(call, reply)
+                return reply
+            reply = None
+        if rpc.inner(reply or {}, "error").get("code") == rpc.HEADER_MISMATCH:
+            self._catalog.stale = True
+        if reply and (task := FollowedTask.of(message, reply)):
+            self._tasks.add(task)
+            if request.cancelled.is_set():
+                task.cancel(server)
+            self._answer(request, task.handle(reply))
+            reply = await task.follow(server)
+            ended = await self._calls.end(call, reply)
+            task.settle(ended.reply)
+        else:
+            ended = await self._calls.end(call, reply)
+        await self._recover(ended, reply)
         return ended.reply
 
-    def _cancelled(self, request_id: Any) -> bool:
-        return self._give_up[request_id] is not None or time.monotonic() > self._closing
+    async def _resume(self, message: Json) -> Opened | None:
+        """If a retry cannot go on as the call that it was, it is judged afresh."""
+        call = self._retries.take(message)
+        if call and not await self._calls.lend(call, self._server.pid):
+            await self._abandon(call)
+            return None
+        return call
 
-    def _forward(self, request: Json) -> Json | None:
-        return self._ask(request, lambda: self._give_up[request["id"]] or self._closing)
+    async def _begin(self, request: OpenRequest) -> Opened | None:
+        await unless(request.cancelled, self._list_tools(request.message))
+        if request.cancelled.is_set() or self._server.gone.is_set():
+            return None
+        entry = self._catalog.get(request.message["params"]["name"])
+        return await self._calls.begin(request.message, self._server.pid, entry, request.cancelled)
 
-    def _ask(self, request: Json, deadline: Callable[[], float]) -> Json | None:
-        slot = self._server.request(request)
-        while time.monotonic() < deadline():
-            try:
-                return slot.get(timeout=_TICK)
-            except queue.Empty:
-                continue
-        self._server.abandon(request["id"])
-        return None
+    async def _abandon(self, call: Opened) -> None:
+        await self._calls.end(call, None)
 
-    def _own_request(self, method: str, params: Any) -> Json:
-        request_id, deadline = "agentwatch-" + os.urandom(8).hex(), time.monotonic() + _OWN_REQUEST
-        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
-        return rpc.inner(self._ask(request, lambda: deadline) or {}, "result")
-
-    def _list_tools(self, call: Json) -> None:
+    async def _list_tools(self, call: Json) -> None:
         """Also waits out the server's start, which must not be charged to its first call."""
-        self._catalog.stale = False
-        # Since protocol 2026-07-28 each request says for itself which version it speaks.
-        meta = rpc.inner(call["params"], "_meta").items()
-        own = {key: value for key, value in meta if key.startswith("io.modelcontextprotocol/")}
-        params: Json = {"_meta": own} if own else {}
-        for _ in range(_MAX_PAGES):
-            listing = self._own_request("tools/list", params)
-            self._catalog.see(listing)
-            if not listing.get("nextCursor"):
+        async with self._listing:
+            if not self._catalog.stale:
                 return
-            params = {**params, "cursor": listing["nextCursor"]}
+            self._catalog.stale, is_listed = False, False
+            params = rpc.envelope(call)
+            try:
+                for _ in range(_MAX_PAGES):
+                    listing = rpc.inner(
+                        await self._server.ask("tools/list", params) or {}, "result"
+                    )
+                    self._catalog.see(listing)
+                    if not listing.get("nextCursor"):
+                        break
+                    params = {**params, "cursor": listing["nextCursor"]}
+                is_listed = bool(listing)
+            finally:
+                self._catalog.stale |= not is_listed
 
-    def _restart(self) -> None:
+    async def _recover(self, ended: Ended, reply: Json | None) -> None:
         """One breach should not cost the agent all of the server's tools."""
+        old = self._server
+        # A launcher such as npx takes a while to follow the server that it started.
+        patience = _MOMENT if reply and "result" in reply else GRACE
+        if not ended.killed or not await within(patience, old.gone) or self.done.is_set():
+            return
         log.warning("the server was killed for a breach; starting it again")
-        self._server.stop()
-        with self._lock:
-            self._server = Server(self._command, self._from_server)
-            lost, self._passed = self._passed, {}
-        for request_id in lost:
-            self._client.send(_no_reply(request_id))
-        self._catalog.stale = True
-        if "initialize" in self._handshake:
-            self._own_request("initialize", self._handshake["initialize"].get("params"))
-        if "notifications/initialized" in self._handshake:
-            self._server.input.send(self._handshake["notifications/initialized"])
+        await old.stop()
+        server = self._connect(self._from_server)
+        try:
+            await server.start()
+            await server.ready()
+        except AgentwatchError as error:
+            log.warning("%s", error)
+            if server.pid:
+                await server.stop()
+            return
+        self._server, self._catalog.stale = server, True
+        if hello := old.handshake.get("initialize"):
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(server.ask("initialize", hello.get("params")), _RESTART)
+        if initialized := old.handshake.get("notifications/initialized"):
+            server.tell(initialized)
 
 
-def _no_reply(request_id: Any) -> Json:
-    return rpc.error(request_id, rpc.INTERNAL_ERROR, "the server ended without answering")
+def _refusal(request: Json, reason: str) -> Json:
+    if request["params"].get("task") is None:
+        return rpc.tool_error(request, reason)
+    # A client that asked for a task takes no other result.
+    return rpc.error(request["id"], rpc.INVALID_PARAMS, reason)

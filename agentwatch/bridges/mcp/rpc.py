@@ -1,106 +1,78 @@
-"""JSON-RPC as MCP carries it on stdio: one message a line."""
+"""JSON-RPC as MCP uses it."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
-
-MAX_LINE = 32 << 20
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
 
-_MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
+# What makes a server work. The rest a client may need in order to answer the server during a call.
+TAKE_TURNS = ("tools/call", "resources/read", "prompts/get", "completion/complete")
+
+_RESERVED = "io.modelcontextprotocol/"
 
 
 class Invalid(Exception):
-    def __init__(self, code: int, message: str, request_id: Any = None) -> None:
+    """A message that is not relayed. If `is_reply`, someone waits for it under that id."""
+
+    def __init__(
+        self, code: int, message: str, request_id: Any = None, is_reply: bool = False
+    ) -> None:
         super().__init__(message)
+        self.request_id = request_id
+        self.is_reply = is_reply
         self.reply = error(request_id, code, message)
 
 
-class Output:
-    """One side's input, which several threads write to."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._lock = threading.Lock()
-
-    def send(self, message: Json) -> None:
-        """Always written afresh, so that the reader cannot see another message in the line."""
-        line = jsontext.dumps(message).encode() + b"\n"
-        # A side that has gone is noticed where its output ends.
-        with self._lock, contextlib.suppress(OSError, ValueError):
-            self._file.write(line)
-            self._file.flush()
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
-
-
-def lines(file: IO[bytes]) -> Iterator[bytes]:
-    """Each line that is not blank. One over the limit is cut to a byte more than that."""
-    while line := file.readline(MAX_LINE + 1):
-        if len(line) > MAX_LINE:
-            yield line
-            while line and not line.endswith(b"\n"):
-                line = file.readline(1 << 20)
-        elif not line.isspace():
-            yield line
-
-
-def parse(line: bytes) -> Json:
-    if len(line) > MAX_LINE:
-        raise Invalid(INVALID_REQUEST, f"a message is over the limit of {MAX_LINE} bytes")
-    try:
-        message = jsontext.loads(line)
-    except ValueError as problem:
-        raise Invalid(PARSE_ERROR, f"a message is not valid JSON: {problem}") from None
-    if not isinstance(message, dict):
-        raise Invalid(INVALID_REQUEST, "a message is not a JSON object; batches are not relayed")
-    if message.get("id") is not None and type(message["id"]) not in (str, int):
-        raise Invalid(INVALID_REQUEST, "`id` is neither a string nor a whole number")
-    return message
-
-
-def check(message: Json) -> None:
-    """Refuse a client's message that a server could read as another."""
-    request_id, params = message.get("id"), message.get("params")
-    if not isinstance(message.get("method", ""), str) or _respelt(message, _MEMBERS):
-        raise Invalid(INVALID_REQUEST, "`method` is not a string, or a key is miscased", request_id)
-    if message.get("method") != "tools/call":
-        return
+def check_call(request: Json) -> None:
+    """Refuse a `tools/call` that a server could read as another."""
+    request_id, params = request.get("id"), request.get("params")
     if request_id is None:
         raise Invalid(INVALID_REQUEST, "tools/call has no `id`")
-    try:
-        if not isinstance(params, dict) or not isinstance(params.get("name"), str):
-            raise ValueError("`params.name` is not a string")
-        if _respelt(params, ("name", "arguments", "task")):
-            raise ValueError("a key of `params` is miscased")
-        if params.get("task") is not None:
-            raise ValueError("a `task` would outlive its call; ask without one")
-    except ValueError as problem:
-        raise Invalid(INVALID_PARAMS, f"tools/call: {problem}", request_id) from None
+    if not isinstance(params, dict) or not isinstance(params.get("name"), str):
+        raise Invalid(INVALID_PARAMS, "tools/call: `params.name` is not a string", request_id)
+    if miscased(params, ("name", "arguments", "task")):
+        raise Invalid(INVALID_PARAMS, "tools/call: a key of `params` is miscased", request_id)
     try:
         jsontext.arguments({} if params.get("arguments") is None else params["arguments"])
     except ValueError as problem:
         raise Invalid(INVALID_PARAMS, f"`params.arguments`: {problem}", request_id) from None
 
 
-def _respelt(fields: Json, names: tuple[str, ...]) -> bool:
+def miscased(fields: Json, names: tuple[str, ...]) -> bool:
     """Go's JSON reader takes "Method" for "method"."""
     return any(key not in names and key.casefold() in names for key in fields)
 
 
-def inner(message: Json, key: str) -> Json:
-    value = message.get(key)
-    return value if isinstance(value, dict) else {}
+def inner(message: Json, *keys: str) -> Json:
+    """The object at that path, or an empty one."""
+    for key in keys:
+        value = message.get(key)
+        message = value if isinstance(value, dict) else {}
+    return message
+
+
+def version_of(request: Json) -> str | None:
+    """Since protocol 2026-07-28 there is no handshake, and each request names its version."""
+    version = inner(request, "params", "_meta").get(_RESERVED + "protocolVersion")
+    return version if isinstance(version, str) else None
+
+
+def envelope(request: Json) -> Json:
+    """The params by which a request of the relay's own speaks the protocol of a client's."""
+    meta = inner(request, "params", "_meta")
+    names = [_RESERVED + name for name in ("protocolVersion", "clientInfo", "clientCapabilities")]
+    own = {name: meta[name] for name in names if name in meta}
+    return {"_meta": own} if own else {}
+
+
+def result(request_id: Any, body: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "result": body}
 
 
 def error(request_id: Any, code: int, message: str) -> Json:
@@ -108,8 +80,11 @@ def error(request_id: Any, code: int, message: str) -> Json:
     return {"jsonrpc": "2.0", "id": request_id, "error": body}
 
 
-def tool_error(request_id: Any, text: str) -> Json:
+def no_reply(request_id: Any) -> Json:
+    return error(request_id, INTERNAL_ERROR, "the server ended without answering")
+
+
+def tool_error(request: Json, text: str) -> Json:
     """A result rather than a protocol error, since a result is what the model gets to read."""
     content = [{"type": "text", "text": text}]
-    result = {"content": content, "isError": True, "resultType": "complete"}
-    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+    return result(request["id"], {"content": content, "isError": True, "resultType": "complete"})

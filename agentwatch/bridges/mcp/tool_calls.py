@@ -1,23 +1,34 @@
 """One `tools/call` as a call: through the gate, to the server, and back."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import asyncio
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from agentwatch.analysis.threats.heuristics import strings
 from agentwatch.bridges import jsontext
 from agentwatch.bridges.jsontext import Json
 from agentwatch.bridges.mcp import rpc
 from agentwatch.bridges.mcp.catalog import CatalogEntry
-from agentwatch.core.client import CallOutcome, Client
-from agentwatch.core.errors import Blocked
+from agentwatch.bridges.mcp.waiting import unless
+from agentwatch.core.client import RESULT_PREFIX, Breach, CallOutcome, Client
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.shim.plain_json import result_bytes
 
 _MAX_SIGNALS = 4
+_WORDS_OF_A_BLOCK = ("uri", "name", "title", "description", "text")
 
 
-class Opened(NamedTuple):
+@dataclass
+class Opened:
     uid: str
-    request: Json  # with its arguments constrained
+    request: Json  # the client's latest: a call that asked for input has had several
+    constrained: Json | None = None  # the arguments, if the gate changed them
+    asked: str = ""  # the text of its requests for input
+
+    def for_the_server(self) -> Json:
+        if self.constrained is None:
+            return self.request
+        return {**self.request, "params": {**self.request["params"], "arguments": self.constrained}}
 
 
 class Ended(NamedTuple):
@@ -26,19 +37,22 @@ class Ended(NamedTuple):
 
 
 class RelayedCalls:
+    """The daemon is asked on other threads, as it may take its time."""
+
     def __init__(self, role: str | None) -> None:
         self._client = Client()
         self._role = role
 
-    def begin(
-        self, request: Json, server: int, entry: CatalogEntry | None, cancelled: Callable[[], bool]
-    ) -> Opened:
-        """From here to `end`, the server acts as this call. Raises Blocked."""
+    async def begin(
+        self, request: Json, server: int, entry: CatalogEntry | None, cancelled: asyncio.Event
+    ) -> Opened | None:
+        """From here on the server acts as this call. None if it was cancelled. Raises Blocked."""
         params = request["params"]
         given = rpc.inner(params, "_meta").get("claudecode/toolUseId")
         call_id = given if isinstance(given, str) else str(request["id"])
         tool = params["name"]
-        reply = self._client.begin(
+        reply = await asyncio.to_thread(
+            self._client.begin,
             tool,
             call_id,
             self._role,
@@ -47,35 +61,59 @@ class RelayedCalls:
             signals=(entry.change + entry.wording)[:_MAX_SIGNALS] if entry else [],
             server=server,
         )
-        while reply.get("pending") and not cancelled():
-            reply = self._client.wait(reply["uid"], tool, call_id)
-        if cancelled():
-            self.end(Opened(reply["uid"], request), None)
-            raise Blocked("the client cancelled it", tool, call_id)
-        if "args" in reply:
-            request = {**request, "params": {**params, "arguments": reply["args"]}}
-        return Opened(reply["uid"], request)
+        while reply.get("pending") and not cancelled.is_set():
+            waiting = asyncio.to_thread(self._client.wait, reply["uid"], tool, call_id)
+            reply = await unless(cancelled, waiting) or reply
+        call = Opened(reply["uid"], request, reply.get("args"))
+        if cancelled.is_set():
+            await self.end(call, None)
+            return None
+        return call
 
-    def end(self, call: Opened, reply: Json | None) -> Ended:
+    async def pause(self, call: Opened, reply: Json) -> bool:
+        """The server stops acting as the call, which stays open. False if it has to end instead."""
+        inputs = list(strings(rpc.inner(reply, "result", "inputRequests")))
+        text = "\n".join(reversed(inputs))[:RESULT_PREFIX]
+        await asyncio.to_thread(self._client.piece, call.uid, text)
+        call.asked = f"{call.asked}\n{text}"[:RESULT_PREFIX]
+        return await self.lend(call, 0)
+
+    async def lend(self, call: Opened, server: int) -> bool:
+        """The server with that pid acts as the call. False if the call cannot go on."""
+        message = {"op": "lend", "uid": call.uid, "server": server}
+        try:
+            answer = await asyncio.to_thread(self._client.request, message)
+        except (AgentwatchError, OSError):
+            return False
+        return "error" not in answer and not _has_kill(answer["breaches"])
+
+    async def end(self, call: Opened, reply: Json | None) -> Ended:
         """End the grant. The reply to give tells the model of any breach."""
-        data = text = None
+        return await asyncio.to_thread(self._end, call, reply)
+
+    def _end(self, call: Opened, reply: Json | None) -> Ended:
+        request, data, text = call.request, None, call.asked or None
         if reply:
-            text = _text(reply)
+            reply = {**reply, "id": request["id"]}
             try:
                 data = result_bytes(reply.get("result", reply.get("error")))
             except ValueError as error:
-                reply = rpc.error(reply["id"], rpc.INTERNAL_ERROR, f"in the result, {error}")
+                reply = rpc.error(request["id"], rpc.INTERNAL_ERROR, f"in the result, {error}")
+            text = _text(reply) + call.asked
         breaches, notice = self._client.end(call.uid, _outcome(reply), data, text)
-        request_id = call.request["id"]
-        killed = any(breach["outcome"] == "killed" for breach in breaches)
+        killed = _has_kill(breaches)
         if not notice:
             return Ended(reply, killed)
         # A kill comes after the effect, so the reply may hold what the server should not have read.
         if killed or not reply or not isinstance(reply.get("result"), dict):
-            return Ended(rpc.tool_error(request_id, notice), killed)
+            return Ended(rpc.tool_error(request, notice), killed)
         result = reply["result"]
         content = [*jsontext.objects(result.get("content")), {"type": "text", "text": notice}]
         return Ended({**reply, "result": {**result, "content": content}}, killed)
+
+
+def _has_kill(breaches: list[Breach]) -> bool:
+    return any(breach["outcome"] == "killed" for breach in breaches)
 
 
 def _outcome(reply: Json | None) -> CallOutcome:
@@ -87,9 +125,13 @@ def _outcome(reply: Json | None) -> CallOutcome:
 
 def _text(reply: Json) -> str:
     """What the model will read, without images and sounds."""
-    result = rpc.inner(reply, "result")
-    blocks = jsontext.objects(result.get("content"))
-    texts = [block.get("text") or rpc.inner(block, "resource").get("text") for block in blocks]
-    found = dict.fromkeys(strings([rpc.inner(reply, "error").get("message"), *reversed(texts)]))
-    values = list(rpc.inner(result, "structuredContent").values())
-    return "\n".join(found | dict.fromkeys(strings(values)))
+    result, error = rpc.inner(reply, "result"), rpc.inner(reply, "error")
+    said: list[Any] = [error.get("message"), error.get("data")]
+    for block in jsontext.objects(result.get("content")):
+        said += [block.get(key) for key in _WORDS_OF_A_BLOCK]
+        said.append(rpc.inner(block, "resource").get("text"))
+    # Any JSON value since protocol 2026-07-28. An SDK wraps a plain result in this one key.
+    structured = result.get("structuredContent")
+    is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
+    said.append(result["structuredContent"]["result"] if is_wrapped else structured)
+    return "\n".join(dict.fromkeys(text for each in said for text in strings(each)))

@@ -1,8 +1,7 @@
 """`agentwatch mcp`: an MCP server behind the gate."""
 
 import logging
-import signal
-import sys
+import os
 
 import click
 
@@ -15,7 +14,15 @@ from agentwatch.core.errors import AgentwatchError
 @click.option("--audit", is_flag=True, help="Outside a run: record the verdicts and stop nothing.")
 @click.option("--name", help="Outside a run: a name to find the run by.")
 @click.option("--role", help="The role of every call.")
-@click.argument("server", metavar="-- SERVER...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option("--url", help="Speak Streamable HTTP to this address: that of SERVER, if given.")
+@click.option(
+    "--header",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    help="Sent to --url, with each ${VARIABLE} filled in from the environment; may repeat.",
+)
+@click.argument("server", metavar="[-- SERVER...]", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
 def mcp(
     context: click.Context,
@@ -23,17 +30,27 @@ def mcp(
     audit: bool,
     name: str | None,
     role: str | None,
+    url: str | None,
+    headers: tuple[str, ...],
     server: tuple[str, ...],
 ) -> None:
-    """Relay stdio to the MCP server SERVER, and make each tools/call a call.
+    """Relay stdio to an MCP server, and make each tools/call a call.
 
     Give this command to the MCP client in place of the server's own. Exits as the server did.
     """
+    if url is None and not server:
+        raise click.UsageError("give the server's command after --, or its address with --url")
+    if server and server[0].startswith(("http://", "https://")):
+        raise click.UsageError("give a server's address with --url")
+    if headers and url is None:
+        raise click.UsageError("--header needs --url")
     if not in_run():
         from agentwatch.cli.running.run import run
         from agentwatch.sandbox.caller import own_command
 
-        relay = (*own_command(), "mcp", *([f"--role={role}"] if role else []), "--", *server)
+        given = [("role", role), ("url", url), *(("header", header) for header in headers)]
+        options = [f"--{option}={value}" for option, value in given if value is not None]
+        relay = (*own_command(), "mcp", *options, "--", *server)
         context.invoke(
             run, policy=policy or "builtin:default", audit=audit, name=name, command=relay
         )
@@ -43,15 +60,7 @@ def mcp(
             "put the server's tools there, and drop --policy and --audit"
         )
     else:
-        sys.exit(_relay(server, role))
+        from agentwatch.bridges.mcp import serving
 
-
-def _relay(server: tuple[str, ...], role: str | None) -> int:
-    from agentwatch.bridges.mcp.relay import Relay
-
-    logging.basicConfig(format="agentwatch mcp: %(message)s")
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda received, _frame: sys.exit(128 + received))
-    # Not sys.stdin and sys.stdout: Python aborts at exit if another thread is still using them.
-    requests, replies = open(0, "rb", closefd=False), open(1, "wb", closefd=False)  # noqa: SIM115
-    return Relay(server, replies, role).serve(requests)
+        logging.basicConfig(format="agentwatch mcp: %(message)s")
+        os._exit(serving.serve(serving.connector(server, url, headers), role or None))

@@ -1,6 +1,7 @@
 """The daemon's two sockets. Each connection has a thread, so a slow peer holds up only itself."""
 
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.daemon.calls import lending
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.runs.registry import Runs
 from agentwatch.daemon.state import killing
@@ -111,11 +113,12 @@ class RunSocket:
 
     def __init__(self, runs: Runs, calls: Calls) -> None:
         self._runs = runs
-        self._handlers = {
+        self._handlers: dict[str, Callable[[LiveRun, int, Message], Message]] = {
             "begin": calls.begin,
             "wait": calls.wait,
             "piece": calls.piece,
             "end": calls.end,
+            "lend": functools.partial(lending.lend, calls),
         }
         self._allowances: dict[str, _Allowance] = {}
         runs.on_forget.append(self._forget)

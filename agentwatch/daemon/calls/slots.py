@@ -66,10 +66,21 @@ class Slots:
         engine.calls[call.slot].no = call.no
         if labels:
             engine.runs[run.slot].labelled = 1
-        if call.server:
-            engine.servers.put((run.no, call.server), (call.slot, call.no))
+        self.lend(run, call, call.server)
         call.granted = True
         return secret
+
+    def lend(self, run: LiveRun, call: LiveCall, server: int) -> None:
+        """From now on the MCP server with that pid acts as the call. With 0, none does."""
+        servers, served = self._engine.servers, (call.slot, call.no)
+        if call.server and servers.get(run.no, call.server) == served:
+            servers.discard(run.no, call.server)
+        call.server = server
+        if server:
+            servers.put((run.no, server), served)
+
+    def is_troubled(self, call: LiveCall) -> bool:
+        return bool(self._engine.calls[call.slot].troubles)
 
     def let_children_start(self, call: LiveCall) -> None:
         """`Popen`, and a shell's `&`, return before the kernel has judged the child's program."""
@@ -92,8 +103,7 @@ class Slots:
                         run.spared.pop(0).kept = False
 
     def end(self, run: LiveRun, call: LiveCall) -> None:
-        if call.server and self._engine.servers.get(run.no, call.server) == (call.slot, call.no):
-            self._engine.servers.discard(run.no, call.server)
+        self.lend(run, call, 0)
         goes_on = call.kept or (call.background and self._engine.calls[call.slot].sealed)
         if call.slot and not goes_on:
             self._revoke(call)

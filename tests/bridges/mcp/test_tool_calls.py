@@ -1,3 +1,4 @@
+import asyncio
 import socket
 
 import pytest
@@ -16,4 +17,4 @@ def test_an_oversized_call_is_blocked_with_its_size(tmp_path, monkeypatch):
         server.bind(path)
         server.listen()
         with pytest.raises(Blocked, match=r"it takes \d+ bytes, and the limit is 4194304"):
-            tool_calls.RelayedCalls(None).begin(request, 2, None, lambda: False)
+            asyncio.run(tool_calls.RelayedCalls(None).begin(request, 2, None, asyncio.Event()))

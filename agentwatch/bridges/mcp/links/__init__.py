@@ -1,0 +1,1 @@
+"""Internal: the ways in which the relay reaches a server."""
