@@ -11,6 +11,7 @@ FRAMEWORK = [
     "bridges/gateway/test_clients.py",
     "bridges/gateway/test_sdk_types.py",
     "bridges/mcp/links/test_real_http.py",
+    "bridges/mcp/test_launchers.py",
     "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
     "bridges/mcp/test_tasks.py::test_the_tasks_that_an_older_client_asks_for",
     "shim/adapters",

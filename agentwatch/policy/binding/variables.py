@@ -17,6 +17,7 @@ from agentwatch.policy.binding.tools import (
     browsers,
     caches,
     credentials,
+    git_start,
     scratch,
     terminal_tools,
     toolchains,
@@ -49,7 +50,9 @@ _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
     "credentials_behind_env": credentials.behind_env_links,
     "credentials_elsewhere": credentials.elsewhere,
     "credentials_read_unasked": credentials.read_unasked,
+    "git_settings": git_start.settings,
     "histories": terminal_tools.histories,
+    "launcher_caches": caches.of_launchers,
     "logins": credentials.logins,
     "machine_settings": toolchains.of_machine,
     "private_tmp": scratch.private,
@@ -58,6 +61,7 @@ _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
     "tool_settings": toolchains.settings,
     "toolchains": toolchains.installed,
     "user_cache": caches.of_user,
+    "uv_locks": caches.of_uv_tools,
 }
 _USER_FOLDERS = ("cargo", "config", "data", "gradle", "maven")
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import logging
+import os
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
@@ -15,6 +17,9 @@ from agentwatch.core import tag
 from agentwatch.core.errors import AgentwatchError
 
 _SERVER_MARK = tag.from_token(0xFFFFFFFF, 0)
+_LAUNCHERS = ("uvx", "uv", "npx", "npm")
+
+log = logging.getLogger(__name__)
 
 
 class ServerProcess(asyncio.SubprocessProtocol):
@@ -23,6 +28,8 @@ class ServerProcess(asyncio.SubprocessProtocol):
     def __init__(self, command: Sequence[str], output: Callable[[bytes], None]) -> None:
         self.exited = asyncio.Event()
         self._command = command
+        self._name = os.path.basename(command[0])
+        self._has_printed = False
         self._output = output
         self._transport: asyncio.SubprocessTransport
         self._input: asyncio.WriteTransport
@@ -54,15 +61,24 @@ class ServerProcess(asyncio.SubprocessProtocol):
     async def stop(self, patience: float = GRACE) -> int:
         """As the protocol asks: close its input, then SIGTERM, then SIGKILL. The exit status."""
         self._input.close()
+        is_by_itself = True
         for seconds, number in ((patience, signal.SIGTERM), (GRACE, signal.SIGKILL)):
             if not await within(seconds, self.exited):
+                is_by_itself = False
                 with contextlib.suppress(ProcessLookupError):
                     self._transport.send_signal(number)
         await self.exited.wait()
         status = self._transport.get_returncode() or 0
+        if status and is_by_itself and not self._has_printed and self._name in _LAUNCHERS:
+            log.warning(
+                "%s ended before its server started. If the run lists a breach, add builtin:mcp"
+                " to the policy's `extends`, or your mirror to the orchestrator's `connect`",
+                self._name,
+            )
         return 128 - status if status < 0 else status
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._has_printed = True
         self._output(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:

@@ -43,7 +43,8 @@ _LOCKS = (
 )
 _UV_LOCK = (".lock", ".tmp*", ".gitignore")  # uvx makes them beside the installed tools
 # Tools make these unasked. What they hold can name code to run.
-_MADE_EMPTY = ("config/matplotlib", "$MPLCONFIGDIR", "data/uv/tools", "$UV_TOOL_DIR")
+_MADE_EMPTY = ("config/matplotlib", "$MPLCONFIGDIR")
+_UV_TOOLS = ("data/uv/tools", "$UV_TOOL_DIR")
 # Caches that people link to a larger disk, and names by which to know each.
 _LINKED = {
     "pip": {"http", "http-v2", "wheels", "selfcheck"},
@@ -71,12 +72,31 @@ def folders(home: UserHome) -> list[str]:
 def of_tools(home: UserHome) -> Iterator[Found]:
     yield from trees(home, folders(home))
     yield from (Found(path, "", tight=True, held=True) for path in _unlinked(home, _LOCKS))
-    for folder in home.places("data/uv/tools", "$UV_TOOL_DIR"):
-        yield from (Found(folder, name, tight=True, held=True) for name in _UV_LOCK)
+    yield from of_uv_tools(home)
     for folder in home.places("data/pnpm", "$PNPM_HOME"):  # it tries a hard link there
         yield Found(folder, "_tmp_*", tight=True, held=True, folder=True)
         yield Found(folder, "_tmp_*/*", tight=True, held=True)
-    for folder in _unlinked(home, _MADE_EMPTY):
+    yield from _made_empty(home, _MADE_EMPTY)
+
+
+def of_uv_tools(home: UserHome) -> Iterator[Found]:
+    for folder in home.places(*_UV_TOOLS):
+        yield from (Found(folder, name, tight=True, held=True) for name in _UV_LOCK)
+    yield from _made_empty(home, _UV_TOOLS)
+
+
+def of_launchers(home: UserHome) -> Iterator[Found]:
+    """Only the caches into which uvx and npx install."""
+    fit = set(map(home.disk.resolve, folders(home)))
+    usual = home.places("cache")[-1] + "/uv"
+    moved = [path for each in _MOVED_BY_SETTINGS[:2] for path in home.setting(*each)]
+    named = home.places("~/.npm", "$npm_config_cache", "$NPM_CONFIG_CACHE", "$UV_CACHE_DIR")
+    paths = [path for path in map(home.disk.resolve, (usual, *named, *moved)) if path in fit]
+    return trees(home, paths if may_be_planted(home, usual) else [usual, *paths])
+
+
+def _made_empty(home: UserHome, texts: Iterable[str]) -> Iterator[Found]:
+    for folder in _unlinked(home, texts):
         if not os.path.exists(folder):
             yield from _folders_to(folder)
 
