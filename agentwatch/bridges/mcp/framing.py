@@ -59,6 +59,8 @@ class Frame:
             raise self._invalid("has a `method` that is not a string, or a miscased key")
         if ("method" in message) == ("result" in message or "error" in message):
             raise self._invalid("must have either a `method`, or a `result` or `error`")
+        if "result" in message and "error" in message:  # some write the unused one as null
+            del message["error" if message["error"] is None else "result"]
         return message
 
     def _invalid(self, flaw: str, code: int = rpc.INVALID_REQUEST) -> rpc.Invalid:

@@ -76,7 +76,8 @@ class Relay:
         await self._server.ready()
         ends = [asyncio.ensure_future(each) for each in (self._read(frames), self._outlive())]
         try:
-            await next(asyncio.as_completed(ends))
+            ended, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
         finally:
             for each in ends:
                 each.cancel()
@@ -199,7 +200,9 @@ class Relay:
             if not request.cancelled.is_set() and await self._calls.pause(call, reply):
                 self._retries.expect(call, reply)
                 return reply
-            reply = None
+            lost = "the call asks for input, and cannot be kept open: is the daemon down?"
+            cut = rpc.error(message["id"], rpc.INTERNAL_ERROR, lost)
+            reply = None if request.cancelled.is_set() else cut
         if rpc.inner(reply or {}, "error").get("code") == rpc.HEADER_MISMATCH:
             self._catalog.stale = True
         if reply and (task := FollowedTask.of(message, reply)):

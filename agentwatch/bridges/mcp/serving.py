@@ -19,7 +19,8 @@ def connector(command: Sequence[str], url: str | None, headers: Sequence[str]) -
         return functools.partial(StdioLink, command)
     from agentwatch.bridges.mcp.links import http_link, local_http  # slow to import
 
-    endpoint, given = http_link.parse_url(url), http_headers.given(headers, os.environ)
+    endpoint = http_link.parse_url(http_headers.filled(url, os.environ, "--url"))
+    given = http_headers.given(headers, os.environ)
     if command:
         local_http.check_local(endpoint)
         return functools.partial(local_http.LocalHttpLink, command, endpoint, given)

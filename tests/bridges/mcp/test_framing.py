@@ -42,6 +42,12 @@ def test_whose_a_broken_message_is(line, request_id, is_reply):
     assert (invalid.request_id, invalid.is_reply) == (request_id, is_reply)
 
 
+def test_a_reply_is_either_a_result_or_an_error():
+    for unused, used in (("error", "result"), ("result", "error")):
+        line = json.dumps({"id": 1, unused: None, used: {}})
+        assert framing.Frame(line.encode()).parse() == {"id": 1, used: {}}
+
+
 @given(st.integers(1, 40))
 def test_lines_are_the_same_however_they_are_cut(size):
     data, lines = b'{"method": "a"}\r\n\n \n{"method": "b"}', framing.LineFrames()

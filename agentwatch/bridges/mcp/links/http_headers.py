@@ -29,13 +29,17 @@ def given(texts: Iterable[str], environment: Mapping[str, str]) -> dict[str, str
         name, colon, value = text.partition(":")
         if not colon or not _TOKEN.fullmatch(name):
             raise AgentwatchError("--header takes `NAME: VALUE`")
-        for variable in _VARIABLE.findall(value):
-            if variable not in environment:
-                raise AgentwatchError(f"--header {name}: the variable {variable} is not set")
-        headers[name] = _VARIABLE.sub(lambda found: environment[found[1]], value).strip()
+        headers[name] = filled(value, environment, f"--header {name}").strip()
         if not _PLAIN.fullmatch(headers[name]):
             raise AgentwatchError(f"--header {name}: the value must be printable ASCII")
     return headers
+
+
+def filled(text: str, environment: Mapping[str, str], option: str) -> str:
+    for variable in _VARIABLE.findall(text):
+        if variable not in environment:
+            raise AgentwatchError(f"{option}: the variable {variable} is not set")
+    return _VARIABLE.sub(lambda found: environment[found[1]], text)
 
 
 def mirrored(request: Json, version: str, tools: Mapping[str, Mirrors]) -> dict[str, str]:

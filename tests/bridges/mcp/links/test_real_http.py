@@ -1,6 +1,7 @@
 """Streamable HTTP with the real SDK on both ends: a server elsewhere, and one in the run."""
 
 import contextlib
+import json
 import os
 import shutil
 import socket
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 
 from tests.bridges.mcp.clients import PROGRAMS, session, write_notes
+from tests.support import upstream as up
 from tests.support.installation import AGENTWATCH, until
 from tests.support.llm import interpreter, loopback_only
 
@@ -88,6 +90,19 @@ def test_a_server_that_the_relay_starts_is_held_to_each_calls_grants(aw, work, s
     tools = {call["uid"]: call["tool"] for call in aw.calls()}
     assert [tools.get(breach["call_uid"]) for breach in aw.breaches()] == ["greedy", "trespass"]
     assert len(tools) == len(steps) and not is_up()
+
+
+def test_a_token_reaches_the_server_and_not_the_record(aw):
+    request = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n'
+    with up.Upstream() as server:
+        server.answer(up.whole({"jsonrpc": "2.0", "id": 1, "result": {}}))
+        options = ["--url", server.url + "?key=${TOKEN}", "--header", "X-Key: ${TOKEN}"]
+        done = aw.cli("mcp", *options, input=request, env={"TOKEN": "hunter2", "NO_PROXY": "*"})
+    assert json.loads(done.stdout)["result"] == {} and done.returncode == 0
+    (seen,) = server.requests
+    assert (seen.path, seen.headers["X-Key"]) == ("/v1?key=hunter2", "hunter2")
+    record = json.dumps([aw.runs(), aw.events()])
+    assert "${TOKEN}" in record and "hunter2" not in record and not aw.breaches()
 
 
 def test_mistakes_are_named(aw):
