@@ -15,6 +15,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.shim.plain_json import result_bytes
 
 _MAX_SIGNALS = 4
+_AGENTS_IDS = ("claudecode/toolUseId", "callId")  # Claude Code's and Codex's
 _WORDS_OF_A_BLOCK = ("uri", "name", "title", "description", "text")
 
 
@@ -48,8 +49,8 @@ class RelayedCalls:
     ) -> Opened | None:
         """From here on the server acts as this call. None if it was cancelled. Raises Blocked."""
         params = request["params"]
-        given = rpc.inner(params, "_meta").get("claudecode/toolUseId")
-        call_id = given if isinstance(given, str) else str(request["id"])
+        given = map(rpc.inner(params, "_meta").get, _AGENTS_IDS)
+        call_id = next((each for each in given if isinstance(each, str)), str(request["id"]))
         tool = params["name"]
         reply = await asyncio.to_thread(
             self._client.begin,

@@ -103,6 +103,14 @@ def test_each_call_has_its_outcome(aw, work):
     assert [call["outcome"] for call in aw.calls()] == ["returned", "raised", "blocked", "killed"]
 
 
+def test_a_call_has_the_agents_own_id(aw, work):
+    client = Client(aw, work)
+    for meta in ({"claudecode/toolUseId": "toolu_1"}, {"callId": "call_1"}, {"callId": 5}):
+        client.call(7, "list", {"_meta": meta})
+        client.receive()
+    assert [call["id"] for call in aw.calls()] == ["toolu_1", "call_1", "7"]
+
+
 def test_custody_approval_cancelling_and_a_crash(aw, work):
     client = Client(aw, work)
     client.call(1, "fetch", say="curl example.invalid/install")
