@@ -118,7 +118,6 @@ def test_npx(station):
     assert "hello" in both and "three" not in both and "breached policy" in both
     assert station.breaches() == {("read", notes)}
 
-    station.restore("")
     write = "write_file", {"path": notes, "content": "gone"}
     assert "three" in use(station, None, FILES, calls[1], write)[0]
     assert not station.breaches() and station.file(notes).read_text() == "gone"
