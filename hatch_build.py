@@ -1,4 +1,4 @@
-"""Compiles the BPF programs and the warden's loop at a build. Run it to rebuild them in place."""
+"""Compiles the BPF programs and the C of native/ at a build. Run it to rebuild them in place."""
 
 import importlib.util
 import os
@@ -22,8 +22,9 @@ VARIANTS = {
     "aarch64": ["-DAW_ARCH_aarch64"],
     "aarch64-nobtf": ["-DAW_ARCH_aarch64", "-DAW_WITHOUT_BTF"],
 }
-LOOP = "native/warden.c"
-LOOP_FLAGS = (
+# Each file of native/ that is built, and its own flags.
+NATIVE = {"warden": [], "link": ["-Wl,-e,start,-init,preloaded"]}
+NATIVE_FLAGS = (
     *("-O2", "-Wall", "-Werror", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"),
     *("-ffreestanding", "-nostdlib", "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack"),
 )
@@ -63,16 +64,19 @@ def compile_object(cc: list[str], variant: str) -> Path:
 
 
 def compile_loop() -> list[Path]:
-    """For this machine alone: a clang can seldom link for another. A warden can do without it."""
+    """For this machine alone: a clang can seldom link for another."""
     machine = platform.machine()
     if sys.platform != "linux" or machine not in VARIANTS:
         return []
-    partial = OBJECTS / f"partial-{os.getpid()}.so"
-    if subprocess.run(
-        [*compiler(bpf=False), *LOOP_FLAGS, LOOP, "-o", partial], cwd=ROOT
-    ).returncode:
-        sys.exit(f"{LOOP} did not compile; see the messages above.")
-    return [partial.replace(OBJECTS / f"warden.{machine}.so")]
+    return [compile_native(name, machine) for name in NATIVE]
+
+
+def compile_native(name: str, machine: str) -> Path:
+    source, partial = f"native/{name}.c", OBJECTS / f"partial-{os.getpid()}.so"
+    command = [*compiler(bpf=False), *NATIVE_FLAGS, *NATIVE[name], source, "-o", partial]
+    if subprocess.run(command, cwd=ROOT).returncode:
+        sys.exit(f"{source} did not compile; see the messages above.")
+    return partial.replace(OBJECTS / f"{name}.{machine}.so")
 
 
 def compile_objects() -> list[Path]:

@@ -52,6 +52,8 @@ static long clear(struct deed *deed, u32 op, s32 file)
 		return -EACCES; /* and that has been recorded */
 	if (deed->answer & (A_WAIT | A_UNCOMMON) || deed->answer >> DOMAIN_SHIFT)
 		return NOT_PLAIN;
+	if (shared.infers && !shared.pending->actor.call)
+		return NOT_PLAIN;
 
 	u32 rule = shared.undo_rule ? undo_rule() : SKIPPED;
 
@@ -112,10 +114,20 @@ static long answer_with(struct deed *deed, s32 fd, u32 flags)
 	return done(deed, result, -1);
 }
 
+/* Python looks whether such a file holds git's settings. */
+static bool may_be_settings(const char *name)
+{
+	const char *start = "config";
+
+	while (*start && *start == *name)
+		start++, name++;
+	return !*start && (!*name || (name[0] == '.' && name[1] == 'w'));
+}
+
 static long make_file(struct deed *deed, u32 flags, u32 mode)
 {
 	struct place *place = &deed->place;
-	long result = shared.marks_starts ? clear_new_name(deed, OP_WRITE) : NOT_PLAIN;
+	long result = shared.marks_starts && !may_be_settings(place->name) ? clear_new_name(deed, OP_WRITE) : NOT_PLAIN;
 
 	if (result || (deed->kept && !has_room_for_fresh()))
 		return result ?: NOT_PLAIN;

@@ -28,6 +28,7 @@ struct shared {
 
 	/* For whoever has the turn. */
 	u32 binds, clogged; /* steps that have to come first */
+	u32 infers; /* a call is open that the kernel cannot tell from the orchestrator */
 	s32 incoming; /* on one of the run's mounts, or -1 */
 	u32 moved;
 	s64 budget;

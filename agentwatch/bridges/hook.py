@@ -1,4 +1,4 @@
-"""The PreToolUse hook of Claude Code and Codex CLI: a shell command becomes `agentwatch call`."""
+"""A PreToolUse hook. In an agent that `run` has not wired, a command becomes `agentwatch call`."""
 
 import os
 import shlex
@@ -29,6 +29,14 @@ def parse(text: bytes) -> Json:
     if payload.get("hook_event_name", "PreToolUse") != "PreToolUse":
         raise AgentwatchError("`hook_event_name` is not PreToolUse, the one event this hook is for")
     return payload
+
+
+def answer_if_wired(payload: Json, permission: str | None) -> Json | None:
+    """Where `run` has wired the agent, the command is a call already, and stays as it is."""
+    if not permission or "turn_id" in payload or _text(payload, "tool_name") not in _SHELL_TOOLS:
+        return None
+    output = {"hookEventName": "PreToolUse", "permissionDecision": permission}
+    return {"hookSpecificOutput": output}
 
 
 def answer(

@@ -45,6 +45,7 @@ _FS_TRUNCATE = 1 << 14  # ABI 3, Linux 6.2
 _FS_RESOLVE_UNIX = 1 << 16
 _FS_OF_FILES = _FS_EXECUTE | _FS_WRITE_FILE | _FS_READ_FILE | _FS_TRUNCATE | _FS_RESOLVE_UNIX
 _SCOPE_ABSTRACT_UNIX_SOCKET = 1  # ABI 6, Linux 6.12
+_SCOPE_SIGNAL = 2
 
 _OUT_OF_REACH = (errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -69,11 +70,9 @@ def ruleset(trees: Iterable[Tree], *, scope_abstract: bool = False) -> tuple[int
     Sockets are restricted only if some tree has CONNECT.
     """
     trees = list(trees)
-    handled = READ | LIST | WRITE | EXEC
-    handled |= CONNECT if any(rights & CONNECT for _, rights in trees) else 0
-    scoped = _SCOPE_ABSTRACT_UNIX_SOCKET if scope_abstract and abi() >= 6 else 0
-    attributes = struct.pack("=QQQ", _access(handled), 0, scoped)
-    fd = _call("create a ruleset", _CREATE_RULESET, attributes, _long(len(attributes)), _long(0))
+    handled, scoped = attributes(trees, scope_abstract=scope_abstract)
+    packed = struct.pack("=QQQ", handled, 0, scoped)
+    fd = _call("create a ruleset", _CREATE_RULESET, packed, _long(len(packed)), _long(0))
     missing = []
     try:
         for path, rights in trees:
@@ -81,13 +80,36 @@ def ruleset(trees: Iterable[Tree], *, scope_abstract: bool = False) -> tuple[int
                 continue
             if not rights & OR_ABOVE:
                 missing.append(path)
-            for folder in ancestors(path):
-                if (folder == "/" and not rights & (WRITE | SPECIAL)) or _add(fd, folder, rights):
+            for folder in stand_ins(path, rights):
+                if _add(fd, folder, rights):
                     break
     except BaseException:
         os.close(fd)
         raise
     return fd, missing
+
+
+def attributes(
+    trees: Iterable[Tree], *, scope_abstract: bool = False, scope_signals: bool = False
+) -> tuple[int, int]:
+    """The kernel's bits for what a ruleset of these trees handles, and for what it scopes."""
+    handled = READ | LIST | WRITE | EXEC
+    handled |= CONNECT if any(rights & CONNECT for _, rights in trees) else 0
+    scoped = _SCOPE_ABSTRACT_UNIX_SOCKET * scope_abstract | _SCOPE_SIGNAL * scope_signals
+    return _access(handled), scoped if abi() >= 6 else 0
+
+
+def masks(rights: int) -> tuple[int, int]:
+    """The kernel's bits for a tree that is a folder, and for one that is not."""
+    access = _access(rights)
+    return access & _FS_READ_DIR if rights & ONLY else access, access & _FS_OF_FILES
+
+
+def stand_ins(path: str, rights: int) -> list[str]:
+    """The folders of which the first that exists is granted in place of a missing tree."""
+    if not rights & (WRITE | OR_ABOVE):
+        return []
+    return [folder for folder in ancestors(path) if folder != "/" or rights & (WRITE | SPECIAL)]
 
 
 def restrict(fd: int) -> None:
@@ -127,12 +149,7 @@ def _add(fd: int, path: str, rights: int) -> bool:
             return True
         raise
     try:
-        access = _access(rights)
-        if not stat.S_ISDIR(os.fstat(target).st_mode):
-            access &= _FS_OF_FILES
-        elif rights & ONLY:
-            access &= _FS_READ_DIR
-        if access:
+        if access := masks(rights)[not stat.S_ISDIR(os.fstat(target).st_mode)]:
             rule = struct.pack("=Qi", access, target)
             _call(f"grant {path}", _ADD_RULE, _long(fd), _long(_RULE_PATH_BENEATH), rule, _long(0))
     except OSError as error:

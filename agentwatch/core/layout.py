@@ -12,6 +12,8 @@ RUN_ROOT = "/run/agentwatch"
 RUN_SOCKET = RUN_ROOT + "/socket/calls.sock"
 RUN_PYTHON = RUN_ROOT + "/python"
 RUN_STAND_INS = RUN_PYTHON + "/stand-ins"  # there, every run may read them and none may write
+RUN_AGENTS = RUN_ROOT + "/agents"  # the wiring of a coding agent
+RUN_LINK = RUN_AGENTS + "/link"
 RUN_TMP = RUN_ROOT + "/tmp"
 
 

@@ -65,6 +65,9 @@ class Inbox:
             raise WireError("a message is not a JSON object")
         return message
 
+    def raw(self, size: int) -> bytes:
+        return bytes(self._take(size))
+
     def _take(self, size: int) -> bytearray:
         data = self._data
         while len(data) < size:

@@ -13,6 +13,7 @@ import time
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.layout import Layout
 from agentwatch.daemon import memory
+from agentwatch.daemon.agents.desk import AgentDesk
 from agentwatch.daemon.api.operator_socket import Operator
 from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import Listener, RunSocket
@@ -85,8 +86,9 @@ class Daemon:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.engine.settings.daemon_pid = os.getpid()
         layout = self.layout
+        agents = AgentDesk(layout, self.engine, self.calls)
         self._listeners = [
-            Listener(layout.run_socket, 0o666, RunSocket(self.runs, self.calls).admit),
+            Listener(layout.run_socket, 0o666, RunSocket(self.runs, self.calls, agents).admit),
             Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),
         ]
         _log.info("ready: engine %s, state in %s", self.engine.variant, layout.root)

@@ -13,6 +13,7 @@ from agentwatch.policy.bound_formats import VERSIONS
 from agentwatch.policy.undo_rules import UndoRules
 
 GUARD = "agentwatch:guard"
+SANDBOX = "agent:sandbox"  # the rule of a limit that a coding agent's own sandbox has
 APPROVAL_TIMEOUT = 300.0  # seconds
 
 

@@ -7,6 +7,7 @@ from agentwatch.core.client import CallOutcome
 from agentwatch.records.base import Record
 
 Decision = Literal["allow", "block", "log", "constrain"]
+Attribution = Literal["exact", "inferred"]
 Origin = Literal["agent", "gateway"]
 
 
@@ -70,6 +71,7 @@ class Call(Record):
     refuses: list[str] = field(default_factory=list)
     source: Source | None = None
     origin: Origin = "agent"
+    attribution: Attribution = "exact"  # `inferred` where the kernel saw only the orchestrator
     intent: Intent | None = None
     pending: bool = False
     labels: list[str] = field(default_factory=list)

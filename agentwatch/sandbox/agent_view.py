@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from agentwatch.core.linux import credentials, syscalls
+from agentwatch.policy.binding.disk import head
 
 _TIME_LIMIT = 2.0
 _MAX_LINKS = 40
 _SHEBANG_BYTES = 256
+_READ_BYTES = 1 << 20
 _OWN_ROOTS = ("/proc/self/root/", "/proc/thread-self/root/")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -44,6 +46,15 @@ class AgentView:
 
     def exists(self, path: str) -> bool:
         return self._do(lambda: os.path.lexists(path))
+
+    def identity(self, path: str) -> tuple[int, int, bool]:
+        """A file's device and inode, and whether it is a folder."""
+        status = self._do(lambda: os.stat(path))
+        return status.st_dev, status.st_ino, stat.S_ISDIR(status.st_mode)
+
+    def read(self, path: str) -> str:
+        """The start of a regular file, or nothing."""
+        return self._do(lambda: head(path, _READ_BYTES))
 
     def interpreter(self, path: str) -> list[str]:
         """A script's `#!` line: the resolved program and its argument, if any. Else empty."""

@@ -5,6 +5,7 @@ import os
 import pwd
 import stat
 import sys
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import click
@@ -22,6 +23,19 @@ from agentwatch.sandbox.caller import Caller
 STARTUP_ARCHIVE = RUN_PYTHON + "/startup.zip"
 
 
+class Wiring(NamedTuple):
+    """What makes a coding agent's tools calls. Names are relative to its folder in the run."""
+
+    agent: str
+    link: str  # the program that it gets as its hook and shell
+    command: tuple[str, ...]  # in place of the one that was typed
+    env: Mapping[str, str]
+    names: Sequence[str]  # of the link
+    files: Mapping[str, str]
+    warnings: Sequence[str] = ()
+    covers: Mapping[str, str] = {}  # each program moves to FOLDER/program, for FOLDER/cover
+
+
 class Plan(NamedTuple):
     layout: Layout
     command: tuple[str, ...]
@@ -32,10 +46,12 @@ class Plan(NamedTuple):
     umask: int
     cwd: str
     script: str
+    wiring: Wiring | None = None
 
     def agent_environment(self, run_id: str, private_tmp: bool) -> dict[str, str]:
         given = self.environment.get("PYTHONPATH")
         return self.environment | {
+            **(self.wiring.env if self.wiring else {}),
             "AGENTWATCH_RUN": run_id,
             "TMPDIR": RUN_TMP if private_tmp else self.environment.get("TMPDIR") or "/tmp",
             "PYTHONPATH": ":".join(filter(None, (STARTUP_ARCHIVE, RUN_PYTHON, given))),

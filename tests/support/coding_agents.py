@@ -32,6 +32,9 @@ _CODEX = """\
 model = "gpt-5.5"
 model_provider = "scripted"
 check_for_update_on_startup = false
+[features]
+apps = false
+plugins = false
 [analytics]
 enabled = false
 [feedback]
@@ -149,6 +152,7 @@ class Desk:
         self.shell("git init -qb main; git add -A; git commit -qm First")
         for name in LOGINS.values():
             self.write(name, {"other": {"type": "api", "key": LOGIN}}, 0o600)
+        self.write(LOGINS["codex"], {"auth_mode": "apikey", "OPENAI_API_KEY": LOGIN}, 0o600)
         self.write(
             ".claude.json",
             {

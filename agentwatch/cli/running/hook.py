@@ -4,11 +4,13 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from typing import NoReturn
 
 import click
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import RUN_AGENTS
 
 # Both agents run the tool when a hook times out, so the hook must give up first.
 _TIME_LIMIT = 10
@@ -23,9 +25,9 @@ _TIME_LIMIT = 10
     help="Skip, or always show, Claude Code's own prompt [leave it to its settings].",
 )
 def hook(role: str | None, shell: str, permission: str | None) -> None:
-    """Make each shell command of Claude Code or Codex CLI a call.
+    """As an agent's PreToolUse hook, make each of its shell commands a call.
 
-    Set it as the agent's PreToolUse hook, and start the agent with `agentwatch run`.
+    `agentwatch run` does that by itself for the coding agents that it knows.
     Any fault exits 2, which blocks the command.
     """
     signal.signal(signal.SIGALRM, _time_out)
@@ -43,13 +45,26 @@ def hook(role: str | None, shell: str, permission: str | None) -> None:
 def _answer(role: str | None, shell: str, permission: str | None) -> None:
     from agentwatch.bridges import hook as bridge
     from agentwatch.bridges import jsontext
-    from agentwatch.core.client import in_run
+    from agentwatch.core.client import Client, in_run
 
     payload = bridge.parse(sys.stdin.buffer.read(bridge.MAX_PAYLOAD + 1))
     if not in_run():
         if os.environ.get("AGENTWATCH_OPTIONAL") == "1":
             return
         raise AgentwatchError("the agent is not in a run; start it with `agentwatch run -- AGENT`")
+    if os.path.isdir(RUN_AGENTS):
+        if role:
+            ask = {"op": "role", "tid": threading.get_native_id(), "id": payload.get("tool_use_id")}
+            if error := Client().request(ask | {"role": role}).get("error"):
+                raise AgentwatchError(error)
+        if output := bridge.answer_if_wired(payload, permission):
+            print(jsontext.dumps(output), flush=True)
+        return
+    if os.environ.get("CLAUDE_PROJECT_DIR") and os.environ.get("CLAUDE_CODE_ENTRYPOINT"):
+        raise AgentwatchError(
+            "`run` has not recognised Claude Code, and a wrapped command would get past its guards; "
+            "start it with `agentwatch run --agent claude-code -- COMMAND`"
+        )
     program = shutil.which(shell)
     if program is None:
         raise AgentwatchError(f"the shell {shell} is not on PATH; name another with --shell")

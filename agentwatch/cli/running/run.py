@@ -5,16 +5,23 @@ import signal
 
 import click
 
+from agentwatch.agents import recognition
 from agentwatch.cli.support import sudo
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.linux import credentials
 from agentwatch.sandbox import plan
 from agentwatch.sandbox.supervisor import lifecycle
 from agentwatch.sandbox.supervisor.init import NOT_STARTED
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--policy", metavar="FILE", default="builtin:default", show_default=True)
+@click.option("--policy", metavar="FILE", help="[builtin:default, and a coding agent's own]")
+@click.option(
+    "--agent",
+    type=click.Choice([*recognition.NAMES, "none"]),
+    help="The coding agent that CMD starts, to make its tools calls [found from CMD].",
+)
 @click.option("--audit", is_flag=True, help="Record the verdicts and stop nothing.")
 @click.option("--name", help="A name to find the run by.")
 @click.option("--user", help="Run CMD as this user instead of as you.")
@@ -34,7 +41,8 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
 @click.pass_obj
 def run(
     layout: Layout,
-    policy: str,
+    policy: str | None,
+    agent: str | None,
     audit: bool,
     name: str | None,
     user: str | None,
@@ -47,14 +55,32 @@ def run(
 
     Exits as CMD did: 137 if it was killed, 125 if it could not start.
     """
-    options = lifecycle.Options(policy, audit, name, require_daemon, require_prevention, fail_on)
     try:
         plan.check_stdio()
         sudo.ensure_root()
-        code = lifecycle.supervise(plan.make(layout, sudo.caller(), command, user), options)
+        made = _wired(plan.make(layout, sudo.caller(), command, user), agent)
+        if policy is None:
+            policy = "builtin:default" + (f"+{made.wiring.agent}" if made.wiring else "")
+        options = lifecycle.Options(
+            policy, audit, name, require_daemon, require_prevention, fail_on
+        )
+        code = lifecycle.supervise(made, options)
     except (AgentwatchError, OSError) as error:
         lifecycle.say(str(error))
         code = NOT_STARTED
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     os._exit(code)  # nothing is buffered, and the interpreter takes a while to tidy up
+
+
+def _wired(made: plan.Plan, agent: str | None) -> plan.Plan:
+    if agent == "none":
+        return made
+    with credentials.borrowed(made.who):
+        found = recognition.recognise(made.command, made.cwd, made.environment, agent)
+    if not found:
+        return made
+    from agentwatch.agents import wiring
+
+    with credentials.borrowed(made.who):
+        return made._replace(wiring=wiring.wire(made, found))

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.daemon.agents import orders
+from agentwatch.daemon.agents.desk import AgentDesk
 from agentwatch.daemon.calls import lending
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.runs.registry import Runs
@@ -108,17 +110,26 @@ class _Allowance:
             time.sleep(due - now)
 
 
+def _raw(inbox: wire.Inbox, allowance: _Allowance) -> bytes:
+    """The one request of a coding agent's link, which is no JSON."""
+    size = inbox.size(orders.MAX_REQUEST)
+    allowance.spend(size)
+    with allowance.large if size >= _LARGE else contextlib.nullcontext():
+        return inbox.raw(size)
+
+
 class RunSocket:
     """Begins and ends calls, and nothing else. The kernel says which run is asking."""
 
-    def __init__(self, runs: Runs, calls: Calls) -> None:
-        self._runs = runs
+    def __init__(self, runs: Runs, calls: Calls, agents: AgentDesk) -> None:
+        self._runs, self._agents = runs, agents
         self._handlers: dict[str, Callable[[LiveRun, int, Message], Message]] = {
             "begin": calls.begin,
             "wait": calls.wait,
             "piece": calls.piece,
             "end": calls.end,
             "lend": functools.partial(lending.lend, calls),
+            "role": agents.take_role,
         }
         self._allowances: dict[str, _Allowance] = {}
         runs.on_forget.append(self._forget)
@@ -136,6 +147,7 @@ class RunSocket:
 
     def _forget(self, run_id: str) -> None:
         self._allowances.pop(run_id, None)
+        self._agents.forget(run_id)
 
     def _converse(self, peer: socket.socket, run: LiveRun, pid: int, allowance: _Allowance) -> None:
         try:
@@ -147,7 +159,10 @@ class RunSocket:
                 size = inbox.size()
                 allowance.spend(size)
                 if size < _LARGE:
-                    reply = self._handle(run, pid, inbox.body(size))
+                    if (message := inbox.body(size)).get("op") == "link":
+                        peer.sendall(self._agents.serve(run, pid, _raw(inbox, allowance), peer))
+                        return
+                    reply = self._handle(run, pid, message)
                 else:
                     with allowance.large:
                         reply = self._handle(run, pid, inbox.body(size))

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentwatch.analysis.threats.signals import Signals
+from agentwatch.daemon.calls import reaching
 from agentwatch.daemon.calls.approvals import Approvals
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.requests import Begin
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
+from agentwatch.policy.compile.compiler import CompiledProfile
 from agentwatch.policy.judge import literals
 from agentwatch.policy.judge.admission import Admission, CallRequest, admit
+from agentwatch.policy.judge.scopes import Grant
 
 
 @dataclass(slots=True)
@@ -20,6 +23,7 @@ class Admitted:
     request: Begin
     task: abi.Task  # the thread that asked
     policy: Generation
+    profile: CompiledProfile
     admission: Admission
     uid: str
     id: str
@@ -48,6 +52,15 @@ def decide(
             f"its arguments are checked ({scope.where}), but a decorator beneath "
             "@agentwatch.tool hides which parameter each is for; pass them by keyword"
         )
+    profile, terms = policy.compiled.profile(tool, role), request.terms
+    if terms and terms.limits:
+        profile = policy.compiled.limited(profile, terms.limits)
+    if terms and admission.clamped is not None:
+        admission = admission.refused(f"{admission.reason}, and this tool cannot be constrained")
+    if terms and terms.reach and admission.decision != "block":
+        around = run.grants(task.seal) if task.seal else []
+        grants = [Grant(profile, admission.literals), *around]
+        admission = reaching.checked(run, admission, grants, terms.reach)
     claim = intents.claim(run.id, tool, request.id, args)
     if claim.approver:
         admission = admission.approved_by(claim.approver)
@@ -71,4 +84,6 @@ def decide(
         "pending": admission.wait is not None,
         "background": admission.gate.background,
     }
-    return Admitted(request, task, policy, admission, uid, call_id, record)
+    if terms and terms.reach:
+        record["attribution"] = "inferred"
+    return Admitted(request, task, policy, profile, admission, uid, call_id, record)

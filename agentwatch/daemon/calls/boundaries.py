@@ -12,16 +12,19 @@ from agentwatch.kernel.engine import Engine
 _PATIENCE = 20.0
 
 
-def tell_warden(layout: Layout, engine: Engine, run: LiveRun, ended: int | None = None) -> None:
+def tell_warden(
+    layout: Layout, engine: Engine, run: LiveRun, ended: int | None = None, always: bool = False
+) -> None:
     """Returns once it has looked at the files that the run has been writing, if there are any."""
-    if not engine.pending or not engine.pending[run.slot].unsettled:
+    if not engine.pending or not (always or engine.pending[run.slot].unsettled):
         return
-    calls = [call for call in list(run.open.values()) if call.granted and call.no != ended]
-    news = {"open": [call.no for call in calls], "ended": ended}
     with (
         contextlib.suppress(DaemonDown, OSError),
         wire.connect(layout.keeper_socket(run.id)) as warden,
     ):
         warden.settimeout(_PATIENCE)
-        wire.send(warden, news)
+        with run.lock:  # once connected, as the warden takes news in that order
+            calls = [call.no for call in run.open.values() if call.granted and call.no != ended]
+            claims = [each.claim for each in run.windows if not each.ended]
+        wire.send(warden, {"open": calls, "ended": ended, "claims": claims})
         wire.receive(warden)

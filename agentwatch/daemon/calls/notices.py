@@ -2,12 +2,13 @@
 
 import itertools
 
+from agentwatch.agents.known import AGENTS
 from agentwatch.analysis import tool_rules
 from agentwatch.analysis.threats import file_effects
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.recording import changed_files
-from agentwatch.daemon.state.live import LiveCall
+from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import UNRESOLVED
 from agentwatch.records import outcomes, quoting, summary
@@ -47,6 +48,27 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
     return f"{told} If it is needed, the user can run `{command}` to see what would permit it."
 
 
+def of_withheld(call: LiveCall, path: str, rule: str | None) -> str:
+    return (
+        f"agentwatch: the result of call {call.id} of {call.tool} is withheld, as it shows {path}, "
+        f"which is forbidden (rule {rule}). Leave that file out, or search with a shell command."
+    )
+
+
+def of_wiring(run: LiveRun, reply: Message) -> Message:
+    """The run's last words, with those on its coding agent."""
+    if run.fault:
+        return reply | {"warnings": [], "summary": [run.fault, *reply["summary"]]}
+    if run.agent and not run.is_heard and reply["changed"]:
+        agent = AGENTS[run.agent]
+        warning = (
+            f"files were changed, but no hook of {agent.title} has reported. If it has used tools, "
+            f"they were no calls. {agent.why_no_hooks}"
+        )
+        return reply | {"warnings": [warning]}
+    return reply | {"warnings": []} if run.agent and run.is_heard else reply
+
+
 def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool) -> Message:
     """`bound` is the run's last policy, if the daemon still had it.
 
@@ -75,12 +97,14 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         )
     lines += [_ABOUT_PTRACE] if traced else []
     warnings = [f"{unapplied}. {_HOW_TO_CALL}"] if unapplied else []
+    changed = changed_files.told(layout, run_id)
     return {
+        "changed": bool(changed),
         **counts._asdict(),
         **blocked,
         "lost": run.lost,
         "warnings": warnings,
-        "summary": lines + files + changed_files.told(layout, run_id),
+        "summary": lines + files + changed,
     }
 
 

@@ -16,6 +16,7 @@ from agentwatch.daemon.calls.asking import Asking
 from agentwatch.daemon.calls.boundaries import tell_warden
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.slots import MAX_LABELS, Slots
+from agentwatch.daemon.recording import inference
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
@@ -41,7 +42,9 @@ class Calls:
         self.catch_up: Callable[[], None] = lambda: None  # with the kernel's events
 
     def begin(self, run: LiveRun, pid: int, message: Message) -> Message:
-        request = requests.parse_begin(message)
+        return self.admit(run, pid, requests.parse_begin(message))
+
+    def admit(self, run: LiveRun, pid: int, request: requests.Begin) -> Message:
         self.slots.let_go(run, request.finished)
         task = self._engine.task(pid, request.tid)
         if task is None or task.run != run.no:
@@ -134,6 +137,12 @@ class Calls:
             self._journal.add("call_end", record)
             return troubled
 
+    def tell_claims(self, run: LiveRun, ended: int | None = None) -> None:
+        """After a window has opened or closed."""
+        with run.lock:
+            inference.forget_ended(run)
+        tell_warden(self._layout, self._engine, run, ended, always=True)
+
     def close_all(self, run: LiveRun, pid: int | None = None) -> None:
         """The calls that a process, or the whole run, has left open."""
         if pid is None:
@@ -179,9 +188,9 @@ class Calls:
             uid=admitted.uid,
             id=admitted.id,
             tool=request.tool,
-            pid=admitted.task.pid,
+            pid=0 if "attribution" in record else admitted.task.pid,
             generation=admitted.policy,
-            profile=admitted.policy.compiled.profile(request.tool, request.role),
+            profile=admitted.profile,
             literals=admission.literals,
             limit=run.calls.get(admitted.task.seal),
             background=admission.gate.background,

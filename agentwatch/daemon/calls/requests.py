@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple, cast, get_args
 
+from agentwatch.agents.base import Reach
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
+from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.records.call import Signal
 
 MAX_NAME = 256
@@ -13,6 +15,13 @@ MAX_ARGUMENT_DEPTH = 32
 _SOURCE_FIELDS = ("sha256", "package", "version", "module", "qualname")
 _OUTCOMES = get_args(CallOutcome)
 _RELAYED_SIGNALS = ("description_changed", "injection")
+
+
+class AgentTerms(NamedTuple):
+    """What the daemon itself adds, for a coding agent's call. No call of one may be clamped."""
+
+    reach: Reach | None = None  # of a tool that runs in the agent's process
+    limits: SandboxLimits | None = None
 
 
 class Begin(NamedTuple):
@@ -27,6 +36,7 @@ class Begin(NamedTuple):
     cached: list[Any]
     finished: list[tuple[int, int]]  # the tokens of earlier calls that have no work left
     unnamed: bool  # some values could not be matched with their parameters
+    terms: AgentTerms | None = None
 
 
 def parse_begin(message: Message) -> Begin:

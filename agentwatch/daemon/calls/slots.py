@@ -10,6 +10,8 @@ from agentwatch.daemon.state import generations
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.bound import SANDBOX
+from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.policy.tables import TargetLiteral
 
 MAX_LABELS = 64
@@ -81,6 +83,14 @@ class Slots:
 
     def is_troubled(self, call: LiveCall) -> bool:
         return bool(self._engine.calls[call.slot].troubles)
+
+    def limit(self, run: LiveRun, call: LiveCall, limits: SandboxLimits) -> None:
+        """Holds an open call to the limits of an agent's sandbox from now on."""
+        policy = call.generation
+        if call.profile.scopes[0].where != SANDBOX:
+            call.profile = policy.compiled.limited(call.profile, limits)
+            offset = generations.profile_offset(self._engine, run, policy, call.profile)
+            self._engine.calls[call.slot].profile = offset
 
     def let_children_start(self, call: LiveCall) -> None:
         """`Popen`, and a shell's `&`, return before the kernel has judged the child's program."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.daemon.recording import details
+from agentwatch.daemon.recording import details, inference
 from agentwatch.daemon.recording.details import Details
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
@@ -16,7 +16,7 @@ from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
 from agentwatch.kernel.engine import Engine
 from agentwatch.kernel.ring import Raw
-from agentwatch.policy.bound import GUARD
+from agentwatch.policy.bound import GUARD, SANDBOX
 from agentwatch.policy.judge.profile import Literals, Verdict
 from agentwatch.policy.judge.verdicts import path_judge
 from agentwatch.records.event import Outcome
@@ -91,6 +91,9 @@ class Decoder:
                 rows.append(row)
             else:
                 last_text = None
+        for run in list(self._runs.values()):
+            if run.windows:
+                inference.attribute(rows, run)
         return rows
 
     def lookup_row(self, fields: dict[str, Any]) -> EventRow:
@@ -147,6 +150,8 @@ class Decoder:
         op, flags, extra = abi.OPS[action.op], action.flags, found.extra
         error = 0 if op == "exit" else action.error
         outcome, prevented = abi.OUTCOMES[action.outcome], bool(flags & abi.E_PREVENTED)
+        if found.rule == SANDBOX and outcome == "denied":
+            found.breach = False  # it fails as it would in the agent alone
         if not found.breach:
             outcome = "failed" if error else "ok"
         elif not flags & abi.E_BREACH or (found.forbidden and not flags & abi.E_FORBIDDEN):

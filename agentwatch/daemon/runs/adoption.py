@@ -120,6 +120,7 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
             call.uid, call.id, call.tool, call.pid = (
                 record[k] for k in ("uid", "id", "tool", "pid")
             )
+            call.pid = 0 if record.get("attribution") == "inferred" else call.pid
             call.profile = policy.compiled.profile(record["tool"], record["role"])
             call.literals = literals.from_json(record.get("grants") or [])
             call.background = bool(record.get("background"))

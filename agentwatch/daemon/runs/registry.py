@@ -81,6 +81,8 @@ class Runs:
             warnings.append(abilities.without_warden(engine.name, why_none))
         if why_none and not audit and compiled.on_ungranted == "ask":
             warnings.append("only a warden can ask, so what is ungranted is denied")
+        if not warden and not audit and run.agent:
+            warnings.append("only a warden can refuse the keys of git's settings that run code")
         if found.exhausted and not warden:
             warnings.append(scan.EXHAUSTED)
         return {
@@ -89,6 +91,7 @@ class Runs:
             "mode": "audit" if audit else "enforce",
             "engine": engine.name,
             "slot": run.slot,
+            "agent": run.agent,
             "warden": warden,
             "private_tmp": not run.holds_changes or temporary.needs_private_folder(compiled.bound),
             "undo": compiled.bound.undo and compiled.bound.undo.to_json(),
@@ -128,6 +131,7 @@ class Runs:
                 masks={path: generations.covered_name(policy, path) for path, _ in masks},
                 skipped_before=engine.skipped(),
                 warden=warden,
+                agent=request.get("agent"),
                 is_exact=bool(warden) or engine.name == "lsm",
                 generations={1: policy},
             )

@@ -35,7 +35,18 @@ def duties(
     elif not refuses and "reads" not in holds and not _writes_temporary(compiled):
         # LSM hooks see neither what a folder holds, nor the mount of a change of attributes.
         holds = [] if audit else ["renames", "attributes"]
-    return {"holds": holds, "marks": refuses} if holds else None, None
+    git = _git_folders(compiled)
+    if git is not None and "writes" not in holds:
+        holds = ["writes", "names", "renames", "attributes", "binds"]
+    return {"holds": holds, "marks": refuses, "git": git} if holds else None, None
+
+
+def _git_folders(compiled: Compiled) -> list[str] | None:
+    """None unless the policy forbids keys of git's settings."""
+    rules = [rule for _, scope in compiled.bound.scopes() for rule in scope.files if rule.forbid]
+    keys = [rule for rule in rules if any("/config#" in each for each in rule.patterns)]
+    own = [root for rule in keys if rule.text == "${git_keys}" for root in rule.roots]
+    return own if keys else None
 
 
 def _writes_temporary(compiled: Compiled) -> bool:

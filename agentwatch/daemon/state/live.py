@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict
 
+from agentwatch.agents.base import Reach
 from agentwatch.core.client import Breach
 from agentwatch.core.landlock import Tree
 from agentwatch.core.linux.cgroups import Cgroup
@@ -15,6 +16,7 @@ from agentwatch.policy.judge.profile import Literals
 from agentwatch.policy.judge.scopes import Grant, grants_of
 from agentwatch.policy.tables import KnownFile, Target, TargetLiteral
 from agentwatch.sandbox.agent_view import AgentView
+from agentwatch.undo.keeping.claims import PathClaim
 
 _BREACHES_TOLD = 8  # to the caller of a tool; the store has them all
 
@@ -42,6 +44,7 @@ class Duties(TypedDict):
 
     holds: list[str]  # keys of `seccomp.HOLDS`
     marks: bool
+    git: list[str] | None  # the repository's git folders, if it is to look at changes of settings
 
 
 class Allowance(TypedDict):
@@ -52,6 +55,18 @@ class Allowance(TypedDict):
     path: str
     tree: bool
     approver: str
+
+
+@dataclass(eq=False)
+class InferenceWindow:
+    """The time in which a coding agent's own process works for a call, among other things."""
+
+    claim: PathClaim
+    reach: Reach
+    began: int
+    ended: int = 0
+    # What the process has read meanwhile and the call may not, with the rule.
+    forbidden: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -83,6 +98,10 @@ class LiveRun:
     init: int = 0
     warden: Duties | None = None
     is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
+    agent: str | None = None  # the coding agent that is wired
+    is_heard: bool = False  # one of that agent's hooks has reported
+    fault: str | None = None  # why the daemon has stopped the run
+    windows: list[InferenceWindow] = field(default_factory=list)  # replaced, never changed
     allowances: list[Allowance] = field(default_factory=list)
     approvers: dict[tuple[str, bool], str | None] = field(default_factory=dict)  # by path, answer
     generations: dict[int, Generation] = field(default_factory=dict)
@@ -145,7 +164,7 @@ class LiveCall:
     uid: str
     id: str
     tool: str
-    pid: int
+    pid: int  # 0 if it is inferred, and so ends with no process
     generation: Generation
     profile: CompiledProfile
     literals: Literals = ()

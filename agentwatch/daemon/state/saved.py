@@ -34,6 +34,8 @@ _PLAIN = (
     "warden",
     "is_exact",
     "allowances",
+    "agent",
+    "is_heard",
 )
 _KNOWN_FILE = tuple(field.name for field in dataclasses.fields(KnownFile))
 

@@ -88,7 +88,9 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         loaders=tuple(sorted(loaders)),
         folders=tuple(dict.fromkeys(binder.folders)),
         private=(private := tuple(dict.fromkeys(binder.private))),
-        undo=bind_undo(policy.undo, machine, binder.places, private),
+        undo=bind_undo(
+            policy.undo, machine, binder.places, private, (*document.bases, document.name)
+        ),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
@@ -213,6 +215,7 @@ class _Binder:
         for place in places:
             own = place.args if args is None else tuple(map(tuple, args))
             kind = "folders" if writes and place.found.folder else only
+            kind = "files" if forbid and place.found.files else kind
             key = own if program else None, place.listing, kind, excepts + place.found.excepts
             groups.setdefault(key, []).append(place)
         for (own, listing, only, excepts), group in groups.items():

@@ -13,6 +13,7 @@ class Found(NamedTuple):
     tight: bool = False
     held: bool = False
     folder: bool = False  # a `write` grant holds only for a folder, so no symlink takes its place
+    files: bool = False  # a forbid spares a folder of that name
     private: bool = False  # the run gets an empty folder of its own there
     excepts: tuple[str, ...] = ()  # bound patterns
 

@@ -8,7 +8,7 @@ from agentwatch.core.paths import absolute, ancestors, beneath
 from agentwatch.policy.binding.disk import Disk, head
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Places
-from agentwatch.policy.binding.tools import caches
+from agentwatch.policy.binding.tools import caches, coding_agents
 from agentwatch.policy.binding.tools.home import UserHome
 from agentwatch.policy.language.models import Undo
 from agentwatch.policy.matching import patterns
@@ -18,7 +18,11 @@ _SYSTEM = ("/tmp", "/var/tmp", "/dev", "/proc", "/sys", "/var/cache/fontconfig",
 
 
 def bind_undo(
-    undo: Undo | bool | None, machine: Machine, places: Places, private: Iterable[str]
+    undo: Undo | bool | None,
+    machine: Machine,
+    places: Places,
+    private: Iterable[str],
+    bases: tuple[str, ...],
 ) -> UndoRules | None:
     """What a run writes in its `private` folders ends with it, and is not the machine's to undo."""
     if undo is False:
@@ -30,10 +34,14 @@ def bind_undo(
     projects = [folder for folder in work if folder not in (home, "/")]
     found = dict.fromkeys((*_scratch(machine, disk, home), *_of_tools(places)))
     scratch = [folder for folder in found if not any(beneath(folder, p) for p in projects)]
+    scratch += map(disk.resolve, coding_agents.state(UserHome(machine, disk), bases))
+    # Claude Code writes it under other names first.
+    login = [patterns.join(home, ".claude.json*")] if "builtin:claude-code" in bases else []
+    skipped = (pattern for text in undo.skip for pattern in _own(text, undo.where, places))
     return UndoRules(
         undo.max_size or MAX_SIZE,
         undo.keep_for or KEEP_FOR,
-        tuple(pattern for text in undo.skip for pattern in _own(text, undo.where, places)),
+        (*skipped, *login),
         (*scratch, *private, RUN_ROOT),
         work,
     )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from agentwatch.core.layout import ISOLATED, PACKAGE, RUN_PYTHON, RUN_SOCKET, RUN_TMP
+from agentwatch.core.layout import ISOLATED, PACKAGE, RUN_AGENTS, RUN_PYTHON, RUN_SOCKET, RUN_TMP
 from agentwatch.core.paths import beneath
 from agentwatch.policy.binding.disk import Disk, shebang
 from agentwatch.policy.binding.found import Found, listing
@@ -16,6 +16,7 @@ from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.binding.tools import (
     browsers,
     caches,
+    coding_agents,
     credentials,
     git_start,
     scratch,
@@ -42,19 +43,26 @@ _PYENV_HELPERS = (
 _TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
+    "agent_folders": coding_agents.added_folders,
+    "agent_settings_with_keys": coding_agents.settings_with_keys,
     "browser_files": browsers.installed,
     "browser_helpers": browsers.helpers,
     "browser_private": browsers.private,
     "browser_state": browsers.state,
+    "claude_private": coding_agents.claude_private,
+    "claude_tmp": coding_agents.claude_temporary,
     "closed_consoles": terminal_tools.closed_consoles,
+    "codex_private": coding_agents.codex_private,
     "credentials_behind_env": credentials.behind_env_links,
     "credentials_elsewhere": credentials.elsewhere,
     "credentials_read_unasked": credentials.read_unasked,
+    "gemini": coding_agents.gemini,
     "git_settings": git_start.settings,
     "histories": terminal_tools.histories,
     "launcher_caches": caches.of_launchers,
     "logins": credentials.logins,
     "machine_settings": toolchains.of_machine,
+    "opencode_tmp": coding_agents.opencode_temporary,
     "private_tmp": scratch.private,
     "reused_tmp": scratch.reused,
     "tool_caches": caches.of_tools,
@@ -63,7 +71,7 @@ _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
     "user_cache": caches.of_user,
     "uv_locks": caches.of_uv_tools,
 }
-_USER_FOLDERS = ("cargo", "config", "data", "gradle", "maven")
+_USER_FOLDERS = ("cargo", "claude", "codex", "config", "data", "gradle", "maven", "state")
 
 NAMES = (
     *_OF_TOOLS,
@@ -78,6 +86,9 @@ NAMES = (
     "crewai_locks",
     "git",
     "git_files",
+    "git_hooks",
+    "git_keys",
+    "git_settings",
     "libraries",
     "playwright",
     "python",
@@ -122,6 +133,15 @@ class Variables:
     def _git_files(self) -> Iterator[Found]:
         return self._repository.readable()
 
+    def _git_hooks(self) -> Iterator[Found]:
+        return self._repository.hooks()
+
+    def _git_keys(self) -> Iterator[Found]:
+        return self._repository.keys()
+
+    def _git_settings(self) -> Iterator[Found]:
+        return self._repository.settings()
+
     @cached_property
     def _run(self) -> Command:
         return Command(self._machine, self._disk)
@@ -136,6 +156,7 @@ class Variables:
         options: tuple[tuple[str, ...], ...] = ((), ("--state-dir", "*"), ("--state-dir=*",))
         own = tuple((*option, word, "**") for option in options for word in _IN_RUN)
         scripts = [path for path in self._machine.launcher if shebang(path)]
+        yield Found(RUN_AGENTS)
         yield from (Found(script, "", own) for script in scripts)
         starts: list[tuple[str, ...]] = [("-m", "agentwatch")]
         starts += [(flags, patterns.escape(ISOLATED)) for flags in ("-I", "-IB")]

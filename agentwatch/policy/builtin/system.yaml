@@ -3,7 +3,7 @@ description: Lets ordinary programs load and start. Grants no program, no data a
 everywhere:
   allow:
     exec:
-      - ${agentwatch}  # only `call`, `mcp` and `hook`
+      - ${agentwatch}  # only `call`, `mcp` and `hook`, and a coding agent's wiring
     read:
       # Libraries and their data
       - /usr/lib

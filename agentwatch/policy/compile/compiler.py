@@ -5,7 +5,7 @@ from functools import cached_property
 from agentwatch.core.landlock import Tree
 from agentwatch.policy import lifting, verbs
 from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
-from agentwatch.policy.compile import trees
+from agentwatch.policy.compile import confinement, trees
 from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
 from agentwatch.policy.judge.actions import FileUse
 from agentwatch.policy.judge.profile import Profile, argv_words
@@ -34,7 +34,7 @@ class CompiledProfile(Profile):
         self, key: str, where: str, scopes: tuple[BoundScope, ...], bound: Bound, tables: Tables
     ) -> None:
         super().__init__(key, where, scopes)
-        self.tables = tables
+        self.tables, self.where = tables, where
         self._bound = bound
 
     @cached_property
@@ -56,6 +56,7 @@ class Compiled(Rulebook[CompiledProfile]):
         self._parts: dict[tuple[int, int], tuple[Tables, BoundScope]] = {}
         self._automata: set[bytes] = set()
         self._cells = 0
+        self._limited: dict[tuple[str, confinement.SandboxLimits], CompiledProfile] = {}
         super().__init__(bound, self._profile)
 
     @cached_property
@@ -88,6 +89,14 @@ class Compiled(Rulebook[CompiledProfile]):
     def allows_unix(self, path: str) -> bool:
         use = FileUse("connect", path)
         return any(judge([Grant(profile)], use).allowed for profile in self.profiles())
+
+    def limited(self, base: CompiledProfile, limits: confinement.SandboxLimits) -> CompiledProfile:
+        """What is left of a profile within the limits of an agent's own sandbox."""
+        if (base.key, limits) not in self._limited:
+            key = f"{base.key} in sandbox {len(self._limited)}"
+            scopes = confinement.limited(base.scopes, limits)
+            self._limited[base.key, limits] = self._profile(key, base.where, scopes)
+        return self._limited[base.key, limits]
 
     def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> CompiledProfile:
         parts = [self._part(scope) for scope in lifting.in_force(scopes)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentwatch.core.paths import beneath
 from agentwatch.policy import lifting, verbs
-from agentwatch.policy.bound import GUARD, ArgumentRule, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import GUARD, SANDBOX, ArgumentRule, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.matching import patterns, targets
 from agentwatch.policy.matching.index import Matcher, PathIndex, path_matcher
 from agentwatch.policy.tables import PathLiteral, Target, TargetKind, TargetLiteral
@@ -34,7 +34,8 @@ def _verdict(rule: FileRule | NetworkRule) -> Verdict:
 def _rank(verdict: Verdict) -> tuple[bool, ...]:
     """Of the rules that match, the one to name: what decides, then the user's own."""
     builtin = str(verdict.rule).startswith("builtin:")
-    return not verdict.guard, not verdict.forbidden, not verdict.children, builtin
+    is_limit = verdict.rule == SANDBOX
+    return not verdict.guard, not verdict.forbidden, not verdict.children, is_limit, builtin
 
 
 def argv_words(rule: FileRule) -> tuple[tuple[str, ...], tuple[str, ...]]:

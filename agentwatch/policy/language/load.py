@@ -105,6 +105,10 @@ class _Expansion:
             return
         if len(self._open) + len(self._done) >= MAX_FILES:
             raise PolicyError(f"{prefix}more files than the limit of {MAX_FILES}")
+        if builtin and "+" in name:
+            parts = [BUILTIN + part for part in name.removeprefix(BUILTIN).split("+")]
+            self._add(PolicyFile(), key, name, [(part, asked_at or name) for part in parts])
+            return
         if builtin:
             short = name.removeprefix(BUILTIN)
             if short not in builtins():

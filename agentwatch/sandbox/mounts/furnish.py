@@ -39,6 +39,10 @@ def build(plan: Plan, run: Message, guarded: list[str]) -> None:
     mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     _furnish(plan)
     _write_stand_ins(run.get("stand_ins", {}))
+    if plan.wiring:
+        from agentwatch.sandbox.mounts import agent_files
+
+        agent_files.lay(plan.wiring)
     private_folders.cover(run.get("private", ()), plan.who)
     terminals.separate(table)
     for folder in _NAME_SERVICES:

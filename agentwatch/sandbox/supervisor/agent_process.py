@@ -58,7 +58,7 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
     # From here on every action is the agent's, and on record.
     os.write(cgroup_procs, b"0")
     try:
-        os.execve(plan.program, plan.command, environment)
+        os.execve(plan.program, (plan.wiring or plan).command, environment)
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check the command")
         raise AgentwatchError(f"cannot start {plan.program}: {error.strerror}. {remedy}") from None

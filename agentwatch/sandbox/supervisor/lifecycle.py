@@ -112,7 +112,10 @@ class _Launch:
         _expect(self._channel)
         if warden:
             warden.enter(self._init)
-        for warning in self._run["warnings"]:
+        wiring = self._plan.wiring
+        if wiring and self._run.get("agent") != wiring.agent:
+            raise AgentwatchError("the daemon is too old to wire a coding agent; restart it")
+        for warning in (*self._run["warnings"], *(wiring.warnings if wiring else ())):
             say(f"warning: {warning}")
         self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
         for warning in warden.await_marks() if warden else ():
@@ -183,6 +186,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "cgroup": cgroups.own(),
         "gids": plan.who.groups,
         "lacks": equipment.lacks,
+        "agent": plan.wiring and plan.wiring.agent,
     }
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from agentwatch.core.linux import syscalls
@@ -37,7 +37,13 @@ class Clerk:
         ignored: IgnoreMarks | None,
         keeper: Keeper | None,
         wait: Callable[[Hold, Plea], None],
+        git_folders: Collection[str] | None = None,
     ) -> None:
+        self._git = None
+        if git_folders is not None:
+            from agentwatch.sandbox.warden.holds.git_settings import GitSettings
+
+            self._git = GitSettings(git_folders, self._has_writer)
         self._listener, self._judge, self._proc = listener, judge, proc
         self._ignored, self._wait = ignored, wait
         self._domains, self._keeper = domains, keeper
@@ -84,6 +90,11 @@ class Clerk:
                 if self._keeper and change.subject.name and change.subject.fd != q.NO_FD:
                     self._keeper.expect_socket(change.subject)
 
+    def _has_writer(self, fd: int) -> bool:
+        if self._keeper:
+            return self._keeper.has_writer(fd)
+        return self._judge.writers(fd, follow=False).is_open
+
     def _keep_first(self, task: HeldTask, descriptor: int) -> None:
         if self._keeper and self._keeper.spans:
             with self.turn, contextlib.suppress(OSError):
@@ -104,6 +115,9 @@ class Clerk:
         raise failure(errno.EAGAIN)
 
     def _settle(self, hold: Hold, change: Change, ruling: PleaAnswer | None) -> int | None:
+        if self._git:
+            self._check_git_keys(hold.tid, self._git.questions(change))
+            change = self._git.tamed(change)
         answer, approved = self._verdict(hold.tid, change, ruling)
         if change.only_reads and not approved:
             return None  # Landlock and the marks check the real file
@@ -117,6 +131,15 @@ class Clerk:
             with self._ignored.kept_off(change):
                 return self._perform(hold, change, change.perform, answer)
         return self._perform(hold, change, change.perform, answer)
+
+    def _check_git_keys(self, tid: int, keys: list[Subject]) -> None:
+        try:
+            for key in keys:
+                if not self._judge.ask(q.ASK_HELD, tid, key, op=q.OP_WRITE, flags=q.Q_NAMES):
+                    raise failure(errno.EACCES)
+        finally:
+            for key in keys:
+                os.close(key.fd)
 
     def _verdict(self, tid: int, change: Change, ruling: PleaAnswer | None) -> tuple[int, bool]:
         """The judge's answer, and whether it rests on a person's. Raises unless it is allowed."""

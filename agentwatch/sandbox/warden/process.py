@@ -164,6 +164,7 @@ class _Warden:
             self._ignored,
             undo.keeper if undo else None,
             room.add,
+            post.run["warden"].get("git"),
         )
 
         def serve_answered() -> NoReturn:

@@ -16,6 +16,8 @@ from agentwatch.policy.binding.found import Found, as_folder
 from agentwatch.policy.binding.tools.home import MAX_SETTINGS, UserHome
 from agentwatch.policy.matching import patterns
 
+KEYS = "config#*"
+
 _MAX_INCLUDES = 64
 _SETTINGS = (
     "/etc/gitconfig",
@@ -60,6 +62,41 @@ class GitLayout:
         guarded += (patterns.join(path, "**") for path in named)
         yield as_folder(common)  # git tries to remove each folder above one that it has emptied
         yield Found(common, "*/**", tight=True, excepts=tuple(dict.fromkeys(guarded)))
+
+    def settings(self) -> Iterator[Found]:
+        """Its files of settings, which only a warden can write, as it looks at each change."""
+        if found := self._folders:
+            yield Found(found.common, "config", tight=True, held=True)
+            yield Found(found.own, "config.worktree", tight=True, held=True)
+
+    def keys(self) -> Iterator[Found]:
+        """The names that stand for the keys that run code; see the warden's `git_settings`."""
+        found = self._folders
+        for folder in (found.common, found.own) if found else (absolute(".git", self._disk.cwd),):
+            yield Found(folder, KEYS)
+
+    def hooks(self) -> Iterator[Found]:
+        """The repository's, wherever its settings or symlinks have put them."""
+        if not os.path.isfile(marker := absolute(".git", self._disk.cwd)):
+            yield Found(marker, "", files=True)  # a file there would name another git folder
+        if not (found := self._folders):
+            return
+        folders = [found.common + "/hooks"]
+        for file in (*self._home.places(*_SETTINGS), found.common + "/config"):
+            for key, value in _settings(file):
+                path = self._home.path(value, found.top)
+                if key == "core.hookspath" and not beneath(self._disk.cwd, path):
+                    folders += [path] if value != os.devnull else []
+                elif key in _INCLUDES and value:
+                    yield Found(self._home.path(value, os.path.dirname(file)), "")
+        for folder in folders:
+            if folder.endswith("/.husky/_"):  # each `npm install` writes that anew
+                folder = os.path.dirname(folder)
+                yield Found(folder, "*-*")
+                continue
+            samples = patterns.join(self._disk.resolve(folder), "*.sample")
+            yield Found(folder, "*/**", excepts=(samples,))
+            yield from (Found(each.path, "") for each in entries(folder) if each.is_symlink())
 
     def readable(self) -> Iterator[Found]:
         yield from map(Found, self._named)

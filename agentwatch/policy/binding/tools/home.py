@@ -23,6 +23,8 @@ FOLDERS = {
     "cargo": ("CARGO_HOME", "~/.cargo"),
     "gradle": ("GRADLE_USER_HOME", "~/.gradle"),
     "maven": ("MAVEN_USER_HOME", "~/.m2"),
+    "claude": ("CLAUDE_CONFIG_DIR", "~/.claude"),
+    "codex": ("CODEX_HOME", "~/.codex"),
     "go": ("GOPATH", "~/go"),
 }
 _LISTS = ("GOPATH", "KUBECONFIG")  # of paths, with colons between them

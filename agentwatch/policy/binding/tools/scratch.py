@@ -24,11 +24,15 @@ def reused(home: UserHome) -> Iterator[Found]:
     """As patterns beneath the temporary folder, so that no planted symlink is followed."""
     uid, user, top = home.machine.uid, _user_name(home), _temporary(home)
     for name in _CACHES:
-        name = patterns.escape(name.format(uid=uid, uid36=_base36(uid), user=user))
-        yield Found(top, name, tight=True, held=True, folder=True)
-        yield Found(top, name + "/*/**", tight=True, held=True)
+        yield from named(home, name.format(uid=uid, uid36=_base36(uid), user=user))
     yield from _of_pytest(home, top, f"pytest-of-{user}")
     yield from (Found(top, name, tight=True, held=True) for name in _LOCKS)
+
+
+def named(home: UserHome, name: str) -> Iterator[Found]:
+    top, name = _temporary(home), patterns.escape(name)
+    yield Found(top, name, tight=True, held=True, folder=True)
+    yield Found(top, name + "/*/**", tight=True, held=True)
 
 
 def private(home: UserHome) -> Iterator[Found]:

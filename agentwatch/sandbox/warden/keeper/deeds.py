@@ -25,6 +25,7 @@ from agentwatch.sandbox.warden.native.shared import (
 from agentwatch.sandbox.warden.stand_in import with_reserve
 from agentwatch.undo import extended
 from agentwatch.undo.file_states import handle_of, state_of
+from agentwatch.undo.keeping.claims import PathClaim, claimant
 from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
@@ -41,6 +42,7 @@ class Keeper:
         self._aliases = Aliases(self._keeps, rules.work)
         self.spans = Spans(stash, judge, self._aliases)
         self._call = 0
+        self._claims: list[PathClaim] = []
         self._binds: list[tuple[int, Subject, bytes]] = []  # that their tasks make themselves
         shared.undo_rule = UNDO_RULE(self._rule)
 
@@ -52,6 +54,8 @@ class Keeper:
         self._note_binds()
         two = change.other.fd != q.NO_FD
         self._call, paths = self._judge.pending(two)
+        if self._claims and not self._call:
+            self._call = claimant(self._claims, os.fsdecode(paths[-1]))
         if two:
             (self._link if op == q.OP_LINK else self._rename)(change, paths[0], paths[1], perform)
             return None
@@ -77,6 +81,16 @@ class Keeper:
             self._binds.append((call, Subject(os.dup(place.fd), place.name), path))
             self._judge.set_unsettled(True)
             shared.binds = True
+
+    def has_writer(self, pin: int) -> bool:
+        span = self.spans.get(state_of(os.fstat(pin)))
+        writers = self._judge.writers(pin, follow=bool(span))
+        if span:  # the kernel tells of each writer only once
+            span.calls.update(writers.calls)
+        return writers.is_open
+
+    def take_claims(self, claims: list[PathClaim]) -> None:
+        self._claims, shared.infers = claims, bool(claims)
 
     def look(self, open_calls: Collection[int], ended: int | None) -> None:
         self._note_binds(last=True)

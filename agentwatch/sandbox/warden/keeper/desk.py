@@ -1,6 +1,7 @@
 """Where the keeper hears that a call begins or ends, and that the run has ended.
 
-From the daemon: {open: the numbers of the open calls, ended: a number or null}, answered by {}.
+From the daemon: {open: the numbers of the open calls, ended: a number or null, claims: those
+of the calls that are inferred}, answered by {}.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from agentwatch.sandbox.plan import Plan
 from agentwatch.sandbox.warden.keeper.deeds import Keeper
 from agentwatch.sandbox.warden.keeper.stash import Stash
 from agentwatch.sandbox.warden.native.turn import TurnLock
+from agentwatch.undo.keeping.claims import PathClaim
 from agentwatch.undo.keeping.shelves import Shelf
 
 _SIGN_OF_LIFE = 1.0  # seconds
@@ -36,6 +38,7 @@ class UndoDesk:
                 news = wire.receive(daemon)
                 with turn:
                     self.keeper.look(news["open"], news["ended"])
+                    self.keeper.take_claims([PathClaim(*each) for each in news.get("claims", ())])
                 wire.send(daemon, {})
 
     def end(

@@ -29,6 +29,7 @@ class SharedState(ctypes.Structure):
         *((name, c_int64) for name in ("last_of_budget", "last_of_disk")),
         ("empty_hash", ctypes.c_uint8 * 32),
         *((name, c_uint32) for name in ("turn", "may_add_thread", "gifts", "binds", "clogged")),
+        ("infers", c_uint32),
         ("incoming", c_int32),
         ("moved", c_uint32),
         ("budget", c_int64),

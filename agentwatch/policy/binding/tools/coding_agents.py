@@ -1,0 +1,79 @@
+"""Where coding agents keep their own files, and the folders that their options add."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from agentwatch.policy.binding.disk import head
+from agentwatch.policy.binding.found import Found
+from agentwatch.policy.binding.tools import scratch
+from agentwatch.policy.binding.tools.home import MAX_SETTINGS, UserHome
+
+# By built-in policy. An undo must not take back a conversation, and keeps no copy of a login.
+_STATE = {
+    "builtin:claude-code": ("claude", "state/claude"),
+    "builtin:codex": ("codex",),
+    "builtin:gemini-cli": ("~/.gemini", "$GEMINI_CLI_HOME/.gemini"),
+    "builtin:opencode": ("data/opencode", "state/opencode", "config/opencode"),
+}
+_SETTINGS = (
+    *("claude/settings.json", "codex/config.toml", "~/.gemini/settings.json"),
+    *("config/opencode/opencode.json", "config/opencode/opencode.jsonc"),
+)
+_KEY = re.compile(
+    r"""(ANTHROPIC_(API_KEY|AUTH_TOKEN)|OAUTH_TOKEN|(?-i:apiKey)|bearer_token)["']?\s*[:=]\s*["'][^{$"']""",
+    re.IGNORECASE,
+)
+_ADDING = ("--add-dir", "--include-directories", "--cd", "-C")
+
+
+def state(home: UserHome, bases: tuple[str, ...]) -> list[str]:
+    return home.places(*(place for base in bases for place in _STATE.get(base, ())))
+
+
+def gemini(home: UserHome) -> Iterator[Found]:
+    return map(Found, home.places(*_STATE["builtin:gemini-cli"]))
+
+
+def settings_with_keys(home: UserHome) -> Iterator[Found]:
+    files = home.places(*_SETTINGS) + [
+        home.path(f".claude/settings{k}.json") for k in ("", ".local")
+    ]
+    return (Found(file, "") for file in files if _KEY.search(head(file, MAX_SETTINGS)))
+
+
+def added_folders(home: UserHome) -> Iterator[Found]:
+    """Those that the user has given the agent on its command line."""
+    words = [part for word in home.machine.command for part in word.split("=", 1)]
+    for at, option in enumerate(words):
+        for word in words[at + 1 :] if option in _ADDING else ():
+            folders = [home.path(each) for each in word.split(",") if each]
+            if word.startswith("-") or not all(map(os.path.isdir, folders)):
+                break
+            yield from map(Found, folders)
+            if option != "--add-dir":  # only that takes several
+                break
+
+
+def claude_temporary(home: UserHome) -> Iterator[Found]:
+    return scratch.named(home, f"claude-{home.machine.uid}")
+
+
+def opencode_temporary(home: UserHome) -> Iterator[Found]:
+    return scratch.named(home, "opencode")
+
+
+def claude_private(home: UserHome) -> Iterator[Found]:
+    """Through these it finds its other sessions, which are outside the run."""
+    uid = home.machine.uid
+    sockets = home.places("$XDG_RUNTIME_DIR/cc-socks") or ["/tmp/cc-socks"]
+    sessions = home.places("$CLAUDE_CONFIG_DIR/sessions") or home.places("~/.claude/sessions")
+    return scratch.own_copies(home, [*sockets, f"/tmp/cc-daemon-{uid}", *sessions])
+
+
+def codex_private(home: UserHome) -> Iterator[Found]:
+    """Its shared server would run commands outside the run."""
+    names = ("codex-daemon", "codex-bwrap-synthetic-mount-targets")
+    folder = (home.named("CODEX_HOME") or home.places("~/.codex"))[0]
+    folders = [f"/tmp/{name}-{home.machine.uid}" for name in names]
+    return scratch.own_copies(home, [*folders, folder + "/app-server-control"])
