@@ -35,7 +35,7 @@ class Surroundings(NamedTuple):
 class WiringNotes(NamedTuple):
     """What was found at an agent's start. It travels in the agent's environment."""
 
-    keys: Sequence[str] = ()  # more variables that hold its model's key
+    keys: Sequence[str] = ()  # more variables that commands do not get
     restore: Mapping[str, str | None] = {}  # variables as they were before the wiring
     shell: str = ""  # the user's own
     limits: SandboxLimits | None = None  # of the sandbox that was turned off

@@ -59,8 +59,9 @@ class Codex(CodingAgent):
             [*map(around.read, [*files, around.cwd + "/.codex/config.toml"]), *overrides]
         )
         headers = "".join(map("".join, _HEADERS.findall(text)))
+        keys = _KEY.findall(text) + re.findall(r"""=\s*["'](\w+)["']""", headers)
         notes = WiringNotes(
-            keys=_KEY.findall(text) + re.findall(r"""=\s*["'](\w+)["']""", headers),
+            keys=keys + settings.dotenv_names([folder + "/.env"], around),
             restore={"LD_PRELOAD": around.env.get("LD_PRELOAD")},
         )
         given = {"LD_PRELOAD": RUN_LINK, NOTES: notes.text()}

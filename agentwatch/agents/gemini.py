@@ -20,6 +20,7 @@ from agentwatch.agents.base import (
     Surroundings,
     WiringNotes,
 )
+from agentwatch.core.paths import ancestors
 from agentwatch.policy.compile.confinement import Access, SandboxLimits
 from agentwatch.policy.matching import patterns
 
@@ -71,7 +72,10 @@ class GeminiCli(CodingAgent):
         if limits:
             env["GEMINI_SANDBOX"] = "false"
             ours["security"] = {"toolSandboxing": False}
-        notes = WiringNotes(restore={name: around.env.get(name) for name in env}, limits=limits)
+        folders = (around.cwd, *ancestors(around.cwd), home)
+        loaded = (f"{each}/{name}" for each in folders for name in (".env", ".gemini/.env"))
+        restore = {name: around.env.get(name) for name in env}
+        notes = WiringNotes(settings.dotenv_names(loaded, around), restore, limits=limits)
         text = json.dumps(settings.merged((system, ours)))
         return Launch(list(args), env | {NOTES: notes.text()}, {"settings.json": text})
 

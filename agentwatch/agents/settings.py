@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from agentwatch.agents.base import Json
+from agentwatch.agents.base import Json, Surroundings
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_ASSIGNED = re.compile(r"^\s*(?:export\s+)?([\w.-]+)\s*[=:]", re.MULTILINE)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 
 
@@ -48,6 +49,12 @@ def at(settings: Json | None, path: str) -> Any:
 def texts(settings: Json | None, path: str) -> list[str]:
     value = at(settings, path)
     return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
+
+
+def dotenv_names(files: Iterable[str], around: Surroundings) -> list[str]:
+    """The variables that an agent may take from these files, and would pass on to commands."""
+    names = (name for file in files for name in _ASSIGNED.findall(around.read(file)))
+    return [name for name in dict.fromkeys(names) if name not in around.env]
 
 
 def options(args: Sequence[str]) -> Sequence[str]:

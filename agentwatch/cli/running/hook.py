@@ -62,7 +62,7 @@ def _answer(role: str | None, shell: str, permission: str | None) -> None:
         return
     if os.environ.get("CLAUDE_PROJECT_DIR") and os.environ.get("CLAUDE_CODE_ENTRYPOINT"):
         raise AgentwatchError(
-            "`run` has not recognised Claude Code, and a wrapped command would get past its guards; "
+            "`run` has not recognised Claude Code, whose guards a wrapped command would pass; "
             "start it with `agentwatch run --agent claude-code -- COMMAND`"
         )
     program = shutil.which(shell)

@@ -20,8 +20,8 @@ def lay(wiring: Wiring) -> None:
             "on another kind of machine; install it from its source here"
         ) from None
     os.chmod(RUN_LINK, 0o755)
-    for name in wiring.names:
-        os.symlink(RUN_LINK, f"{folder}/{name}")
+    for name in wiring.names:  # no symlinks, which agents resolve
+        os.link(RUN_LINK, f"{folder}/{name}")
     for name, text in wiring.files.items():
         _write(f"{folder}/{name}", text)
     for path, name in wiring.covers.items():
