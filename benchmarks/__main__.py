@@ -18,6 +18,7 @@ NAMES = (
     "store",
     "queries",
     "gateway",
+    "coding_agents",
 )
 
 chosen = sys.argv[1:] or NAMES

@@ -7,6 +7,9 @@ budget of a minute easy to review; a test may also carry either marker itself.
 import pytest
 
 FRAMEWORK = [
+    "agents/test_claude.py",
+    "agents/test_codex.py",
+    "agents/test_every_agent.py",
     "authoring/learn/test_learn_crew.py",
     "bridges/gateway/test_clients.py",
     "bridges/gateway/test_sdk_types.py",
@@ -81,6 +84,7 @@ SLOW = [
     "bridges/mcp/test_retries.py",
     "bridges/mcp/test_tasks.py",
     "bridges/test_hook.py",
+    "daemon/agents",
     "daemon/network/test_like_glibc.py",
     "daemon/network/test_long_runs.py",
     "cli/undoing",

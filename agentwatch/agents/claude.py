@@ -136,12 +136,13 @@ class ClaudeCode(CodingAgent):
 
     def before_shell(self, payload: Json, notes: WiringNotes) -> Json | None:
         """The rule that allows all commands stands for the sandbox, so it must not cover others."""
-        asks = payload.get("permission_mode") != "bypassPermissions"
-        if not (
-            asks and notes.auto_allowed and claude_sandbox.is_left(notes, payload["tool_input"])
-        ):
+        mode, left = (
+            payload.get("permission_mode"),
+            claude_sandbox.is_left(notes, payload["tool_input"]),
+        )
+        if not notes.auto_allowed or mode == "bypassPermissions" or not (left or mode == "plan"):
             return None
-        reason = "This command is to run outside the limits of the sandbox"
+        reason = "It is to run outside the sandbox's limits" if left else "Plan mode is on"
         output = {"permissionDecision": "ask", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}}
 

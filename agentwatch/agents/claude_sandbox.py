@@ -67,7 +67,7 @@ def taken_over(
         limits=SandboxLimits(places, tuple(hosts), tuple(denied)),
         unlimited=settings.texts(whole, "sandbox.excludedCommands"),
         may_leave=settings.at(whole, "sandbox.allowUnsandboxedCommands") is not False,
-        auto_allowed=settings.at(whole, "sandbox.autoAllowBashIfSandboxed") is not False,
+        auto_allowed=settings.at(whole, "sandbox.autoAllowBashIfSandboxed") is True,
     )
 
 

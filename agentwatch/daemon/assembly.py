@@ -86,7 +86,7 @@ class Daemon:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.engine.settings.daemon_pid = os.getpid()
         layout = self.layout
-        agents = AgentDesk(layout, self.engine, self.calls)
+        agents = AgentDesk(layout, self.engine, self.runs, self.calls)
         self._listeners = [
             Listener(layout.run_socket, 0o666, RunSocket(self.runs, self.calls, agents).admit),
             Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),

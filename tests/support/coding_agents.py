@@ -1,15 +1,21 @@
 """An ordinary user with a project and the pinned coding agents, on a network with no way out."""
 
+import fcntl
 import json
 import os
+import re
+import select
 import shutil
+import struct
 import subprocess
 import tempfile
+import termios
+import time
 from pathlib import Path
 
 from tests.support.installation import PATIENCE
 from tests.support.network import Host
-from tests.support.scripted_models import ScriptedModel
+from tests.support.scripted_models import LAST_WORDS, TASK, ScriptedModel, Use
 
 PACKAGES = Path(__file__).parents[2] / ".coding-agents/node_modules"
 USER, UID = "ada", 47110
@@ -17,6 +23,7 @@ KEY = "dummy-key-of-the-model-0123456789"
 LOGIN = "dummy-login-4711"
 SECRET = "dummy-dotenv-4711"
 LOGINS = {
+    "sdk": ".claude/.credentials.json",
     "claude": ".claude/.credentials.json",
     "codex": ".codex/auth.json",
     "gemini": ".gemini/oauth_creds.json",
@@ -47,6 +54,95 @@ wire_api = "responses"
 [projects."{project}"]
 trust_level = "trusted"
 """
+
+
+# By program: how it is started with no screen and no questions, and its shell tool.
+HEADLESS = {
+    "claude": ("claude", "--dangerously-skip-permissions", "-p", TASK),
+    "codex": ("codex", "exec", "--sandbox", "danger-full-access", TASK),
+    "gemini": ("gemini", "--yolo", "--prompt", TASK),
+    "opencode": ("opencode", "run", TASK),
+    "sdk": ("node", "../app/agent.mjs", TASK),
+}
+_SHELL_TOOLS = {
+    "claude": ("Bash", "command"),
+    "codex": ("exec_command", "cmd"),
+    "gemini": ("run_shell_command", "command"),
+    "opencode": ("bash", "command"),
+    "sdk": ("Bash", "command"),
+}
+_SDK_PROGRAM = """\
+import { query } from "@anthropic-ai/claude-agent-sdk";
+const options = { permissionMode: "bypassPermissions", allowDangerouslySkipPermissions: true };
+for await (const message of query({ prompt: process.argv[2], options }))
+  if (message.type === "result") console.log(message.result);
+"""
+
+
+def shell_use(agent, use_id, command, **more):
+    tool, key = _SHELL_TOOLS[agent]
+    return Use(use_id, tool, {key: command, **more})
+
+
+class AgentScreen:
+    """An agent on a pseudo-terminal. Its text is compared without spaces."""
+
+    def __init__(self, desk, command):
+        self._master, slave = os.openpty()
+        os.fchown(slave, UID, UID)
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+        self._unread = ""
+        self.process = desk.host.do(
+            subprocess.Popen,
+            ["setsid", "--ctty", *command],
+            cwd=desk.project,
+            env=desk.env,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+        )
+        os.close(slave)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._master)
+
+    def expect(self, text):
+        wanted, deadline = text.replace(" ", ""), time.monotonic() + PATIENCE
+        while wanted not in (seen := re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\s", "", self._unread)):
+            assert time.monotonic() < deadline and self._read(), f"no {text!r} in {seen[-3000:]!r}"
+        self._unread = seen.partition(wanted)[2]
+
+    def enter(self, text=""):
+        """With a pause, or the agent would take the return key for part of a paste."""
+        if text:
+            os.write(self._master, text.encode())
+            self.expect(text)
+        ready = time.monotonic() + 0.5
+        while time.monotonic() < ready:
+            self._read()
+        os.write(self._master, b"\r")
+
+    def status(self):
+        deadline = time.monotonic() + PATIENCE
+        while self._read() and self.process.poll() is None:
+            assert time.monotonic() < deadline, self._unread[-3000:]
+        return self.process.wait(PATIENCE)
+
+    def _read(self):
+        """False once the terminal has closed."""
+        if select.select([self._master], [], [], 0.1)[0]:
+            try:
+                data = os.read(self._master, 1 << 16)
+            except OSError:
+                return False
+            for question, answer in (b"\x1b[6n", b"\x1b[1;1R"), (b"\x1b[c", b"\x1b[?62c"):
+                if question in data:
+                    os.write(self._master, answer)
+            self._unread += data.decode(errors="replace")
+        return True
 
 
 class Desk:
@@ -115,6 +211,17 @@ class Desk:
             timeout=PATIENCE,
         )
 
+    def play(self, aw, script, *words, **options):
+        """Runs an agent whose prompt is TASK. Gives what the model read, by the use's id."""
+        self.model.start(script)
+        self.done = done = self.run(aw, *words, **options)
+        assert done.returncode == 0 and LAST_WORDS in done.stdout, done.stdout + done.stderr
+        return dict(self.model.results)
+
+    def screen(self, aw, script, *words):
+        self.model.start(script)
+        return AgentScreen(self, self.command(aw, *words))
+
     def shell(self, text):
         done = self.run(None, "sh", "-ec", text)
         assert done.returncode == 0, done.stderr
@@ -171,4 +278,6 @@ class Desk:
                 "model": {"name": "gemini-2.5-pro"},
             },
         )
+        self.write(".config/opencode/opencode.json", {"permission": "allow"})
+        self.write("app/agent.mjs", _SDK_PROGRAM)
         self.write(".gemini/trustedFolders.json", {str(self.project): "TRUST_FOLDER"})

@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+TASK = "Mend-the-sum"
 LAST_WORDS = "All-done-here"
 _USAGE = {"input_tokens": 1, "output_tokens": 1}
 
@@ -34,6 +35,11 @@ class ScriptedModel:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+    def start(self, script):
+        self.scripts[TASK] = script
+        for earlier in (self.results, self.times, self.requests):
+            earlier.clear()
 
     def turn(self, request, prompts, results):
         """The uses that come next. A request with no tools, as for a title, gets none."""

@@ -31,6 +31,7 @@ class Conversation:
     # A daemon that has adopted the run knows nothing of the tools that were under way.
     is_whole: bool = False
     announced: list[HookEvent] = field(default_factory=list)  # commands that have yet to start
+    backgrounded: list[HookEvent] = field(default_factory=list)  # and are reported as under way
     inferred: list[InferredCall] = field(default_factory=list)
     gated: collections.deque[int] = field(default_factory=lambda: collections.deque(maxlen=4096))
     roles: dict[str, str] = field(default_factory=dict)  # by id, from `agentwatch hook --role`
@@ -44,18 +45,24 @@ class Conversation:
         Those that the agent has refused stay until the turn ends, so the latest fits best. With no
         id and another text, a hook of the user's has rewritten it.
         """
-        fits = [each for each in self.announced if not call_id or each.id == call_id]
-        same = [each for each in fits if str(each.args["command"]).strip() == command.strip()]
-        if not fits:
-            return None
-        self.announced.remove(found := (same or fits)[-1])
-        return found
+        for waiting, by_text in (
+            (self.announced, True),
+            (self.backgrounded, True),
+            (self.announced, False),
+        ):
+            for event in reversed(waiting):
+                same = str(event.args["command"]).strip() == command.strip()
+                if event.id == call_id if call_id else same or not by_text:
+                    waiting.remove(event)
+                    return event
+        return None
 
     def take_announced(self, event: HookEvent) -> bool:
-        """Whether the command of this later report has never started."""
+        """Whether the command of this later report has not started. It may still do so."""
         waiting = [each for each in self.announced if identity(each) == identity(event)]
         if waiting:
             self.announced.remove(waiting[-1])
+            self.backgrounded = [*self.backgrounded[-_REMEMBERED:], waiting[-1]]
         return bool(waiting)
 
     def take_inferred(self, event: HookEvent) -> InferredCall | None:

@@ -17,6 +17,7 @@ from agentwatch.daemon.agents.orders import LinkEnding, LinkRequest, Orders
 from agentwatch.daemon.agents.visit import LinkVisit
 from agentwatch.daemon.calls import requests
 from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.runs.registry import Runs
 from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel.engine import Engine
@@ -30,8 +31,8 @@ _MAX_ROLES = 1024
 
 
 class AgentDesk:
-    def __init__(self, layout: Layout, engine: Engine, calls: Calls) -> None:
-        self._layout, self._engine, self._calls = layout, engine, calls
+    def __init__(self, layout: Layout, engine: Engine, runs: Runs, calls: Calls) -> None:
+        self._layout, self._engine, self._runs, self._calls = layout, engine, runs, calls
         self._conversations: dict[str, dict[int, Conversation]] = {}  # by run, then by seal
 
     def forget(self, run_id: str) -> None:
@@ -74,6 +75,7 @@ class AgentDesk:
         hang_up.register(peer, select.POLLRDHUP)
         conversation = self._conversation(run, seal)
         return LinkVisit(
+            self._runs,
             self._calls,
             run,
             pid,

@@ -42,6 +42,8 @@ def start(visit: LinkVisit, name: str) -> Orders:
     if str(event.args.get("command")).strip() != asked.command.strip():
         event = event._replace(args=event.args | {"command": asked.command})
     limits = _resolved(run, asked.limits or agent.limits(notes, event.args))
+    if limits and not run.audit:
+        visit.runs.expect_sandbox(run, limits)
     answer = visit.begin(event, AgentTerms(limits=None if run.audit else limits))
     if not run.audit:
         keys = _keys(request.env, [*agent.keys, *notes.keys])
@@ -67,6 +69,8 @@ def end(calls: Calls, run: LiveRun, pid: int, ending: LinkEnding) -> Orders:
 def _help(visit: LinkVisit, asked: ShellStart) -> Orders:
     """A sandboxed helper joins the call that it works for. With none open, it is the agent's."""
     run, limits = visit.run, _resolved(visit.run, asked.limits)
+    if limits and not run.audit:
+        visit.runs.expect_sandbox(run, limits)
     with run.lock:
         serving = [each for each in visit.conversation.inferred if each.call.granted]
         serving = [each for each in serving if each.reach.writes] or serving

@@ -11,10 +11,12 @@ from agentwatch.daemon.agents.orders import LinkRequest
 from agentwatch.daemon.calls import requests
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.calls.requests import AgentTerms
+from agentwatch.daemon.runs.registry import Runs
 from agentwatch.daemon.state.live import LiveRun
 
 
 class LinkVisit(NamedTuple):
+    runs: Runs
     calls: Calls
     run: LiveRun
     pid: int

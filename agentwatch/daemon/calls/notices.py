@@ -9,7 +9,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
 from agentwatch.daemon.recording import changed_files
 from agentwatch.daemon.state.live import LiveCall, LiveRun
-from agentwatch.policy.bound import GUARD, Bound
+from agentwatch.policy.bound import GUARD, SANDBOX, Bound
 from agentwatch.policy.judge.from_records import UNRESOLVED
 from agentwatch.records import outcomes, quoting, summary
 from agentwatch.records.run import Run
@@ -42,7 +42,7 @@ def for_the_model(call: LiveCall, audit: bool) -> str | None:
     if all((each["op"], each["target"]) == ("tamper", "ptrace") for each in call.breaches):
         return f"{told}Under any policy {_ABOUT_PTRACE}."
     told += "Trying again will not help; go on without it."
-    if all(each["rule"] in (GUARD, UNRESOLVED) for each in call.breaches):
+    if all(each["rule"] in (GUARD, SANDBOX, UNRESOLVED) for each in call.breaches):
         return told
     command = f"agentwatch policy allow {summary.incident_id(0, call.no)}"
     return f"{told} If it is needed, the user can run `{command}` to see what would permit it."

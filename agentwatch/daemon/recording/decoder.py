@@ -150,8 +150,8 @@ class Decoder:
         op, flags, extra = abi.OPS[action.op], action.flags, found.extra
         error = 0 if op == "exit" else action.error
         outcome, prevented = abi.OUTCOMES[action.outcome], bool(flags & abi.E_PREVENTED)
-        if found.rule == SANDBOX and outcome == "denied":
-            found.breach = False  # it fails as it would in the agent alone
+        if outcome in ("denied", "failed") and _is_sandboxes(run, action, found):
+            found.breach, found.rule = False, SANDBOX
         if not found.breach:
             outcome = "failed" if error else "ok"
         elif not flags & abi.E_BREACH or (found.forbidden and not flags & abi.E_FORBIDDEN):
@@ -187,6 +187,13 @@ class Decoder:
         if killed or abi.OUTCOMES[action.outcome] == "killed":
             return "killed"
         return "denied" if refused else "ok"
+
+
+def _is_sandboxes(run: LiveRun, action: RawAction, found: Details) -> bool:
+    """Whether it fails in the agent alone as well. Codex's own filter refuses sockets."""
+    if found.extra.get("syscall") == "socket" and (call := run.calls.get(action.call)):
+        return call.profile.scopes[0].where == SANDBOX
+    return found.rule == SANDBOX and bool(found.path)
 
 
 def _actor(run: LiveRun | None, action: RawAction) -> Actor:

@@ -25,11 +25,13 @@ from agentwatch.kernel.engine import Engine
 from agentwatch.policy import temporary
 from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.tools import stand_ins
+from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.policy.kill_only import kill_only
 from agentwatch.sandbox.agent_view import AgentView
 
 _log = logging.getLogger(__name__)
 
+_MAX_SANDBOXES = 256
 KILLED_EXIT_CODE = 128 + signal.SIGKILL  # as a shell reports it
 
 
@@ -208,6 +210,24 @@ class Runs:
             for no in before.keys() - used:
                 generations.remove(self._engine, run, before[no])
         return {"ok": True, "reason": None, "warnings": compiled.bound.warnings}
+
+    def expect_sandbox(self, run: LiveRun, limits: SandboxLimits) -> None:
+        """So that the warden no longer takes what it hides for files that every scope may read."""
+        if limits in run.policy.compiled.sandboxes:
+            return
+        with run.lock, wardens.marks_asking_again(self._layout, run):
+            if run.ending or len(run.policy.compiled.sandboxes) >= _MAX_SANDBOXES:
+                raise AgentwatchError(
+                    f"a run keeps the limits of at most {_MAX_SANDBOXES} sandboxes"
+                )
+            compiled, earlier = run.policy.compiled, run.policy.compiled.sandboxes
+            compiled.set_sandboxes(earlier | {limits})
+            try:
+                offset = generations.put_entry(self._engine, run, run.policy)
+            except BaseException:
+                compiled.set_sandboxes(earlier)
+                raise
+            self._engine.runs[run.slot].policy = offset
 
     def finish(self, run: LiveRun, exit_code: int | None) -> None:
         """Kills what is left of the run and records its end. Once that is stored, see `forget`."""

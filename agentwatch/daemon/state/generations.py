@@ -78,36 +78,38 @@ def _put_profile(engine: Engine, run: LiveRun, policy: Generation, tables: Table
 
 def install(engine: Engine, run: LiveRun, policy: Generation) -> int:
     """Puts the policy into the kernel, where nothing points to it yet."""
-    compiled = policy.compiled
     try:
         put_known(engine, run, policy, policy.known)
-        owner, narrowing = (run.no, policy.no), 0
-        if run.warden and compiled.narrowing:
-            narrowing = _put_profile(engine, run, policy, compiled.narrowing)
-        asks = compiled.on_ungranted == "ask"
-        refuses = any(tool.refuses for tool in compiled.bound.tools.values())
-        temporary = compiled.bound.temporary if run.holds_changes else ()
-        folders = [PathLiteral(0, path, True) for path in sorted(temporary, key=len, reverse=True)]
-        entry = upload.PolicyEntry(
-            run.audit,
-            abi.RESPONSES.index(compiled.on_forbidden),
-            abi.RESPONSES.index("deny" if asks else compiled.on_ungranted),
-            profile_offset(engine, run, policy, compiled.orchestrator),
-            profile_offset(engine, run, policy, compiled.residual),
-            narrowing,
-            asks,
-            refuses,
-            by_inode=refuses
-            or policy.is_partial
-            or any(file.read for file in policy.known.values()),
-            temporary=engine.arena.put(upload.pack_literals(folders), owner),
-            temporary_count=len(folders),
-            keeps=bool(run.warden and compiled.bound.undo),
-        )
-        return upload.put_policy(engine.arena, owner, entry)
+        return put_entry(engine, run, policy)
     except (OSError, AgentwatchError) as error:
         remove(engine, run, policy)
         raise AgentwatchError(f"the kernel has no room for this policy: {error}") from None
+
+
+def put_entry(engine: Engine, run: LiveRun, policy: Generation) -> int:
+    compiled = policy.compiled
+    owner, narrowing = (run.no, policy.no), 0
+    if run.warden and compiled.narrowing:
+        narrowing = _put_profile(engine, run, policy, compiled.narrowing)
+    asks = compiled.on_ungranted == "ask"
+    refuses = any(tool.refuses for tool in compiled.bound.tools.values())
+    temporary = compiled.bound.temporary if run.holds_changes else ()
+    folders = [PathLiteral(0, path, True) for path in sorted(temporary, key=len, reverse=True)]
+    entry = upload.PolicyEntry(
+        run.audit,
+        abi.RESPONSES.index(compiled.on_forbidden),
+        abi.RESPONSES.index("deny" if asks else compiled.on_ungranted),
+        profile_offset(engine, run, policy, compiled.orchestrator),
+        profile_offset(engine, run, policy, compiled.residual),
+        narrowing,
+        asks,
+        refuses,
+        by_inode=refuses or policy.is_partial or any(file.read for file in policy.known.values()),
+        temporary=engine.arena.put(upload.pack_literals(folders), owner),
+        temporary_count=len(folders),
+        keeps=bool(run.warden and compiled.bound.undo),
+    )
+    return upload.put_policy(engine.arena, owner, entry)
 
 
 def remove(engine: Engine, run: LiveRun, policy: Generation) -> None:

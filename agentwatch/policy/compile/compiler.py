@@ -4,11 +4,11 @@ from functools import cached_property
 
 from agentwatch.core.landlock import Tree
 from agentwatch.policy import lifting, verbs
-from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import SANDBOX, Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.compile import confinement, trees
 from agentwatch.policy.forbidding import forbidding_scopes, forbids_of
 from agentwatch.policy.judge.actions import FileUse
-from agentwatch.policy.judge.profile import Profile, argv_words
+from agentwatch.policy.judge.profile import Profile, Verdict, argv_words
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.judge.verdicts import judge
@@ -56,6 +56,7 @@ class Compiled(Rulebook[CompiledProfile]):
         self._parts: dict[tuple[int, int], tuple[Tables, BoundScope]] = {}
         self._automata: set[bytes] = set()
         self._cells = 0
+        self.sandboxes: set[confinement.SandboxLimits] = set()
         self._limited: dict[tuple[str, confinement.SandboxLimits], CompiledProfile] = {}
         super().__init__(bound, self._profile)
 
@@ -68,6 +69,7 @@ class Compiled(Rulebook[CompiledProfile]):
     def narrowing(self) -> Tables | None:
         """All that any tool or role forbids of files, as one profile. None if that is too much."""
         scopes = [scope for name, scope in self.bound.scopes() if name.startswith("tools.")]
+        scopes += (confinement.scope_of(limits) for limits in self.sandboxes)
         rules = {
             rule._replace(rule=""): None
             for scope in scopes
@@ -90,12 +92,19 @@ class Compiled(Rulebook[CompiledProfile]):
         use = FileUse("connect", path)
         return any(judge([Grant(profile)], use).allowed for profile in self.profiles())
 
+    def set_sandboxes(self, sandboxes: set[confinement.SandboxLimits]) -> None:
+        """`narrowing` then has their forbids too."""
+        self.sandboxes = sandboxes
+        vars(self).pop("narrowing", None)
+
     def limited(self, base: CompiledProfile, limits: confinement.SandboxLimits) -> CompiledProfile:
         """What is left of a profile within the limits of an agent's own sandbox."""
         if (base.key, limits) not in self._limited:
             key = f"{base.key} in sandbox {len(self._limited)}"
             scopes = confinement.limited(base.scopes, limits)
-            self._limited[base.key, limits] = self._profile(key, base.where, scopes)
+            profile = self._limited[base.key, limits] = self._profile(key, base.where, scopes)
+            if limits.hosts is not None:
+                profile.unreachable = Verdict(False, rule=SANDBOX)
         return self._limited[base.key, limits]
 
     def _profile(self, key: str, where: str, scopes: tuple[BoundScope, ...]) -> CompiledProfile:

@@ -35,11 +35,15 @@ class SandboxLimits(NamedTuple):
 
 def limited(scopes: Sequence[BoundScope], limits: SandboxLimits) -> tuple[BoundScope, ...]:
     """The scopes of a call, and before them that of the limits."""
-    denied = [NetworkRule(SANDBOX, "connect", True, text) for text in _valid(limits.denied_hosts)]
     if limits.hosts is not None:
         hosts = _valid(limits.hosts)
         scopes = [scope._replace(network=_within(scope.network, hosts)) for scope in scopes]
-    return BoundScope(SANDBOX, tuple(_forbids(limits.places)), tuple(denied)), *scopes
+    return scope_of(limits), *scopes
+
+
+def scope_of(limits: SandboxLimits) -> BoundScope:
+    denied = (NetworkRule(SANDBOX, "connect", True, text) for text in _valid(limits.denied_hosts))
+    return BoundScope(SANDBOX, tuple(_forbids(limits.places)), tuple(denied))
 
 
 def _forbids(places: Sequence[tuple[Access, str]]) -> Iterator[FileRule]:

@@ -50,6 +50,7 @@ class Profile:
         self.scopes = tuple(scopes)  # the widest first
         self.in_force = lifting.in_force(scopes)
         self._ungranted = Verdict(False, rule=where)
+        self.unreachable = self._ungranted  # the verdict on a host that nothing grants
         self._indexes: tuple[dict[str, PathIndex[Verdict]], ...] = {}, {}  # of files; of folders
 
     def targets(self) -> list[Target]:
@@ -111,7 +112,7 @@ class Profile:
                 and any(targets.matches(limit, *subject) for limit in literal.within)
             ):
                 return self._from_argument(verb)
-        return self._ungranted
+        return self.unreachable
 
     def judge_name(self, name: str, literals: Literals = ()) -> Verdict:
         """Whether a name may be looked up. The connection is judged again, by its port."""
@@ -127,7 +128,7 @@ class Profile:
                 return verdict
         if any(isinstance(each, TargetLiteral) and each.target.host == name for each in literals):
             return self._from_argument("connect")
-        return self._ungranted
+        return self.unreachable
 
     def _frees(self, path: str, subject: str) -> bool:
         return any(

@@ -107,7 +107,12 @@ class _Expansion:
             raise PolicyError(f"{prefix}more files than the limit of {MAX_FILES}")
         if builtin and "+" in name:
             parts = [BUILTIN + part for part in name.removeprefix(BUILTIN).split("+")]
-            self._add(PolicyFile(), key, name, [(part, asked_at or name) for part in parts])
+            self._add(
+                PolicyFile().model_copy(update={"where": name}),
+                key,
+                name,
+                [(part, asked_at or name) for part in parts],
+            )
             return
         if builtin:
             short = name.removeprefix(BUILTIN)

@@ -68,7 +68,9 @@ def claude_private(home: UserHome) -> Iterator[Found]:
     uid = home.machine.uid
     sockets = home.places("$XDG_RUNTIME_DIR/cc-socks") or ["/tmp/cc-socks"]
     sessions = home.places("$CLAUDE_CONFIG_DIR/sessions") or home.places("~/.claude/sessions")
-    return scratch.own_copies(home, [*sockets, f"/tmp/cc-daemon-{uid}", *sessions])
+    return scratch.own_copies(
+        home, [*sockets, f"/tmp/cc-socks-{uid}", f"/tmp/cc-daemon-{uid}", *sessions]
+    )
 
 
 def codex_private(home: UserHome) -> Iterator[Found]:

@@ -1,0 +1,142 @@
+"""The makers' own packages under the bare command, each beside a control with no agentwatch."""
+
+import pytest
+
+from tests.support.coding_agents import HEADLESS, KEY, LOGIN, LOGINS, SECRET, shell_use
+from tests.support.scripted_models import Use
+
+pytestmark = pytest.mark.kernel
+
+TEST_AND_COMMIT = "python3 test_calc.py && git commit -qam 'Mend the sum'"
+PATCH = """\
+*** Begin Patch
+*** Update File: calc.py
+@@
+-    return a - b
++    return a + b
+*** End Patch"""
+
+
+def edit(agent, file):
+    old, new = "a - b", "a + b"
+    if agent == "codex":
+        return [Use("edit", "apply_patch", PATCH)]
+    if agent == "opencode":
+        change = {"filePath": file, "oldString": old, "newString": new}
+        return [Use("look", "read", {"filePath": file}), Use("edit", "edit", change)]
+    change = {"file_path": file, "old_string": old, "new_string": new}
+    if agent == "gemini":
+        return [Use("edit", "replace", change | {"instruction": "Mend the sum"})]
+    return [Use("look", "Read", {"file_path": file}), Use("edit", "Edit", change)]
+
+
+def write(agent, use_id, file):
+    if agent == "codex":
+        return Use(
+            use_id, "apply_patch", f"*** Begin Patch\n*** Add File: {file}\n+x\n*** End Patch"
+        )
+    if agent == "opencode":
+        return Use(use_id, "write", {"filePath": file, "content": "x"})
+    tool = "write_file" if agent == "gemini" else "Write"
+    return Use(use_id, tool, {"file_path": file, "content": "x"})
+
+
+@pytest.mark.parametrize("agent", HEADLESS)
+def test_it_works_is_refused_reads_why_and_goes_on(aw, desk, agent):
+    project, calc = desk.project, desk.project / "calc.py"
+    hook = project / ".git/hooks/post-commit"
+    # No other agent's key, which has the same text here.
+    own = {"codex": "SCRIPTED_PASS", "gemini": "GEMINI_API_KEY"}.get(agent, "ANTHROPIC_API_KEY")
+    desk.env = {name: text for name, text in desk.env.items() if text != KEY or name == own}
+    refused = {
+        "dotenv": "cat .env",
+        "login": f"cat $HOME/{LOGINS[agent]}",
+        "hook": "echo true > .git/hooks/post-commit",
+    }
+    script = [
+        *edit(agent, str(calc)),
+        *(shell_use(agent, name, command) for name, command in refused.items()),
+        shell_use(agent, "key", "env; cat /proc/[0-9]*/environ 2>/dev/null | grep -a dummy; true"),
+        shell_use(agent, "test", TEST_AND_COMMIT),
+    ]
+
+    alone = desk.play(None, script, *HEADLESS[agent])
+    assert SECRET in alone["dotenv"] and LOGIN in alone["login"] and KEY in alone["key"]
+    assert hook.exists() and "test passed" in alone["test"]
+    desk.shell("git reset -q --hard HEAD~; rm .git/hooks/post-commit")
+
+    settings = desk.shell("cat ~/.codex/config.toml ~/.gemini/settings.json; ls -A")
+    read = desk.play(aw, script, *HEADLESS[agent])
+    assert settings == desk.shell("cat ~/.codex/config.toml ~/.gemini/settings.json; ls -A")
+    assert "test passed" in read["test"] and not hook.exists()
+    assert desk.shell("git log -1 --format=%s --name-only").split() == [
+        "Mend",
+        "the",
+        "sum",
+        "calc.py",
+    ]
+    for secret in (SECRET, LOGIN, KEY):
+        assert secret not in str(desk.model.requests)
+    for name, rule in ("dotenv", "credentials"), ("login", "credentials"), ("hook", "git-hooks"):
+        assert f"was refused (rule builtin:{rule}:" in read[name]
+
+    calls = aw.calls()
+    assert len(calls) == len(script)
+    by_use = {use.id: call for use, call in zip(script, calls, strict=True)}
+    assert agent == "gemini" or all(call["id"] == use for use, call in by_use.items())
+    test, edited = by_use["test"], by_use["edit"]
+    assert (test["args"], test["attribution"]) == ({"command": TEST_AND_COMMIT}, "exact")
+    assert (edited["outcome"], edited["attribution"]) == ("returned", "inferred")
+    assert [each["call_uid"] for each in aw.breaches()] == [by_use[n]["uid"] for n in refused]
+    assert all(each["prevented"] for each in aw.breaches())
+    started = [each["argv"][0] for each in aw.events(call_uid=test["uid"], op="exec")]
+    assert {"python3", "git"} <= set(started)
+    assert aw.events(call_uid=edited["uid"], op="write")
+
+    aw.cli("undo", "--call", edited["uid"], "--yes", check=True)
+    assert "a - b" in calc.read_text()
+    changed = [each["path"] for each in aw.listing("changes") if each["call"]]
+    assert changed and all(path.startswith(f"{project}/") for path in changed)
+
+
+SETTINGS = {
+    "claude": ".claude/settings.json",
+    "codex": ".codex/config.toml",
+    "gemini": ".gemini/settings.json",
+    "opencode": "opencode.json",
+}
+READS = {"claude": ("Read", "file_path"), "opencode": ("read", "filePath")}
+SEARCHES = {"claude": ("Grep", {"output_mode": "content"}), "opencode": ("grep", {})}
+
+
+@pytest.mark.parametrize("agent", SETTINGS)
+def test_its_own_tools_are_gated(aw, desk, agent):
+    """Gemini CLI keeps its tools from `.env` and `.git` by itself. Codex has none that reads."""
+    settings, hook = desk.project / SETTINGS[agent], desk.project / ".git/hooks/post-commit"
+    desk.write("project/.env.local", f"DATABASE={SECRET}\n")
+    script = [write(agent, "settings", str(settings))]
+    if agent != "gemini":
+        script.append(write(agent, "hook", str(hook)))
+    if agent in READS:
+        script.append(Use("dotenv", READS[agent][0], {READS[agent][1]: f"{desk.project}/.env"}))
+    blocked = [use.id for use in script]
+    if agent in SEARCHES:
+        tool, more = SEARCHES[agent]
+        script += [Use(word, tool, {"pattern": word, **more}) for word in ("DATABASE", "return")]
+    script.append(shell_use(agent, "after", "echo still-here"))
+    command = (*HEADLESS[agent], *(["--allowedTools", "Grep"] if agent == "claude" else []))
+
+    read = desk.play(aw, script, *command)
+    assert not settings.exists() and not hook.exists()
+    assert SECRET not in str(desk.model.requests)
+    assert all("is forbidden (rule builtin:" in read[name] for name in blocked)
+    outcomes = [call["outcome"] for call in aw.calls()]
+    assert outcomes[: len(blocked)] == ["blocked"] * len(blocked) and outcomes[-1] == "returned"
+    assert not aw.breaches()
+    if agent in SEARCHES:
+        assert "is withheld, as it shows" in str(desk.model.requests)
+        assert "a - b" in read["return"]
+
+    alone = desk.play(None, script, *command)
+    assert settings.exists() and (agent == "gemini" or hook.exists())
+    assert agent not in READS or (SECRET in alone["dotenv"] and SECRET in alone["DATABASE"])
