@@ -28,6 +28,8 @@ from agentwatch.policy.compile.confinement import SandboxLimits
 _PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 _MANAGED = "/etc/claude-code/managed-settings.json"
 _NO_HOOKS = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
+# A run can neither replace programs nor use the user's SSH keys.
+_CHORES = {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_PLUGIN_PREFER_HTTPS": "1"}
 _AWS_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # A command's script ends so. The prefix also gets hooks and MCP servers.
 _LAST_STEP = re.compile(r"(?: \\?< /dev/null)? && pwd -P >\| [^\n]+\Z")
@@ -76,6 +78,7 @@ class ClaudeCode(CodingAgent):
         env = {**around.env, **(found if isinstance(found, dict) else {})}
         self._check(args, around._replace(env={k: str(v) for k, v in env.items()}), managed)
         ours: Json = {"disableAllHooks": False, "hooks": self._hooks()}
+        ours["disableDeepLinkRegistration"] = "disable"  # that link would start it outside a run
         prefix = env.get(_PREFIX)
         notes = WiringNotes(
             keys=_AWS_KEYS if env.get("CLAUDE_CODE_USE_BEDROCK") else (),
@@ -93,7 +96,7 @@ class ClaudeCode(CodingAgent):
         whole = settings.merged((own, ours))
         # Calls can read a command line.
         keys = {k: str(whole["env"].pop(k)) for k in self.keys if k in whole["env"]}
-        added = added | keys | {"DISABLE_AUTOUPDATER": "1"}
+        added = added | keys | _CHORES
         return Launch(["--settings", json.dumps(whole), *rest], added, warnings=warnings)
 
     def _check(self, args: Sequence[str], around: Surroundings, managed: Json | None) -> None:

@@ -104,7 +104,7 @@ def test_the_limits_of_its_sandbox_are_kept(aw, desk, mode, allowed):
 def test_its_screen_asks_before_a_command_leaves_the_sandbox(aw, desk, watched):
     asks = {"sandbox_permissions": "require_escalated", "justification": "May I commit?"}
     script = [command("commit", "git commit --allow-empty -m Approved", **asks)]
-    words = ("codex", "--no-daemon") if not watched else ("codex",)
+    words = ("codex", "--model", "scripted", *([] if watched else ["--no-daemon"]))
     with desk.screen(aw if watched else None, script, *words, TASK) as screen:
         screen.expect("git commit --allow-empty -m Approved")
         screen.expect("Yes, proceed")

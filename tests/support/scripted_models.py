@@ -48,7 +48,8 @@ class ScriptedModel:
         for use in results:
             self.times.setdefault(use, time.monotonic())
         named = [name for name in self.scripts if name in json.dumps(prompts)]
-        if not named or not request.get("tools"):
+        # Codex lists them among the input for newer models.
+        if not named or not (request.get("tools") or "additional_tools" in json.dumps(request)):
             return []
         turns = ([turn] if isinstance(turn, Use) else turn for turn in self.scripts[named[0]])
         return next((turn for turn in turns if turn[0].id not in results), [])

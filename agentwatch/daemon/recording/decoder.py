@@ -191,7 +191,9 @@ class Decoder:
 
 def _is_sandboxes(run: LiveRun, action: RawAction, found: Details) -> bool:
     """Whether it fails in the agent alone as well. Codex's own filter refuses sockets."""
-    if found.extra.get("syscall") == "socket" and (call := run.calls.get(action.call)):
+    filtered = abi.OPS[action.op] == "connect" and found.path and action.error == errno.EPERM
+    of_socket = found.extra.get("syscall") == "socket" or (filtered and not found.forbidden)
+    if of_socket and (call := run.calls.get(action.call)):
         return call.profile.scopes[0].where == SANDBOX
     return found.rule == SANDBOX and bool(found.path)
 
