@@ -1,6 +1,7 @@
 """What every coding agent has: a start, hooks, tools and a shell."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -15,6 +16,11 @@ Moment = Literal["start", "before", "after", "failed", "idle"]
 HOOK_SECONDS = 8 * 86400
 # Gemini CLI lets a variable through to its shell for certain only if its name starts so.
 NOTES = "GEMINI_CLI_AGENTWATCH_NOTES"
+
+_PATH_ARGUMENT = re.compile(r"(?i)path|file|^(source|destination|dir\w*)$")
+_PATH = re.compile(r"[^\0\n]{1,1024}")
+_CHANGING = re.compile(r"(?i)write|edit|create|move|delete|append|replace|save")
+_MAX_GUESSES = 64
 
 
 class Surroundings(NamedTuple):
@@ -77,6 +83,8 @@ class Reach(NamedTuple):
     writes: Sequence[str] = ()
     urls: Sequence[str] = ()
     unknown: bool = False  # it may change files that it does not name
+    # Of an unknown tool: what look like paths. Only a forbid counts against these.
+    guesses: Sequence[tuple[Literal["read", "write"], str]] = ()
 
 
 class ShellStart(NamedTuple):
@@ -151,7 +159,13 @@ class CodingAgent:
             return list(filter(None, (text_of(event.args, k) for k in table.get(event.tool, ()))))
 
         reads = named(self.reads) or (["."] if event.tool in self.searches else [])
-        return Reach(reads, named(self.writes), unknown=event.tool.startswith("mcp_"))
+        return (
+            _of_unknown(event) if self.is_foreign(event.tool) else Reach(reads, named(self.writes))
+        )
+
+    def is_foreign(self, tool: str) -> bool:
+        """Whether the tool is not the agent's own, but an MCP server's or the like."""
+        return tool.startswith("mcp_")
 
     def limits(self, notes: WiringNotes, args: Json) -> SandboxLimits | None:
         """Those of a shell command with these arguments."""
@@ -177,6 +191,14 @@ class CodingAgent:
             f"{cause} keeps {self.title} from telling agentwatch of its tool calls. {remedy}, "
             "or pass `--agent none` to run it with no calls"
         )
+
+
+def _of_unknown(event: HookEvent) -> Reach:
+    given = (value for key, value in event.args.items() if _PATH_ARGUMENT.search(key))
+    found = (each for value in given for each in (value if isinstance(value, list) else [value]))
+    paths = [each for each in found if isinstance(each, str) and _PATH.fullmatch(each)]
+    verb: Literal["read", "write"] = "write" if _CHANGING.search(event.tool) else "read"
+    return Reach(unknown=True, guesses=[(verb, path) for path in paths[:_MAX_GUESSES]])
 
 
 def text_of(fields: Mapping[str, Any], key: str) -> str | None:

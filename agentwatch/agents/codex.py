@@ -45,6 +45,7 @@ class Codex(CodingAgent):
         "PostToolUse": "after",
         "UserPromptSubmit": "idle",
         "Stop": "idle",
+        "SubagentStop": "idle",
     }
     why_no_hooks = "It may be too old to have hooks, or allow only managed ones"
     reads: ClassVar = {"view_image": ("path",)}
@@ -115,7 +116,7 @@ class Codex(CodingAgent):
             return start._replace(command=words[-1], id=call_id, by_user=not call_id)
         if start.limits and words[-1].startswith("--codex-run-as-"):
             return start._replace(helps=True)
-        return start._replace(command=shlex.join(words), id=call_id)
+        return start._replace(command=shlex.join(words), id=call_id, by_user=not call_id)
 
     def reach(self, event: HookEvent) -> Reach:
         if event.tool == "apply_patch":

@@ -30,6 +30,7 @@ _SCRIPT = re.compile(r"\s*shopt -u promptvars[^;]*; (.*)", re.DOTALL)
 _WRAPPED = re.compile(
     r"[^\n]*\n\(\n\s*trap [^\n]*\n(.*)\n\)\n__code=\$\?\nexit \$__code", re.DOTALL
 )
+_SANDBOX = {"-s", "--sandbox", "--sandbox=true"}
 _URL = re.compile(r"(?i)\bhttps?://\S+")
 
 
@@ -71,7 +72,9 @@ class GeminiCli(CodingAgent):
         limits = _sandbox(args, theirs, around)
         if limits:
             env["GEMINI_SANDBOX"] = "false"
-            ours["security"] = {"toolSandboxing": False}
+            ours |= {"tools": {"sandbox": False}, "security": {"toolSandboxing": False}}
+            given = settings.options(args)
+            args = [*(word for word in given if word not in _SANDBOX), *args[len(given) :]]
         folders = (around.cwd, *ancestors(around.cwd), home)
         loaded = (f"{each}/{name}" for each in folders for name in (".env", ".gemini/.env"))
         restore = {name: around.env.get(name) for name in env}
@@ -117,8 +120,8 @@ def _sandbox(args: Sequence[str], theirs: Json, around: Surroundings) -> Sandbox
     asked = around.env.get("GEMINI_SANDBOX", "").strip().lower()
     given = settings.at(theirs, "tools.sandbox")
     given = given.get("enabled") if isinstance(given, dict) else given
-    flagged = {"-s", "--sandbox", "--sandbox=true"} & set(settings.options(args))
-    whole = asked not in ("0", "false") if asked else bool(flagged or given)
+    flagged = _SANDBOX & set(settings.options(args))
+    whole = bool(flagged) or (asked not in ("0", "false") if asked else bool(given))
     for_tools = settings.at(theirs, "security.toolSandboxing") is True
     if not (whole or for_tools):
         return None

@@ -94,5 +94,7 @@ class Opencode(CodingAgent):
         if event.tool in ("apply_patch", "patch"):
             return Reach(writes=patches.paths(str(event.args.get("patchText"))))
         url = text_of(event.args, "url") if event.tool == "webfetch" else None
-        unknown = event.tool not in (*_HARMLESS, *self.reads, *self.writes)
-        return super().reach(event)._replace(urls=[url] if url else [], unknown=unknown)
+        return super().reach(event)._replace(urls=[url] if url else [])
+
+    def is_foreign(self, tool: str) -> bool:
+        return tool not in (*_HARMLESS, *self.reads, *self.writes)

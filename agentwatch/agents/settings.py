@@ -67,7 +67,9 @@ def take(args: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
     values, rest, words = [], [], iter(options(args))
     for word in words:
         name, equals, value = word.partition("=")
-        if name in names:
+        if word[:2] in names and len(word) > 2 and name not in names:  # as in `-cKEY=VALUE`
+            values.append(word[2:])
+        elif name in names:
             values.append(value if equals else next(words, ""))
         else:
             rest.append(word)

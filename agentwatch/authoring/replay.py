@@ -13,8 +13,10 @@ from agentwatch.policy.judge.from_records import (
     RecordedCall,
     actions_of,
     grants_at,
+    is_named,
     is_settled,
     limit_of,
+    named_events,
 )
 from agentwatch.policy.judge.profile import Profile, Verdict
 from agentwatch.policy.judge.rulebook import Rulebook
@@ -46,11 +48,12 @@ class Replay:
     def __init__(self, history: History, rulebook: Rulebook[Profile]) -> None:
         self._history, self.rulebook = history, rulebook
         self.admissions: dict[str, Admission] = {}
+        self._lineage = Lineage()
+        self.out_of_reach: set[str] = set()  # the calls that are blocked only for what they name
         self._calls: dict[str, RecordedCall] = {}
         for call in history.calls.values():  # a call comes after the one that limits it
             self._admit(call)
         self._labels = {uid: set(each.gate.taints) for uid, each in self.admissions.items()}
-        self._lineage = Lineage()
         self._free: dict[int, frozenset[str | None]] = {}  # by pid: where `children: any` holds
         self._exited: set[int] = set()
 
@@ -78,7 +81,12 @@ class Replay:
     def levels(self, event: Event) -> list[Level]:
         call = self._calls.get(event.call_uid or "")
         uids: list[str | None] = [each.record.uid for each in chain_of(call)]
-        return list(map(Level, uids or [None], grants_at(self.rulebook, event, call)))
+        levels = list(map(Level, uids or [None], grants_at(self.rulebook, event, call)))
+        if not call or call.record.attribution == "exact":
+            return levels
+        # The kernel has held it to the orchestrator's scope.
+        own = Level(None, Grant(self.rulebook.orchestrator))
+        return [*levels, own] if is_named(call.record, event) else [own]
 
     def judge(self, event: Event, level: Level) -> Verdict:
         network = self._history.network
@@ -113,6 +121,9 @@ class Replay:
         source = call.source.get("sha256") if call.source else None
         request = CallRequest(call.tool, call.role, call.args, source, call.origin == "gateway")
         admission = admit(self.rulebook, request, resolve=self._history.resolve, screen=screen)
+        if admission.decision != "block" and (rule := self._against_named(call, admission)):
+            self.out_of_reach.add(call.uid)
+            admission = admission.refused(f"what its arguments name is not allowed (rule {rule})")
         limit = limit_of(call, self._history.calls.get)
         self.admissions[call.uid] = admission
         self._calls[call.uid] = RecordedCall(
@@ -122,6 +133,15 @@ class Replay:
             admission.gate.background,
             self._calls.get(limit.uid) if limit else None,
         )
+
+    def _against_named(self, call: Call, admission: Admission) -> str | None:
+        level = Level(call.uid, Grant(admission.profile, admission.literals))
+        for event in named_events(call, self.rulebook.bound.temporary):
+            verdict = self.judge(event, level)
+            asks = self.rulebook.on_ungranted == "ask" and event.path is not None
+            if verdict.forbidden or not (verdict.allowed or asks):
+                return str(verdict.rule)
+        return None
 
     @cached_property
     def _parents(self) -> dict[int, int]:

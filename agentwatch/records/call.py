@@ -29,6 +29,16 @@ class Source(TypedDict, total=False):
     uses: list[str]
 
 
+class Named(TypedDict, total=False):
+    """A file or a host that the arguments of an inferred call name. The gate has judged it."""
+
+    op: Literal["read", "write", "connect"]
+    path: str
+    host: str
+    address: str
+    port: int
+
+
 class Intent(TypedDict, total=False):
     """The call as a gateway saw the model ask for it."""
 
@@ -46,7 +56,7 @@ class Intent(TypedDict, total=False):
 @dataclass(slots=True, kw_only=True)
 class Call(Record):
     kind = "call"
-    sparse = frozenset({"decided", "constrained_args", "background", "hosted", "pruned"})
+    sparse = frozenset({"decided", "constrained_args", "background", "hosted", "pruned", "named"})
 
     uid: str
     id: str  # the orchestrator's, which may repeat
@@ -81,6 +91,7 @@ class Call(Record):
     constrained_args: dict[str, Any] | None = None
     background: bool = False
     hosted: bool = False  # the model's provider ran it; a gateway could only record it
+    named: list[Named] | None = None
     pruned: bool = False
 
     @property

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import queue
+import re
 import stat
 import threading
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _TIME_LIMIT = 2.0
 _MAX_LINKS = 40
 _SHEBANG_BYTES = 256
 _READ_BYTES = 1 << 20
+OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)")
 _OWN_ROOTS = ("/proc/self/root/", "/proc/thread-self/root/")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -43,6 +45,11 @@ class AgentView:
         With `before`, a time in nanoseconds, a symlink made later is an error.
         """
         return self._do(lambda: _resolve(path, follow, before))
+
+    def resolve_outside_processes(self, path: str) -> str:
+        """Like `resolve`, but it stops at a process's folder in /proc, whose links only the process
+        itself can follow."""
+        return self._do(lambda: _resolve(path, True, None, OF_A_PROCESS))
 
     def exists(self, path: str) -> bool:
         return self._do(lambda: os.path.lexists(path))
@@ -110,7 +117,9 @@ class AgentView:
         credentials.set_capabilities(0, 0)
 
 
-def _resolve(path: str, follow: bool, before: int | None) -> str:
+def _resolve(
+    path: str, follow: bool, before: int | None, stop: re.Pattern[str] | None = None
+) -> str:
     for prefix in _OWN_ROOTS:
         if path.startswith(prefix):
             path = path[len(prefix) - 1 :]
@@ -119,6 +128,8 @@ def _resolve(path: str, follow: bool, before: int | None) -> str:
         name = todo.pop()
         if name == "..":
             done = done.rpartition("/")[0]
+        elif stop and stop.fullmatch(f"{done}/{name}"):
+            return f"{done}/{name}"
         elif name not in ("", "."):
             target = _link(f"{done}/{name}", before) if todo or follow else None
             if target is None:

@@ -39,6 +39,15 @@ def test_its_rules_hold_and_no_choice_of_shell_leaves_the_call(aw, desk):
     assert aw.calls(uid=change["call_uid"])[0]["tool"] == "apply_patch"
 
 
+def test_each_tool_that_its_newer_models_call_from_code_is_a_call(aw, desk):
+    commands = ", ".join(f'tools.exec_command({{cmd: "touch {name}"}})' for name in "ab")
+    code = f"await Promise.all([{commands}]); await tools.apply_patch({json.dumps(adding('c'))})"
+    desk.play(aw, [Use("code", "exec", code)], *CODEX, "--model", "gpt-6-sol")
+    args = {call["uid"]: call["args"]["command"] for call in aw.calls()}
+    made = {each["path"][-1]: args[each["call_uid"]] for each in aw.listing("changes")}
+    assert made == {"a": "touch a", "b": "touch b", "c": adding("c")}
+
+
 def test_only_the_hooks_that_the_user_trusts_run_beside_ours(aw, desk):
     def hooks(name):
         return {
@@ -82,7 +91,7 @@ def test_the_limits_of_its_sandbox_are_kept(aw, desk, mode, allowed):
         "inside": "touch made",
         "temporary": "rm $(mktemp)",
         "git": "git commit --allow-empty -m Empty",
-        "outside": "touch ~/.cache/kept",
+        "outside": "echo > ~/.cache/kept",
         "network": f"curl -so /dev/null {desk.model.url}",
     }
     script = [command(name, f"{text} && echo it-worked") for name, text in commands.items()]

@@ -140,3 +140,15 @@ def test_its_own_tools_are_gated(aw, desk, agent):
     alone = desk.play(None, script, *command)
     assert settings.exists() and (agent == "gemini" or hook.exists())
     assert agent not in READS or (SECRET in alone["dotenv"] and SECRET in alone["DATABASE"])
+
+
+def test_the_limits_of_geminis_container_are_kept(aw, desk):
+    """Alone it would need a container engine. The policy allows each of these."""
+    desk.write("diary", "dear diary")
+    commands = {"inside": "touch made", "home": "cat ../diary", "cache": "touch ../.cache/made"}
+    script = [
+        shell_use("gemini", name, f"{text} && echo it-worked") for name, text in commands.items()
+    ]
+    read = desk.play(aw, script, *HEADLESS["gemini"], "--sandbox")
+    assert [name for name in read if "it-worked" in read[name]] == ["inside"]
+    assert {each["rule"] for each in aw.events(errno=1) + aw.events(errno=13)} == {"agent:sandbox"}

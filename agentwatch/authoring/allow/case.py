@@ -9,7 +9,7 @@ from agentwatch.authoring.recorded import histories
 from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
-from agentwatch.policy.judge.from_records import is_settled
+from agentwatch.policy.judge.from_records import is_settled, named_events
 from agentwatch.policy.language.load import BUILTIN
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -37,6 +37,7 @@ def read(reader: Reader, layout: Layout, name: str) -> IncidentCase:
     owner = history.calls.get(incident.call_uid or "")
     *_, newest = history.run.policy_sha256, *(each["policy_sha256"] for each in history.run.reloads)
     bound = history.policies.get((owner and owner.policy_sha256) or "", history.policies[newest])
+    events += named_events(owner, bound.temporary) if owner and owner.blocked else ()
     # Of the files that a run guards, its policy's own is the first.
     policy = bound.name if bound.name.startswith(BUILTIN) else bound.guarded[0]
     return IncidentCase(incident, replace(history, events=lambda: iter(events)), policy)

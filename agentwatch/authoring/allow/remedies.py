@@ -69,7 +69,7 @@ class Remedies:
     def for_breach(self, event: Event, level: Level, verdict: Verdict) -> None:
         """`event` has at most one path, on which `level` has this verdict."""
         call = self._history.calls.get(level.uid or "")
-        if call is None and event.call_uid:
+        if call is None and event.call_uid and event.call_uid not in self._history.calls:
             raise NoRemedy("its call has been pruned from the store")
         if verdict.forbidden:
             self._make_exception(call, event, verdict)

@@ -87,7 +87,8 @@ class _Search:
         before = patching.data_of(text, self._name)
         draft = Draft(patching.data_of(text, self._name), replay.rulebook.bound)
         remedies = Remedies(self._history, replay, draft)
-        if self._call and self._call.blocked and _THE_CALL not in self._hopeless:
+        is_gated = self._call and self._call.uid not in replay.out_of_reach
+        if self._call and self._call.blocked and is_gated and _THE_CALL not in self._hopeless:
             self._unblock(self._call, replay, remedies)
             admission = replay.admissions[self._call.uid]
             if admission.decision == "block" and draft.data == before:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agentwatch.authoring.history import History
 from agentwatch.core.paths import beneath
+from agentwatch.policy.binding.tools.coding_agents import agents_of
 
 PYTHON, CREWAI, CODING = "builtin:python", "builtin:crewai", "builtin:coding"
 
@@ -16,6 +17,12 @@ _ENOUGH = 2  # one of them alone is granted by name
 def framework(histories: Sequence[History]) -> str:
     paths = (e.path or "" for history in histories for e in history.events() if not e.errno)
     return CREWAI if any(sign in path for path in paths for sign in _CREWAI) else PYTHON
+
+
+def agents(histories: Sequence[History]) -> list[str]:
+    """The built-ins of the coding agents whose rules the runs had."""
+    policies = (bound for history in histories for bound in history.policies.values())
+    return sorted({base for bound in policies for base in agents_of(bound)})
 
 
 def coding(histories: Sequence[History]) -> str | None:

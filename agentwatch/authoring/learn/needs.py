@@ -95,6 +95,8 @@ class Evidence:
 
 def gather(histories: Sequence[History]) -> Evidence:
     histories = list(map(leftovers.by_real_paths, histories))
+    if agents := bases.agents(histories):
+        return _gather(histories, agents)
     framework = bases.framework(histories)
     evidence = _gather(histories, [framework])
     # That built-in opens the working folder, which must not hold anything under review.

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Sequence
 
 from agentwatch.agents.base import HookEvent, Json, Reach, WiringNotes
 from agentwatch.core.client import RESULT_PREFIX, CallOutcome
@@ -99,15 +100,22 @@ def _close(visit: LinkVisit, call: LiveCall, outcome: CallOutcome, result: str =
 
 
 def _resolved(visit: LinkVisit, reach: Reach, cwd: str) -> Reach:
+    run = visit.run
+
     def real(path: str) -> list[str]:
         """Agents differ on whether `..` or a symlink comes first, and some trim a path."""
         path = path.strip()
-        path = visit.run.machine["home"] + path[1:] if path.split("/")[0] == "~" else path
-        whole = os.path.join(cwd, path)
+        path = run.machine["home"] + path[1:] if path.split("/")[0] == "~" else path
+        whole = os.path.join(run.machine["cwd"], cwd, path)
+        if run.view is None:
+            raise AgentwatchError("the run's mounts are gone")
         try:
-            return [visit.run.resolve(each) for each in {whole, os.path.normpath(whole)}]
+            return [run.view.resolve_outside_processes(p) for p in {whole, os.path.normpath(whole)}]
         except OSError as error:
             raise AgentwatchError(f"cannot resolve {path}: {error.strerror}") from None
 
-    reads = sorted({each for path in reach.reads for each in real(path)})
-    return reach._replace(reads=reads, writes=sorted({e for p in reach.writes for e in real(p)}))
+    def all_of(paths: Sequence[str]) -> list[str]:
+        return sorted({each for path in paths for each in real(path)})
+
+    guesses = [(verb, each) for verb, path in reach.guesses for each in real(path)]
+    return reach._replace(reads=all_of(reach.reads), writes=all_of(reach.writes), guesses=guesses)

@@ -57,10 +57,12 @@ def decide(
         profile = policy.compiled.limited(profile, terms.limits)
     if terms and admission.clamped is not None:
         admission = admission.refused(f"{admission.reason}, and this tool cannot be constrained")
-    if terms and terms.reach and admission.decision != "block":
+    inferred: dict[str, Any] = {}
+    if terms and terms.reach:
         around = run.grants(task.seal) if task.seal else []
         grants = [Grant(profile, admission.literals), *around]
-        admission = reaching.checked(run, admission, grants, terms.reach)
+        admission, named = reaching.checked(run, admission, grants, terms.reach)
+        inferred = {"attribution": "inferred", "named": named}
     claim = intents.claim(run.id, tool, request.id, args)
     if claim.approver:
         admission = admission.approved_by(claim.approver)
@@ -83,7 +85,6 @@ def decide(
         "origin": "agent",
         "pending": admission.wait is not None,
         "background": admission.gate.background,
+        **inferred,
     }
-    if terms and terms.reach:
-        record["attribution"] = "inferred"
     return Admitted(request, task, policy, profile, admission, uid, call_id, record)

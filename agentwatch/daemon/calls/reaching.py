@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from agentwatch.agents.base import Reach
 from agentwatch.daemon.state.live import LiveRun
@@ -13,50 +12,63 @@ from agentwatch.policy.judge.admission import Admission
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.judge.verdicts import judge
 from agentwatch.policy.matching import targets
+from agentwatch.records.call import Named
+from agentwatch.sandbox.agent_view import OF_A_PROCESS
 
 
-def checked(run: LiveRun, admission: Admission, grants: Sequence[Grant], reach: Reach) -> Admission:
+def checked(
+    run: LiveRun, admission: Admission, grants: Sequence[Grant], reach: Reach
+) -> tuple[Admission, list[Named]]:
+    """Also gives what was judged, for the record."""
     try:
-        actions = list(_actions(run, reach))
+        named = list(_named(reach))
     except ValueError as error:
-        return admission.refused(f"its URL is not a plain one: {error}")
-    verdicts = [(judge(grants, action), what, action) for what, action in actions]
+        return admission.refused(f"its URL is not a plain one: {error}"), []
+    for path in (*reach.reads, *reach.writes, *(path for _, path in reach.guesses)):
+        if OF_A_PROCESS.fullmatch(path):
+            why = "it names a process's folder in /proc, where it could find the model's key"
+            return admission.refused(why), []
+    likely: list[Named] = [{"op": verb, "path": path} for verb, path in reach.guesses]
+    named += [each for each in likely if judge(grants, _action(run, each)).forbidden]
     compiled = run.policy.compiled
-    for verdict, what, action in sorted(verdicts, key=lambda each: not each[0].forbidden):
-        if verdict.allowed:
+    verdicts = [(judge(grants, _action(run, each)), each) for each in named]
+    for verdict, each in sorted(verdicts, key=lambda pair: not pair[0].forbidden):
+        if verdict.allowed or admission.decision == "block":
             continue
+        target = each.get("path") or f"{each.get('host') or each['address']}:{each['port']}"
         state = "forbidden" if verdict.forbidden else "not granted"
-        reason = compiled.redact(f"{what} is {state} (rule {verdict.rule})")
-        if verdict.forbidden or compiled.on_ungranted != "ask" or not isinstance(action, FileUse):
-            return admission.refused(reason)
-        if judge(run.grants(0), action).allowed:  # or the warden will ask
-            gate = admission.gate._replace(approval=compiled.bound.ask_timeout)
-            admission = replace(admission, gate=gate, reason=reason)
-    return admission
+        reason = compiled.redact(f"{each['op']} of {target} is {state} (rule {verdict.rule})")
+        if verdict.forbidden or compiled.on_ungranted != "ask" or "path" not in each:
+            admission = admission.refused(reason)
+        elif judge(run.grants(0), _action(run, each)).allowed:  # or the warden will ask
+            admission = admission.asking(reason, compiled.bound.ask_timeout)
+    return admission, compiled.redact(named)
 
 
-def _actions(run: LiveRun, reach: Reach) -> Iterator[tuple[str, Action]]:
-    for verb, paths in (("read", reach.reads), ("write", reach.writes)):
-        yield from ((f"{verb} of {path}", file_use(run, verb, path)) for path in paths)
+def _named(reach: Reach) -> Iterator[Named]:
+    yield from (Named(op="read", path=path) for path in reach.reads)
+    yield from (Named(op="write", path=path) for path in reach.writes)
     for url in reach.urls:
         target = targets.of_url(url, 0)
-        port, names, address = target.ports[0], [target.host] if target.host else [], None
+        named: Named = {"op": "connect", "port": target.ports[0]}
         if target.network:
             found = target.network.network_address
-            address = str(found.ipv4_mapped or found)
-        elif target.host == "localhost":
-            address = "127.0.0.1"
-        own = bool(run.names and address in run.names.own)
-        use = AddressUse("connect", address, port, names, own)
-        yield f"connect of {target.host or address}:{port}", use
+            named["address"] = str(found.ipv4_mapped or found)
+        else:
+            named["host"] = str(target.host)
+        yield named | {"address": "127.0.0.1"} if target.host == "localhost" else named
 
 
-def file_use(run: LiveRun, verb: str, path: str) -> FileUse:
+def _action(run: LiveRun, named: Named) -> Action:
     """Whether a temporary file is the run's own is left to the kernel."""
-    policy, known, is_folder = run.policy, None, False
+    if "path" not in named:
+        address, names = named.get("address"), [named["host"]] if "host" in named else []
+        own = bool(run.names and address in run.names.own)
+        return AddressUse("connect", address, named["port"], names, own)
+    policy, path, known, is_folder = run.policy, named["path"], None, False
     with contextlib.suppress(OSError):
         if run.view:
             device, inode, is_folder = run.view.identity(path)
             known = policy.known.get((abi.device_number(device), inode))
     alias = temporary.alias(path, temporary.folder_of(path, policy.compiled.bound.temporary))
-    return FileUse(verb, path, known.path if known else None, alias, is_folder)
+    return FileUse(named["op"], path, known.path if known else None, alias, is_folder)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from agentwatch.core.paths import beneath
 from agentwatch.daemon.state.live import InferenceWindow, LiveRun
+from agentwatch.policy.bound import GUARD
 from agentwatch.policy.judge.actions import FileUse
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.judge.verdicts import judge
@@ -60,3 +61,5 @@ def _note_if_forbidden(run: LiveRun, window: InferenceWindow, path: str) -> None
         verdict = judge([Grant(call.profile, call.literals)], FileUse("read", path))
         if verdict.forbidden:
             window.forbidden[path] = verdict.rule
+        elif beneath(path, "/proc") and path.endswith("/environ"):  # which has the model's key
+            window.forbidden[path] = GUARD

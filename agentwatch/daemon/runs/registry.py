@@ -17,7 +17,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.runs import late_search, wardens
+from agentwatch.daemon.runs import late_search, wardens, wired
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
@@ -69,6 +69,7 @@ class Runs:
                 raise AgentwatchError(f"--require-prevention: {gaps[0]}")
         if not audit and not landlock.abi() and engine.name != "lsm":
             raise AgentwatchError(abilities.NO_LANDLOCK)
+        of_agent = wired.check(compiled, request.get("agent"), audit, bool(warden))
         masks = [] if audit else list(found.masks)
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
         policy = generations.generation(1, compiled, found.known, glances and found.exhausted)
@@ -78,13 +79,11 @@ class Runs:
                 (path, "hide")
                 for path in generations.ungranted_sockets(compiled, self._layout.root)
             ]
-        warnings = list(compiled.bound.warnings)
+        warnings = [*compiled.bound.warnings, *of_agent]
         if why_none and not audit:
             warnings.append(abilities.without_warden(engine.name, why_none))
         if why_none and not audit and compiled.on_ungranted == "ask":
             warnings.append("only a warden can ask, so what is ungranted is denied")
-        if not warden and not audit and run.agent:
-            warnings.append("only a warden can refuse the keys of git's settings that run code")
         if found.exhausted and not warden:
             warnings.append(scan.EXHAUSTED)
         return {

@@ -99,6 +99,10 @@ class Admission:
     def refused(self, reason: str) -> "Admission":
         return replace(self, decision="block", reason=reason)
 
+    def asking(self, reason: str, timeout: float) -> "Admission":
+        """For a call that needs a person, though its tool has no `approval`."""
+        return replace(self, gate=self.gate._replace(approval=timeout), reason=reason)
+
     def fields(self) -> AdmittedFields:
         redact, request = self.rulebook.redact, self.request
         fields: AdmittedFields = {

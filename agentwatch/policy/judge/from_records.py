@@ -8,7 +8,7 @@ from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup,
 from agentwatch.policy.judge.profile import Literals, Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant, grants_of
-from agentwatch.policy.temporary import alias
+from agentwatch.policy.temporary import alias, folder_of
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 
@@ -51,6 +51,41 @@ def grants_at(rulebook: Rulebook[Profile], event: Event, call: RecordedCall | No
     )
 
 
+def named_events(call: Call, temporary: Sequence[str]) -> list[Event]:
+    """What an inferred call's arguments name, as if the kernel had seen it tried."""
+    return [
+        Event(
+            seq=-2 - place,
+            time=call.started,
+            run=call.run,
+            call=call.id,
+            call_uid=call.uid,
+            tool=call.tool,
+            pid=0,
+            tid=0,
+            ppid=0,
+            program=None,
+            verdict="breach" if call.blocked else "allow",
+            rule=None,
+            outcome="denied" if call.blocked else "ok",
+            prevented=call.blocked or None,
+            temporary=folder_of(named.get("path", ""), temporary),
+            **named,
+        )
+        for place, named in enumerate(call.named or ())
+    ]
+
+
+def is_named(call: Call, event: Event) -> bool:
+    """Whether the gate of an inferred call has judged this. The rest was the orchestrator's."""
+    hosts = {event.host, event.address} - {None}
+    return any(
+        each.get("path") in event.paths
+        or not hosts.isdisjoint((each.get("host"), each.get("address")))
+        for each in call.named or ()
+    )
+
+
 def is_settled(event: Event) -> bool:
     """Whether no policy has a say: an exit, a refused syscall, a pipe, or a path not known."""
     if event.rule == UNRESOLVED or event.tried in ("exit", "tamper"):
@@ -66,7 +101,7 @@ def actions_of(
     op = event.tried
     if op == "resolve":
         return [Lookup(event.host or "")]
-    if event.address is not None:
+    if event.address is not None or (op == "connect" and event.host):
         named = (event.host, *names) if event.host else names
         return [AddressUse(op, event.address, event.port or 0, named, own)]
     if op == "exec":

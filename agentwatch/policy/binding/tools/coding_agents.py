@@ -8,6 +8,7 @@ from agentwatch.policy.binding.disk import head
 from agentwatch.policy.binding.found import Found
 from agentwatch.policy.binding.tools import scratch
 from agentwatch.policy.binding.tools.home import MAX_SETTINGS, UserHome
+from agentwatch.policy.bound import Bound
 
 # By built-in policy. An undo must not take back a conversation, and keeps no copy of a login.
 _STATE = {
@@ -29,6 +30,11 @@ _ADDING = ("--add-dir", "--include-directories", "--cd", "-C")
 
 def state(home: UserHome, bases: tuple[str, ...]) -> list[str]:
     return home.places(*(place for base in bases for place in _STATE.get(base, ())))
+
+
+def agents_of(bound: Bound) -> set[str]:
+    """The built-ins of coding agents that a policy extends."""
+    return {rule.rule.rpartition(":")[0] for rule in bound.orchestrator.files} & _STATE.keys()
 
 
 def gemini(home: UserHome) -> Iterator[Found]:

@@ -77,8 +77,7 @@ class GitLayout:
 
     def hooks(self) -> Iterator[Found]:
         """The repository's, wherever its settings or symlinks have put them."""
-        if not os.path.isfile(marker := absolute(".git", self._disk.cwd)):
-            yield Found(marker, "", files=True)  # a file there would name another git folder
+        yield Found(absolute(".git", self._disk.cwd), "", files=True)  # it would name another
         if not (found := self._folders):
             return
         folders = [found.common + "/hooks"]

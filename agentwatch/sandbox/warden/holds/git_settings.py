@@ -19,7 +19,9 @@ UNREAD = "unread"
 
 _NAMES = (b"config", b"config.worktree")
 _MAX_SIZE = 4 << 20
-_GIT_FOLDER = re.compile(rb".*/\.git(/(modules|worktrees)/(?!.*/(refs|logs)(/|\Z)).+)?", re.DOTALL)
+_GIT_FOLDER = re.compile(
+    rb".*/\.git(/(modules|worktrees)/(?!.*/(refs|logs|objects)(/|\Z)).+)?", re.DOTALL
+)
 _RUNS = re.compile(
     r"core\.(hookspath|fsmonitor|editor|pager|askpass|gitproxy)|sequence\.editor|pager\..*"
     r"|include(if\..*)?\.path|init\.templatedir|interactive\.difffilter|imap\.tunnel|instaweb\..*"
@@ -75,7 +77,7 @@ class GitSettings:
             return [] if is_new else self._about(_path_of(change.subject), [UNREAD])
         source, target = _path_of(change.subject), _path_of(change.other)
         if change.op == q.OP_LINK or change.exchanges:
-            ends = (source, target, source + b"/config", target + b"/config")
+            ends = (source, target, *(end + b"/config" for end in (source, target) if change.moves))
             return [each for path in ends for each in self._about(path, [UNREAD])]
         if not change.moves:
             return self._about(target, self._set_by(source, target))
