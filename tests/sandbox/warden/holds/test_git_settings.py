@@ -88,8 +88,9 @@ def test_a_settings_file_that_is_made_anew_stays_empty(aw, work):
 def test_hooks_that_lie_elsewhere_are_covered_and_a_key_can_be_lifted(aw, work):
     git(
         work,
-        "git init -q; mkdir own; git config core.hooksPath own; ln -s ../../check .git/hooks/pre-push",
+        "git init -q; mkdir own; git config core.hooksPath own",
     )
+    (work / ".git/hooks/pre-push").symlink_to("../../check")
     lifted = POLICY + "\neverywhere: {lift: {write: ['./.git/config#core.editor']}}"
     aw.run(lifted, "sh", "-c", "echo > own/pre-commit; echo > check; git config core.editor vi")
     assert [each["path"] for each in aw.breaches()] == [f"{work}/own/pre-commit", f"{work}/check"]
