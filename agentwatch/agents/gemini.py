@@ -31,6 +31,7 @@ _WRAPPED = re.compile(
     r"[^\n]*\n\(\n\s*trap [^\n]*\n(.*)\n\)\n__code=\$\?\nexit \$__code", re.DOTALL
 )
 _SANDBOX = {"-s", "--sandbox", "--sandbox=true"}
+_ASKS_TRUST = "security.folderTrust.enabled"
 _URL = re.compile(r"(?i)\bhttps?://\S+")
 
 
@@ -60,6 +61,8 @@ class GeminiCli(CodingAgent):
         home = around.env.get("GEMINI_CLI_HOME") or around.home
         files = (f"{folder}/.gemini/settings.json" for folder in (home, around.cwd))
         theirs = settings.merged([*(settings.parse(around.read(each)) for each in files), system])
+        if "--skip-trust" not in args and _is_distrusted(home, theirs, around):
+            raise self.unwired("your distrust of this folder", "Trust it with `/permissions`")
         name = "agentwatch-" + os.urandom(4).hex()  # so that no list of disabled hooks has it
         hook = {"type": "command", "name": name, "timeout": HOOK_SECONDS * 1000}
         hooks = {e: [{"hooks": [hook | {"command": self.hook_command(e)}]}] for e in self.moments}
@@ -113,6 +116,20 @@ class GeminiCli(CodingAgent):
 
     def told(self, event: HookEvent, text: str, withheld: bool) -> Json | None:
         return super().told(event._replace(moment="after"), text, withheld)
+
+
+def _is_distrusted(home: str, theirs: Json, around: Surroundings) -> bool:
+    """Of a folder that has no rule yet, it asks the user."""
+    if around.is_set("GEMINI_CLI_TRUST_WORKSPACE") or settings.at(theirs, _ASKS_TRUST) is False:
+        return False
+    file = (
+        around.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home + "/.gemini/trustedFolders.json"
+    )
+    rules = settings.parse(around.read(file)) or {}
+    nearest = next(
+        (rules[each] for each in (around.cwd, *ancestors(around.cwd)) if each in rules), None
+    )
+    return nearest == "DO_NOT_TRUST"
 
 
 def _sandbox(args: Sequence[str], theirs: Json, around: Surroundings) -> SandboxLimits | None:

@@ -9,6 +9,7 @@ from agentwatch.agents.base import Surroundings, WiringNotes
 from agentwatch.agents.known import AGENTS
 from agentwatch.core.errors import AgentwatchError
 
+DISTRUSTED = {"/home/ada/.gemini/trustedFolders.json": '{"/work": "DO_NOT_TRUST"}'}
 MANAGED = {"/etc/claude-code/managed-settings.json": '{"allowManagedHooksOnly": true}'}
 
 
@@ -31,6 +32,7 @@ def launch(agent, args=(), env=None, files=None):
         ("codex", {"args": ["-c", "features.hooks=false"]}, "-c features.hooks keeps"),
         ("codex", {"args": ["-cfeatures.hooks=false"]}, "-c features.hooks keeps"),
         ("codex", {"args": ["--remote", "unix://"]}, "--remote keeps"),
+        ("gemini-cli", {"files": DISTRUSTED}, "your distrust of this folder keeps Gemini CLI"),
         ("opencode", {"args": ["run", "--pure"]}, "--pure keeps opencode"),
         ("opencode", {"env": {"OPENCODE_CONFIG_CONTENT": "["}}, "is not a JSON object"),
     ],
