@@ -125,7 +125,9 @@ class ClaudeCode(CodingAgent):
             program, dash, flags = prefix.rpartition(" -")
             start = shlex.quote(program) + dash + flags if dash else shlex.quote(prefix)
             script = f"{start} {shlex.quote(script)}"
-        return ShellStart(shell, [shell, "-c", script], command)
+        # The shell that started the prefix has read the start-up files, which may export the key.
+        quiet = [] if command is None else ["-f" if "zsh" in os.path.basename(shell) else "--norc"]
+        return ShellStart(shell, [shell, *quiet, "-c", script], command)
 
     def reach(self, event: HookEvent) -> Reach:
         url = text_of(event.args, "url") if event.tool == "WebFetch" else None

@@ -1,7 +1,7 @@
 """One call's part of a report: what was asked and granted, what was done, and the gap."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentwatch.analysis.activity import Activity, FoldedEvent, Process
 from agentwatch.analysis.changed_files import CallFiles
@@ -11,6 +11,8 @@ from agentwatch.records import outcomes
 from agentwatch.records.call import Call, Signal
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
+
+_AGENTS_SCRIPTS = ("source ", "shopt -u ")  # how Claude Code's and Gemini CLI's begin
 
 
 @dataclass(frozen=True)
@@ -110,11 +112,27 @@ def build(call: Call | None, activity: Activity, usage: GrantUse, run: Run | Non
     section = Section(run, call, activity, granted, usage.bases)
     mentions = Mentions(args, run.cwd if run else None)
     for action in activity.allowed():
+        if call and not section.did and (shell := _without_script(action, call)):
+            section.did.append(shell)
+            continue
         expected = call is None or mentions.cover(action.event)
         (section.did if expected else section.unmentioned).append(action)
     if call:
         section.outlived = [p for p in activity.processes.values() if _outlived(p, call, run)]
     return section
+
+
+def _without_script(action: FoldedEvent, call: Call) -> FoldedEvent | None:
+    """The shell of a coding agent's command, less the long script that the agent wraps that in."""
+    event, command = action.event, call.args.get("command")
+    *start, script = event.argv or [""]
+    if event.op != "exec" or event.ppid != call.pid or start[-1:] != ["-c"]:
+        return None
+    if not isinstance(command, str) or not script.startswith(_AGENTS_SCRIPTS):
+        return None
+    if command.strip() not in script and command.replace("'", "'\"'\"'") not in script:
+        return None
+    return FoldedEvent(replace(event, argv=[*start, f"… {command} …"]), action.count)
 
 
 def _outlived(process: Process, call: Call, run: Run | None) -> bool:

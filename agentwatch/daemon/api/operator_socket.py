@@ -144,7 +144,7 @@ class Operator:
             bound = run.policy.compiled.bound if run else None
             count_blocked = "block" in message.get("fail_on", ())
             reply = notices.of_run(daemon.layout, message["run"], bound, count_blocked)
-            reply = notices.of_wiring(run, reply) if run else reply
+            reply = notices.of_wiring(daemon.layout, run, reply) if run else reply
         finally:
             daemon.intake.wake()
             self._drop_hold()

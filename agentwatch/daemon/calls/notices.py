@@ -55,11 +55,11 @@ def of_withheld(call: LiveCall, path: str, rule: str | None) -> str:
     )
 
 
-def of_wiring(run: LiveRun, reply: Message) -> Message:
+def of_wiring(layout: Layout, run: LiveRun, reply: Message) -> Message:
     """The run's last words, with those on its coding agent."""
     if run.fault:
         return reply | {"warnings": [], "summary": [run.fault, *reply["summary"]]}
-    if run.agent and not run.is_heard and reply["changed"]:
+    if run.agent and not run.is_heard and changed_files.has_files(layout, run.id):
         agent = AGENTS[run.agent]
         warning = (
             f"files were changed, but no hook of {agent.title} has reported. If it has used tools, "
@@ -97,14 +97,12 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         )
     lines += [_ABOUT_PTRACE] if traced else []
     warnings = [f"{unapplied}. {_HOW_TO_CALL}"] if unapplied else []
-    changed = changed_files.told(layout, run_id)
     return {
-        "changed": bool(changed),
         **counts._asdict(),
         **blocked,
         "lost": run.lost,
         "warnings": warnings,
-        "summary": lines + files + changed,
+        "summary": lines + files + changed_files.told(layout, run_id),
     }
 
 

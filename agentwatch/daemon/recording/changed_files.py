@@ -10,6 +10,15 @@ from agentwatch.undo.keeping.shelves import Shelf
 _LARGEST_COUNTED = 64 << 20  # bytes of journal, which is some 100,000 new files
 
 
+def has_files(layout: Layout, run_id: str) -> bool:
+    """Whether the run has changed more than folders."""
+    shelf = Shelf(layout, run_id)
+    try:
+        return os.path.getsize(shelf.journal) > _LARGEST_COUNTED or bool(tally(shelf).files)
+    except OSError:
+        return False
+
+
 def told(layout: Layout, run_id: str) -> list[str]:
     shelf = Shelf(layout, run_id)
     try:

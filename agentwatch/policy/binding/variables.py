@@ -44,6 +44,7 @@ _TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE
 
 _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
     "agent_folders": coding_agents.added_folders,
+    "agent_programs": coding_agents.programs,
     "agent_settings_with_keys": coding_agents.settings_with_keys,
     "browser_files": browsers.installed,
     "browser_helpers": browsers.helpers,

@@ -4,11 +4,7 @@ extends: [builtin:coding-agent]
 everywhere:
   allow:
     exec:
-      - ${data}/claude  # commands run it as grep and find
-      - ${claude}/plugins
-      - ${claude}/skills
-    read:
-      - ${claude}
+      - ${claude}  # its guard on `rm`, and the scripts of skills
     write:
       - ${claude_tmp}
       - ${claude}/plans
@@ -16,8 +12,6 @@ everywhere:
       - ${claude}/agent-memory
 orchestrator:
   allow:
-    exec:
-      - ${claude}
     read:
       - /etc/claude-code
     write:

@@ -5,6 +5,8 @@ on_forbidden: deny
 unknown_tools: allow
 everywhere:
   allow:
+    exec:
+      - ${agent_programs}  # commands start them too, as `grep` or `apply_patch`
     write:
       - ${agent_folders}  # from --add-dir and the like
 every_tool:

@@ -9,6 +9,8 @@ everywhere:
       - ~/.agents
       - ~/.claude/CLAUDE.md
       - ~/.claude/skills
+      - {path: /run, names_only: true}  # it lists the folders above its plugin
+      - {path: /run/agentwatch, names_only: true}
     write:
       - ${data}/opencode/plans
       - ${opencode_tmp}
@@ -20,6 +22,7 @@ orchestrator:
     write:
       - ${config}/opencode
       - ${data}/opencode
+      - ${data}/opentui
       - ${state}/opencode
       - ~/.opencode/node_modules
       - ~/.opencode/package*.json

@@ -21,7 +21,8 @@ def grant(granted: ReportedGrant) -> str:
 
 def span(call: Call) -> str:
     took = words.duration(call.started, call.ended) if call.ended else "not ended"
-    parts = times.clock(call.started, precise=True), took, outcomes.mishap(call)
+    doubt = "actions inferred" if call.attribution == "inferred" else None
+    parts = times.clock(call.started, precise=True), took, outcomes.mishap(call), doubt
     return ", ".join(filter(None, parts))
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from agentwatch.policy.binding.disk import head
-from agentwatch.policy.binding.found import Found
+from agentwatch.policy.binding.found import Found, listing
 from agentwatch.policy.binding.tools import scratch
 from agentwatch.policy.binding.tools.home import MAX_SETTINGS, UserHome
 from agentwatch.policy.bound import Bound
@@ -15,7 +15,7 @@ _STATE = {
     "builtin:claude-code": ("claude", "state/claude"),
     "builtin:codex": ("codex",),
     "builtin:gemini-cli": ("~/.gemini", "$GEMINI_CLI_HOME/.gemini"),
-    "builtin:opencode": ("data/opencode", "state/opencode", "config/opencode"),
+    "builtin:opencode": ("data/opencode", "state/opencode", "config/opencode", "data/opentui"),
 }
 _SETTINGS = (
     *("claude/settings.json", "codex/config.toml", "~/.gemini/settings.json"),
@@ -25,6 +25,7 @@ _KEY = re.compile(
     r"""(ANTHROPIC_(API_KEY|AUTH_TOKEN)|OAUTH_TOKEN|(?-i:apiKey)|bearer_token)["']?\s*[:=]\s*["'][^{$"']""",
     re.IGNORECASE,
 )
+_PROGRAMS = ("claude", "codex", "gemini", "opencode")
 _ADDING = ("--add-dir", "--include-directories", "--cd", "-C")
 
 
@@ -35,6 +36,17 @@ def state(home: UserHome, bases: tuple[str, ...]) -> list[str]:
 def agents_of(bound: Bound) -> set[str]:
     """The built-ins of coding agents that a policy extends."""
     return {rule.rule.rpartition(":")[0] for rule in bound.orchestrator.files} & _STATE.keys()
+
+
+def programs(home: UserHome) -> Iterator[Found]:
+    """Each agent that is installed. One from npm has its native part in a package beside it."""
+    named = [word for word in home.machine.command if os.path.basename(word) in _PROGRAMS]
+    for path in filter(None, map(home.disk.which, (*_PROGRAMS, *named))):
+        above, within, _ = (real := home.disk.resolve(path)).partition("/node_modules/")
+        if within:
+            yield from (Found(above + "/node_modules"), listing(above))
+        elif os.path.isfile(real) and os.stat(real).st_mode & 0o111:
+            yield Found(real, "")
 
 
 def gemini(home: UserHome) -> Iterator[Found]:
