@@ -22,8 +22,7 @@ VARIANTS = {
     "aarch64": ["-DAW_ARCH_aarch64"],
     "aarch64-nobtf": ["-DAW_ARCH_aarch64", "-DAW_WITHOUT_BTF"],
 }
-# Each file of native/ that is built, and its own flags.
-NATIVE = {"warden": [], "link": ["-Wl,-e,start,-init,preloaded"]}
+NATIVE = ("warden", "link")
 NATIVE_FLAGS = (
     *("-O2", "-Wall", "-Werror", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"),
     *("-ffreestanding", "-nostdlib", "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack"),
@@ -73,7 +72,7 @@ def compile_loop() -> list[Path]:
 
 def compile_native(name: str, machine: str) -> Path:
     source, partial = f"native/{name}.c", OBJECTS / f"partial-{os.getpid()}.so"
-    command = [*compiler(bpf=False), *NATIVE_FLAGS, *NATIVE[name], source, "-o", partial]
+    command = [*compiler(bpf=False), *NATIVE_FLAGS, source, "-o", partial]
     if subprocess.run(command, cwd=ROOT).returncode:
         sys.exit(f"{source} did not compile; see the messages above.")
     return partial.replace(OBJECTS / f"{name}.{machine}.so")

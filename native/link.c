@@ -1,8 +1,8 @@
 /* The program that a coding agent starts as its hook and in place of its shell. It tells the daemon
  * how it was started, and does as it is told. daemon/agents/orders.py is the other end.
  *
- * It is no Python, as a shell command starts it three times. It needs no libc and no relocation, so
- * the one file can be run, and also be preloaded into a shell. */
+ * It is no Python, as a shell command starts it three times. Its code needs no libc and no
+ * relocation, so the one file can be run, and also be preloaded into a shell. */
 #include "linux.h"
 
 #define SOCKET "/run/agentwatch/socket/calls.sock"
@@ -340,7 +340,7 @@ static __attribute__((noreturn)) void serve(const char *name, char **argv, char 
 }
 
 /* glibc calls this before the `main` of a program that has it in LD_PRELOAD. */
-__attribute__((visibility("default"))) void preloaded(int argc, char **argv, char **envp)
+__attribute__((constructor)) static void preloaded(int argc, char **argv, char **envp)
 {
 	serve("preloaded", argv, envp);
 }
@@ -358,4 +358,4 @@ __attribute__((used)) static void started(long *stack)
 	serve(name, argv, envp);
 }
 
-asm(".text\n.globl start\n.hidden start\nstart:\n" BY_ARCH("mov %rsp, %rdi\ncall started", "mov x0, sp\nbl started"));
+asm(".text\n.globl _start\n_start:\n" BY_ARCH("mov %rsp, %rdi\ncall started", "mov x0, sp\nbl started"));

@@ -122,6 +122,11 @@ class CodingAgent:
         """A `gate` that fails blocks the tool. A `note` that did would keep a turn from ending."""
         return self.path("gate" if self.moments[event] == "before" else "note")
 
+    def hook(self, event: str) -> Json:
+        """As Claude Code and Codex take it. By default they run the tool of a killed hook."""
+        hook = {"type": "command", "command": self.hook_command(event), "timeout": HOOK_SECONDS}
+        return hook | {"onFailure": "block"} if self.moments[event] == "before" else hook
+
     def launch(self, args: Sequence[str], around: Surroundings) -> Launch:
         """Raises AgentwatchError if it would start unwired."""
         raise NotImplementedError

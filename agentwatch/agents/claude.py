@@ -9,7 +9,6 @@ from typing import ClassVar
 
 from agentwatch.agents import claude_sandbox, settings
 from agentwatch.agents.base import (
-    HOOK_SECONDS,
     NOTES,
     CodingAgent,
     HookEvent,
@@ -111,11 +110,7 @@ class ClaudeCode(CodingAgent):
 
     def _hooks(self) -> Json:
         """With `args` a hook starts with no shell, and so not through the prefix."""
-        common = {"type": "command", "args": [], "timeout": HOOK_SECONDS}
-        return {
-            event: [{"hooks": [common | {"command": self.hook_command(event)}]}]
-            for event in self.moments
-        }
+        return {event: [{"hooks": [self.hook(event) | {"args": []}]}] for event in self.moments}
 
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
         script = argv[-1]

@@ -13,7 +13,6 @@ from typing import ClassVar
 
 from agentwatch.agents import bubblewrap, patches, settings
 from agentwatch.agents.base import (
-    HOOK_SECONDS,
     NOTES,
     CodingAgent,
     HookEvent,
@@ -92,11 +91,7 @@ class Codex(CodingAgent):
     def _hooks(self) -> dict[str, str]:
         found, trusted = {}, []
         for event in self.moments:
-            command, label = (
-                self.hook_command(event),
-                re.sub("(?<=.)([A-Z])", r"_\1", event).lower(),
-            )
-            hook = {"type": "command", "command": command, "timeout": HOOK_SECONDS}
+            hook, label = self.hook(event), re.sub("(?<=.)([A-Z])", r"_\1", event).lower()
             fields = ",".join(f"{key}={json.dumps(value)}" for key, value in hook.items())
             found[f"hooks.{event}"] = f"[{{hooks=[{{{fields}}}]}}]"
             identity = {"event_name": label, "hooks": [hook | {"async": False}]}

@@ -1,8 +1,13 @@
 """The makers' own packages under the bare command, each beside a control with no agentwatch."""
 
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.coding_agents import HEADLESS, KEY, LOGIN, LOGINS, SECRET, shell_use
+from tests.support.installation import until
 from tests.support.scripted_models import Use
 
 pytestmark = pytest.mark.kernel
@@ -143,6 +148,23 @@ def test_its_own_tools_are_gated(aw, desk, agent):
     alone = desk.play(None, script, *command)
     assert settings.exists() and (agent == "gemini" or hook.exists())
     assert agent not in READS or (SECRET in alone["dotenv"] and SECRET in alone["DATABASE"])
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_tool_does_not_run_if_its_hook_is_killed(aw, desk, agent):
+    """A command that the model has left running could do that."""
+    use, base = (
+        write(agent, "write", f"{desk.project}/made"),
+        agent.replace("claude", "claude-code"),
+    )
+    policy = f"extends: [builtin:default+{base}]\ntools: {{{use.tool}: {{approval: true}}}}"
+    with ThreadPoolExecutor(1) as pool:
+        flags = ["--policy", aw.policy(policy)]
+        played = pool.submit(desk.play, aw, [use], *HEADLESS[agent], flags=flags)
+        until(lambda: aw.ask("approvals")["approvals"] or played.done())
+        os.kill(aw.calls()[0]["pid"], signal.SIGKILL)
+        assert "write" in played.result()
+    assert not (desk.project / "made").exists()
 
 
 def test_the_limits_of_geminis_container_are_kept(aw, desk):

@@ -46,8 +46,8 @@ def answer(visit: LinkVisit) -> Orders:
 def _before(visit: LinkVisit, event: HookEvent, payload: Json) -> Json | None:
     agent, run, conversation = visit.agent, visit.run, visit.conversation
     with run.lock:
-        conversation.gated.append(hash(identity(event)))
         if agent.is_shell(event):
+            conversation.gated.append(hash(identity(event)))
             conversation.announce(event)
             return agent.before_shell(payload, WiringNotes.of(visit.request.env))
     reach = _resolved(visit, agent.reach(event), event.cwd)
@@ -56,6 +56,7 @@ def _before(visit: LinkVisit, event: HookEvent, payload: Json) -> Json | None:
     answer = visit.begin(event, terms)
     with run.lock:
         call = run.open[answer["uid"]]
+        conversation.gated.append(hash(identity(event)))
         conversation.inferred.append(InferredCall(event, call, reach, answer))
         if not visit.is_sealed:
             claim = PathClaim(call.no, reach.writes, bool(reach.writes or reach.unknown))
@@ -69,7 +70,9 @@ def _after(visit: LinkVisit, event: HookEvent) -> Json | None:
     with run.lock:
         never_started = conversation.take_announced(event)
         found = conversation.take_inferred(event)
-        was_gated = hash(identity(event)) in conversation.gated or not event.id
+        # With no id, a hook of the user's may have changed the arguments since.
+        unknowable = not event.id and (found or agent.is_shell(event))
+        was_gated = unknowable or hash(identity(event)) in conversation.gated
     if never_started and agent.has_run(event):
         raise visit.stop_run("a command has run in a shell that agentwatch did not start")
     if event.moment == "after" and conversation.is_whole and not was_gated:
