@@ -169,7 +169,7 @@ class CodingAgent:
         )
 
     def is_foreign(self, tool: str) -> bool:
-        """Whether the tool is not the agent's own, but an MCP server's or the like."""
+        """Whether the tool may change files that we cannot tell from its arguments."""
         return tool.startswith("mcp_")
 
     def limits(self, notes: WiringNotes, args: Json) -> SandboxLimits | None:

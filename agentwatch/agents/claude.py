@@ -32,6 +32,7 @@ _CHORES = {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_PLUGIN_PREFER_HTTPS": "1"}
 _AWS_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # A command's script ends so. The prefix also gets hooks and MCP servers.
 _LAST_STEP = re.compile(r"(?: \\?< /dev/null)? && pwd -P >\| [^\n]+\Z")
+_SNAPSHOT = re.compile(r"source [^&|]*/snapshot-(bash|zsh)-")
 _SHELL = re.compile(r"(?:.*/)?(bash|zsh)[^/]*")
 
 
@@ -115,6 +116,10 @@ class ClaudeCode(CodingAgent):
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
         script = argv[-1]
         command = _command(script)
+        if command is None and (
+            _SNAPSHOT.match(script) or env.get("AI_AGENT", "").endswith("_agent")
+        ):
+            command = script  # the model's, in a form that we do not know
         shell = "/bin/sh" if command is None else _shell(script, env)
         if prefix := WiringNotes.of(env).restore.get(_PREFIX):
             program, dash, flags = prefix.rpartition(" -")
@@ -130,6 +135,9 @@ class ClaudeCode(CodingAgent):
             url = settings.at(event.args, "ws.url")
         urls = [re.sub("^http:", "https:", url)] if isinstance(url, str) else []  # as it does
         return super().reach(event)._replace(urls=urls)
+
+    def is_foreign(self, tool: str) -> bool:
+        return super().is_foreign(tool) or tool.endswith("Worktree")
 
     def limits(self, notes: WiringNotes, args: Json) -> SandboxLimits | None:
         return None if claude_sandbox.is_left(notes, args) else notes.limits
@@ -211,7 +219,7 @@ def _command(script: str) -> str | None:
 
 def _shell(script: str, env: Mapping[str, str]) -> str:
     """The one that Claude Code has written the script for."""
-    snapshot = re.match(r"source \S*/snapshot-(bash|zsh)-", script)
+    snapshot = _SNAPSHOT.match(script)
     for given in (env.get("CLAUDE_CODE_SHELL", ""), env.get("SHELL", "")):
         if (found := _SHELL.fullmatch(given)) and (not snapshot or snapshot[1] == found[1]):
             return given

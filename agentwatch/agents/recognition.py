@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -57,18 +56,27 @@ def recognise(
         return Recognised(chosen)
     text = _shell_text(command, path)
     for name, (program, _, hooks) in NAMES.items():
-        starts = re.search(rf"{_COMMAND_START}{program}(?=$|[\s;)])", text, re.MULTILINE)
+        pattern = rf"(?m){_COMMAND_START}{program}(?=$|[\s;)])"
+        starts = program in text and re.search(pattern, text)
         hooked = text and hooks and _has_hook(hooks, cwd, env.get("HOME", "/"))
-        if (starts or hooked) and shutil.which(program, path=path):
+        if (starts or hooked) and which(program, path):
             return Recognised(name)
     return None
+
+
+def which(name: str, path: str) -> str:
+    """Empty if there is none. `shutil` is too slow to import at the start of every run."""
+    places = [name] if "/" in name else [os.path.join(each, name) for each in path.split(":")]
+    return next((each for each in places if os.path.isfile(each) and os.access(each, os.X_OK)), "")
 
 
 def _named(word: str) -> str | None:
     for name, (program, package, _) in NAMES.items():
         if os.path.basename(word) in (program, program + ".exe"):
             return name
-        if re.fullmatch(rf"{package}(@[^/]+)?|.*node_modules/{package}/.*\.[cm]?js", word):
+        if package in word and re.fullmatch(
+            rf"{package}(@[^/]+)?|.*node_modules/{package}/.*\.[cm]?js", word
+        ):
             return name
     return None
 
@@ -79,7 +87,7 @@ def _shell_text(command: Sequence[str], path: str) -> str:
         words = [word for word in command[1:] if not word.startswith("-")]
         is_text = any(re.fullmatch(r"-\w*c\w*", word) for word in command[1:])
         return "" if not words else words[0] if is_text else head(words[0], 1 << 16)
-    script = shutil.which(command[0], path=path) or ""
+    script = which(command[0], path)
     is_shells = any(os.path.basename(word) in _SHELLS for word in shebang(script))
     return head(script, 1 << 16) if is_shells else ""
 
@@ -99,7 +107,7 @@ def _sdks(command: Sequence[str], cwd: str, env: dict[str, str]) -> Iterator[str
             for pattern in _SDK_FILES:
                 yield from map(os.path.realpath, glob.glob(f"{glob.escape(folder)}/{pattern}"))
     elif _RUNS_PYTHON.fullmatch(name):
-        program = shutil.which(command[0], path=env.get("PATH", os.defpath)) or ""
+        program = which(command[0], env.get("PATH", os.defpath))
         prefixes = [os.path.dirname(os.path.dirname(os.path.abspath(program)))]
         if name.startswith("python"):
             prefixes.append(env.get("HOME", "") + "/.local")

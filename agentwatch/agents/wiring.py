@@ -1,11 +1,10 @@
 """All that a run needs so that a coding agent's tools are calls. No file of the user's changes."""
 
 import os
-import shutil
 
 from agentwatch.agents.base import Surroundings
 from agentwatch.agents.known import AGENTS
-from agentwatch.agents.recognition import Recognised
+from agentwatch.agents.recognition import Recognised, which
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import PACKAGE
 from agentwatch.core.linux import syscalls
@@ -31,7 +30,7 @@ def wire(plan: Plan, found: Recognised) -> Wiring:
         )
     # Whatever starts the agent gets a script in its place, by which the daemon wires it then.
     launch, files = agent.launch((), around), {}
-    real = shutil.which(agent.program, path=search)
+    real = which(agent.program, search)
     if not real and not found.bundled:
         raise AgentwatchError(f"{agent.title} cannot be wired, as `{agent.program}` is not on PATH")
     if real:

@@ -1,5 +1,6 @@
 """A PreToolUse hook. In an agent that `run` has not wired, a command becomes `agentwatch call`."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Sequence
@@ -29,6 +30,21 @@ def parse(text: bytes) -> Json:
     if payload.get("hook_event_name", "PreToolUse") != "PreToolUse":
         raise AgentwatchError("`hook_event_name` is not PreToolUse, the one event this hook is for")
     return payload
+
+
+def asking_agent(payload: Json) -> str | None:
+    """Claude Code or Codex, if the hook is really theirs and not that of an agent like them."""
+    if os.environ.get("CLAUDE_PROJECT_DIR") and os.environ.get("CLAUDE_CODE_ENTRYPOINT"):
+        return "claude-code"
+    pid = os.getppid() if "turn_id" in payload else 0
+    with contextlib.suppress(OSError):
+        while pid > 1:  # in a run, process 1 is agentwatch's
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                name, _, rest = file.read().rpartition(b") ")
+            if name.endswith(b"(codex"):
+                return "codex"
+            pid = int(rest.split()[1])
+    return None
 
 
 def answer_if_wired(payload: Json, permission: str | None) -> Json | None:

@@ -52,7 +52,8 @@ def _answer(role: str | None, shell: str, permission: str | None) -> None:
         if os.environ.get("AGENTWATCH_OPTIONAL") == "1":
             return
         raise AgentwatchError("the agent is not in a run; start it with `agentwatch run -- AGENT`")
-    if os.path.isdir(RUN_AGENTS):
+    agent = bridge.asking_agent(payload)
+    if agent and os.path.isdir(f"{RUN_AGENTS}/{agent}"):
         if role:
             ask = {"op": "role", "tid": threading.get_native_id(), "id": payload.get("tool_use_id")}
             if error := Client().request(ask | {"role": role}).get("error"):
@@ -60,10 +61,10 @@ def _answer(role: str | None, shell: str, permission: str | None) -> None:
         if output := bridge.answer_if_wired(payload, permission):
             print(jsontext.dumps(output), flush=True)
         return
-    if os.environ.get("CLAUDE_PROJECT_DIR") and os.environ.get("CLAUDE_CODE_ENTRYPOINT"):
+    if agent:
         raise AgentwatchError(
-            "`run` has not recognised Claude Code, whose guards a wrapped command would pass; "
-            "start it with `agentwatch run --agent claude-code -- COMMAND`"
+            "`run` has not recognised the agent, whose own guards a wrapped command would pass; "
+            f"start it with `agentwatch run --agent {agent} -- COMMAND`"
         )
     program = shutil.which(shell)
     if program is None:

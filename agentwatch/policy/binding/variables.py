@@ -43,6 +43,7 @@ _PYENV_HELPERS = (
 _TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 _OF_TOOLS: dict[str, Callable[[UserHome], Iterator[Found]]] = {
+    "agent_clouds": coding_agents.clouds,
     "agent_folders": coding_agents.added_folders,
     "agent_programs": coding_agents.programs,
     "agent_settings_with_keys": coding_agents.settings_with_keys,

@@ -50,3 +50,5 @@ every_tool:
       - ./.claude/commands
       - ./.claude/skills
       - ./.mcp.json
+      - ./.claude/worktrees/*/.claude/**
+      - ./.claude/worktrees/*/.mcp.json

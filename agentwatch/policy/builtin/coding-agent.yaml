@@ -9,6 +9,14 @@ everywhere:
       - ${agent_programs}  # commands start them too, as `grep` or `apply_patch`
     write:
       - ${agent_folders}  # from --add-dir and the like
+orchestrator:
+  # Only where the agent is set to reach its model through Bedrock or Vertex AI.
+  lift:
+    read:
+      - ${agent_clouds}
+  allow:
+    read:
+      - ${agent_clouds}
 every_tool:
   forbid:
     read:

@@ -197,6 +197,28 @@ def test_an_agent_that_works_with_no_hook_is_pointed_out(play):
     assert "warning" not in play.done.stderr
 
 
+def test_only_the_agent_itself_reads_the_cloud_credentials_that_its_model_needs(play, tmp_path):
+    for name in (".aws", ".claude"):
+        (tmp_path / "home" / name).mkdir()
+    (tmp_path / "home/.aws/credentials").write_text("")
+    source = """
+        own = subprocess.run("cat ~/.aws/credentials", shell=True)
+        tell(own.returncode, bash("cat", "cat ~/.aws/credentials")[0])
+    """
+    assert play(source) == [[1, 1]]
+    (tmp_path / "home/.claude/settings.json").write_text(
+        '{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}'
+    )
+    assert play(source) == [[0, 1]]
+
+
+def test_the_hook_rewrites_nothing_for_a_claude_code_that_is_not_wired(aw):
+    payload = json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": "a"})
+    env = {"CLAUDE_PROJECT_DIR": "/", "CLAUDE_CODE_ENTRYPOINT": "cli"}
+    done = aw.run(None, "agentwatch", "hook", input=payload, env=env)
+    assert (done.returncode, done.stdout) == (2, "") and "--agent claude-code" in done.stderr
+
+
 def test_a_policy_must_let_the_hooks_start(play):
     play("pass", BASE + "orchestrator: {forbid: {exec: [/run]}}", status=125)
     assert "could not start its hooks" in play.done.stderr

@@ -25,6 +25,14 @@ _KEY = re.compile(
     r"""(ANTHROPIC_(API_KEY|AUTH_TOKEN)|OAUTH_TOKEN|(?-i:apiKey)|bearer_token)["']?\s*[:=]\s*["'][^{$"']""",
     re.IGNORECASE,
 )
+_ON = r'"\s*:\s*"?(1|true)'
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK" + _ON: ("~/.aws", "$AWS_SHARED_CREDENTIALS_FILE", "$AWS_CONFIG_FILE"),
+    f'(CLAUDE_CODE_USE_VERTEX|GOOGLE_GENAI_USE_VERTEXAI){_ON}|"vertex-ai"': (
+        "config/gcloud/application_default_credentials.json",
+        "$CLOUDSDK_CONFIG/application_default_credentials.json",
+    ),
+}
 _PROGRAMS = ("claude", "codex", "gemini", "opencode")
 _ADDING = ("--add-dir", "--include-directories", "--cd", "-C")
 
@@ -60,6 +68,16 @@ def settings_with_keys(home: UserHome) -> Iterator[Found]:
     return (Found(file, "") for file in files if _KEY.search(head(file, MAX_SETTINGS)))
 
 
+def clouds(home: UserHome) -> Iterator[Found]:
+    """The credentials with which an agent is set to reach its model."""
+    files = home.places("claude/settings.json", "~/.gemini/settings.json")
+    given = (f'"{name}":"{value}"' for name, value in home.machine.environment.items())
+    text = "".join((*given, *(head(file, MAX_SETTINGS) for file in files)))
+    for chosen, places in _CLOUDS.items():
+        if re.search(chosen, text):
+            yield from map(Found, home.places(*places))
+
+
 def added_folders(home: UserHome) -> Iterator[Found]:
     """Those that the user has given the agent on its command line."""
     words = [part for word in home.machine.command for part in word.split("=", 1)]
@@ -82,10 +100,11 @@ def opencode_temporary(home: UserHome) -> Iterator[Found]:
 
 
 def claude_private(home: UserHome) -> Iterator[Found]:
-    """Through these it finds its other sessions, which are outside the run."""
+    """Through these it finds other sessions and editors. It would take those outside for dead."""
     uid = home.machine.uid
     sockets = home.places("$XDG_RUNTIME_DIR/cc-socks") or ["/tmp/cc-socks"]
-    sessions = home.places("$CLAUDE_CONFIG_DIR/sessions") or home.places("~/.claude/sessions")
+    folder = (home.named("CLAUDE_CONFIG_DIR") or home.places("~/.claude"))[0]
+    sessions = folder + "/sessions", folder + "/ide"
     return scratch.own_copies(
         home, [*sockets, f"/tmp/cc-socks-{uid}", f"/tmp/cc-daemon-{uid}", *sessions]
     )
