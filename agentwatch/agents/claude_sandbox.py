@@ -28,6 +28,7 @@ def taken_over(
     whole = settings.merged(layer for _, layer in layers)
     folders = [
         *(around.cwd, "/tmp", around.env.get("TMPDIR") or "/tmp"),
+        *re.findall(r"^gitdir: (.*)/worktrees/[^/]+$", around.read(around.cwd + "/.git")),
         *settings.take(args, "--add-dir")[0],
         *settings.texts(whole, "permissions.additionalDirectories"),
     ]

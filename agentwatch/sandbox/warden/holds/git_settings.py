@@ -71,9 +71,8 @@ class GitSettings:
         """What the task must be allowed to write as well. The caller closes each descriptor."""
         if change.fails or change.op not in (q.OP_WRITE, q.OP_RENAME, q.OP_LINK):
             return []
-        is_symlink = bool(change.flags & q.Q_SYMLINK)
-        if change.op == q.OP_WRITE or is_symlink:
-            is_new = change.subject.name is not None and not is_symlink
+        if change.op == q.OP_WRITE or change.flags & q.Q_SYMLINK:
+            is_new = change.subject.name is not None and change.open_flags is not None
             return [] if is_new else self._about(_path_of(change.subject), [UNREAD])
         source, target = _path_of(change.subject), _path_of(change.other)
         if change.op == q.OP_LINK or change.exchanges:

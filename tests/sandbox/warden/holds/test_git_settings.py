@@ -35,6 +35,7 @@ REFUSED = {
     f"{BAD} > a && mv a .git/config": "config#core.pager",
     "exec 3> a && mv a .git/config": "config#unread",
     "touch a && ln a b && mv a .git/config": "config#unread",
+    "rm .git/config && mkfifo .git/config": "config#unread",
     "ln .git/config a": "config#unread",
     "touch a && ln -sf ../a .git/config": "config#unread",
     f"rm -r .git && mkdir a && {BAD} > a/config && mv a .git": "config#core.pager",
