@@ -111,7 +111,14 @@ class ClaudeCode(CodingAgent):
 
     def _hooks(self) -> Json:
         """With `args` a hook starts with no shell, and so not through the prefix."""
-        return {event: [{"hooks": [self.hook(event) | {"args": []}]}] for event in self.moments}
+        own: Json = {event: self.hook(event) | {"args": []} for event in self.moments}
+        hooks: Json = {event: [{"hooks": [hook]}] for event, hook in own.items()}
+        # After a command the hook only checks the wiring, so Claude Code need not wait for it.
+        hooks["PostToolUse"] = [
+            {"matcher": "^(?!Bash$)", "hooks": [own["PostToolUse"]]},
+            {"matcher": "Bash", "hooks": [own["PostToolUse"] | {"async": True}]},
+        ]
+        return hooks
 
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
         script = argv[-1]

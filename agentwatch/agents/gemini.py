@@ -86,6 +86,8 @@ class GeminiCli(CodingAgent):
         return Launch(list(args), env | {NOTES: notes.text()}, {"settings.json": text})
 
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
+        if argv[-1] in map(self.hook_command, self.moments):  # which needs no shell
+            return ShellStart(argv[-1], argv[-1:], None)
         script = _SCRIPT.fullmatch(argv[-1])
         wrapped = script and _WRAPPED.fullmatch(script[1])
         found = wrapped or script

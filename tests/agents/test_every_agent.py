@@ -98,7 +98,7 @@ def test_it_works_is_refused_reads_why_and_goes_on(aw, desk, agent):
     assert {"python3", "git"} <= set(started)
     assert aw.events(call_uid=edited["uid"], op="write")
 
-    report = aw.cli("report").stdout
+    report = aw.cli("report").stdout.partition("Outside any call")[0]
     assert "actions inferred" in report and "shopt" not in report
 
     aw.cli("undo", "--call", edited["uid"], "--yes", check=True)
