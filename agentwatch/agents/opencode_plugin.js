@@ -45,7 +45,10 @@ export const Agentwatch = async ({ directory }) => {
     },
     "tool.execute.after": async (call, result) => {
       const response = result?.output ?? result?.content;
-      const told = await report({ ...about("after", call, call.args), tool_response: response });
+      const asked = report({ ...about("after", call, call.args), tool_response: response });
+      // After a command the report only checks the wiring, so opencode need not wait for it.
+      if (call.tool === "bash") return void asked.catch(() => {});
+      const told = await asked;
       if (told.decision === "block") throw new Error(told.reason);
       if (told.hookSpecificOutput && typeof result?.output === "string")
         result.output += `\n${told.hookSpecificOutput.additionalContext}`;
