@@ -21,6 +21,9 @@ class Draft:
     def grant(self, call: Call | None, verb: str, rule: Any) -> None:
         _add(_section(self._narrowest_scope(call), "allow"), verb, rule)
 
+    def lift(self, call: Call | None, verb: str, path: str) -> None:
+        _add(_section(self._narrowest_scope(call), "lift"), verb, path)
+
     def let_outlive(self, call: Call) -> None:
         tool = self._tool(call)
         tool[_key(tool, "background")] = True

@@ -139,10 +139,9 @@ class Remedies:
         file = where.rpartition(":")[0]
         if verdict.guard:
             raise NoRemedy(GUARDED)
-        if where.startswith(BUILTIN):
-            raise NoRemedy(f"it is forbidden by {where}, which no policy that extends it can lift")
         if file != self._replay.rulebook.bound.name:
-            raise NoRemedy(f"it is forbidden by {where}, a base; only a change there can lift that")
+            self._lift(call, event, where, getattr(rule, "liftable", False))
+            return
         if isinstance(rule, FileRule) and not rule.text.startswith("unix:"):
             path = event.known_as or event.paths[0]
             spelt, inside = self._spell(path), None
@@ -155,6 +154,19 @@ class Remedies:
                 )
                 return
         raise NoRemedy(f"it is forbidden by {where}, which takes no exception; narrow that rule")
+
+    def _lift(self, call: Call | None, event: Event, where: str, liftable: bool) -> None:
+        if not liftable and where.startswith(BUILTIN):
+            raise NoRemedy(f"it is forbidden by {where}, which no policy that extends it can lift")
+        if not liftable:
+            raise NoRemedy(f"it is forbidden by {where}, a base; only a change there can lift that")
+        verb, path = verbs.OF_OP[event.tried], event.known_as or next(iter(event.paths), "")
+        if verb not in ("read", "write") or os.path.isdir(path) or (call and not is_key(call.tool)):
+            raise NoRemedy(f"it is forbidden by {where}; a `lift` of your own makes an exception")
+        self._draft.lift(call, verb, self._spell(path))
+        self.notes.append(
+            f"this lifts {where} for {quote(path)}; check that it is safe to hand over"
+        )
 
     def _spell(self, path: str) -> str:
         return anchors.spell(self._name(path))

@@ -133,6 +133,19 @@ def test_with_no_file_a_small_one_extends_the_default(aw, allow, work, tmp_path)
     assert (tmp_path / "note").exists() and aw.breaches() == []
 
 
+def test_a_forbid_of_a_built_in_is_lifted_for_that_tool_and_file(aw, allow, file, work):
+    populate(work, ".env.local")
+    steps = [call("load", ["read", ".env"])]
+    perform(aw, None, steps)
+    result = allow("last", "--write", "mine.yaml")
+    assert added(result)[2:] == ["tools:", "load:", "lift:", "read: [./.env]"], result.output
+    assert "this lifts builtin:credentials" in result.output
+    others = [call("load", ["read", ".env.local"]), call("other", ["read", ".env"])]
+    perform(aw, work / "mine.yaml", steps + others)
+    refused = [(event["tool"], Path(event["path"]).name) for event in aw.breaches()]
+    assert refused == [("load", ".env.local"), ("other", ".env")]
+
+
 def test_what_no_narrow_change_permits_is_explained_and_nothing_is_written(aw, allow, file, work):
     (work / "base.yaml").write_text("everywhere: {forbid: {read: [./docs/b]}}")
     text = POLICY.replace("extends: [", "extends: [base.yaml, ").replace("./keys", "./.env")
@@ -141,7 +154,6 @@ def test_what_no_narrow_change_permits_is_explained_and_nothing_is_written(aw, a
     file.write_text(text)
     (work / "link").symlink_to("keys")
     expected = {
-        "no policy that extends it can lift": call("show", ["read", ".env"]),
         "agentwatch:guard": call("show", ["write", "p.yaml"]),
         "base.yaml:1, a base": call("show", ["read", "docs/b"]),
         "a symlink leads from there": call("show", ["delete", "link"]),
@@ -156,7 +168,7 @@ def test_what_no_narrow_change_permits_is_explained_and_nothing_is_written(aw, a
 
 
 def test_the_rest_of_an_incident_still_gets_its_diff(aw, allow, file):
-    perform(aw, file, [call("show", ["read", ".env"], ["read", "docs/a"])])
+    perform(aw, file, [call("show", ["write", "p.yaml"], ["read", "docs/a"])])
     result = allow("last", "--json", "--write", file)
     found = json.loads(result.stdout)
     assert (result.exit_code, found["written"], len(found["obstacles"])) == (1, False, 1)
