@@ -6,6 +6,8 @@ everywhere:
     read:  # a server loads some of its modules late
       - ${launcher_caches}
       - ${toolchains}
+      - /proc  # it shows only the run's own processes
+      - /sys
 orchestrator:
   allow:
     exec:
@@ -19,8 +21,6 @@ orchestrator:
     read:
       - ${machine_settings}
       - ${tool_settings}
-      - /proc  # it shows only the run's own processes
-      - /sys
       - {path: ., names_only: true}
       # The launchers look for a project here.
       - ./.npmrc
