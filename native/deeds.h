@@ -95,7 +95,6 @@ static void keep_new_file(s32 fd, u32 flags)
 	file.pin = syscall(SYS_OPEN_TREE, fd, "", AT_EMPTY_PATH | O_CLOEXEC);
 	if (file.pin >= 0)
 		add_fresh(file);
-	shared.pending->unsettled = 1;
 }
 
 /* Gives the task its descriptor and its answer in one step, which spares it a sleep. It runs on
@@ -136,6 +135,8 @@ static long make_file(struct deed *deed, u32 flags, u32 mode)
 
 	if (fd < 0)
 		return fd == -EEXIST ? NOT_PLAIN : done(deed, fd, -1);
+	if (deed->kept)
+		shared.pending->unsettled = 1; /* first, as the call may end before this thread runs again */
 	__sync_fetch_and_add(&shared.gifts, 1);
 	result = answer_with(deed, fd, flags);
 	if (result == ANSWERED && deed->kept)

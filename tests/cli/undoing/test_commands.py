@@ -44,7 +44,7 @@ def test_bad_input_is_named(project):
     for words, said in [
         (["--call", "none"], "no call 'none'"),
         (["--call", "same"], "2 calls have the id 'same'; give a uid"),
-        (["--run", "abc-undo1"], "there is no run 'abc'"),
+        (["--run", "xyz-undo1"], "there is no run 'xyz'"),
         (["--call", "a", "--from", "b"], "not both"),
         (["typo"], "has no change to"),
     ]:
