@@ -44,7 +44,7 @@ def test_bad_input_is_named(project):
     for words, said in [
         (["--call", "none"], "no call 'none'"),
         (["--call", "same"], "2 calls have the id 'same'; give a uid"),
-        (["--run", "xyz-undo1"], "there is no run 'xyz'"),
+        (["--run", "abcabcabcabc-undo1"], "there is no run 'abcabcabcabc'"),
         (["--call", "a", "--from", "b"], "not both"),
         (["typo"], "has no change to"),
     ]:
