@@ -1,7 +1,7 @@
 """A pytest plugin that marks what `scripts/test quick` leaves out. The `host` stage runs it all.
 
 An entry is a folder, a file, a test, or one case of a test, beneath tests/. One list makes the
-budget of a minute easy to review; a test may also carry either marker itself.
+time budget easy to review; a test may also carry either marker itself.
 """
 
 import pytest
