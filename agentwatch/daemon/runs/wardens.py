@@ -24,20 +24,18 @@ def duties(
     why = abilities.why_no_warden(engine.name, lacks) if engine.has_judge else _OLD_PROGRAMS
     if why:
         return None, why
-    # On any engine, undo and `${tmp}` need to see each change.
+    # On any engine, undo, `${tmp}` and forbids of git's keys need to see each change.
     holds = ["writes", "names", "renames", "attributes", "binds"]
     if refuses:
         holds.append("sockets")
     if compiled.on_ungranted == "ask" and not audit:
         holds.append("reads")
+    git = _git_folders(compiled)
     if compiled.bound.undo:
         holds.append("overwrites")
-    elif not refuses and "reads" not in holds and not _writes_temporary(compiled):
+    elif not refuses and "reads" not in holds and git is None and not _writes_temporary(compiled):
         # LSM hooks see neither what a folder holds, nor the mount of a change of attributes.
         holds = [] if audit else ["renames", "attributes"]
-    git = _git_folders(compiled)
-    if git is not None and "writes" not in holds:
-        holds = ["writes", "names", "renames", "attributes", "binds"]
     return {"holds": holds, "marks": refuses, "git": git} if holds else None, None
 
 

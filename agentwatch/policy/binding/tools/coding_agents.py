@@ -103,7 +103,7 @@ def claude_private(home: UserHome) -> Iterator[Found]:
     """Through these it finds other sessions and editors. It would take those outside for dead."""
     uid = home.machine.uid
     sockets = home.places("$XDG_RUNTIME_DIR/cc-socks") or ["/tmp/cc-socks"]
-    folder = (home.named("CLAUDE_CONFIG_DIR") or home.places("~/.claude"))[0]
+    folder = home.places("claude")[-1]  # where a variable has moved it, if one has
     sessions = folder + "/sessions", folder + "/ide"
     return scratch.own_copies(
         home, [*sockets, f"/tmp/cc-socks-{uid}", f"/tmp/cc-daemon-{uid}", *sessions]
@@ -113,6 +113,6 @@ def claude_private(home: UserHome) -> Iterator[Found]:
 def codex_private(home: UserHome) -> Iterator[Found]:
     """Its shared server would run commands outside the run."""
     names = ("codex-daemon", "codex-bwrap-synthetic-mount-targets")
-    folder = (home.named("CODEX_HOME") or home.places("~/.codex"))[0]
+    folder = home.places("codex")[-1]
     folders = [f"/tmp/{name}-{home.machine.uid}" for name in names]
     return scratch.own_copies(home, [*folders, folder + "/app-server-control"])
