@@ -52,7 +52,8 @@ WORK = {
         """,
         ["added 1 package", "SHOUTED"],
     ),
-    "pytest": ("pytest -q test_app.py", ["1 passed"]),
+    # Left to itself, it would clear away what other test sessions have left in /tmp.
+    "pytest": ("pytest -q --basetemp=scratch test_app.py", ["1 passed"]),
 }
 
 
