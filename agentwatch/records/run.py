@@ -17,7 +17,7 @@ class Reload(TypedDict):
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned", "signals"})
+    sparse = frozenset({"pruned", "signals", "stop_reason"})
 
     id: str
     name: str | None
@@ -35,6 +35,8 @@ class Run(Record):
     reloads: list[Reload] = field(default_factory=list)
     begin_seq: int
     end_seq: int | None = None
+    stopped_by: str | None = None  # the operator who ended it
+    stop_reason: str | None = None
     pruned: bool = False  # some of its events may be gone
     signals: list[Signal] | None = None  # raised outside its calls, and known once it has ended
 

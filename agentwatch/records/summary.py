@@ -14,6 +14,15 @@ def incident_id(run: int, call: int) -> str:
     return f"inc-{call}" if call else f"inc-r{run}"
 
 
+def alert_id(no: int) -> str:
+    return f"inc-a{no}"
+
+
+def of_alert(tool: str | None, rule: str, what: str) -> str:
+    who = _NO_CALL if tool is None else _shortened(tool)
+    return f"{who}: {_shortened(rule)}: {_shortened(what, 2 * _WIDEST_PART)}"
+
+
 def of_incident(call: Call | None, leading: Event | None, breaches: int) -> str:
     """The line for a call's block and breaches, or for a run's breaches outside any call."""
     who = _shortened(call.tool) if call else _NO_CALL
@@ -37,7 +46,7 @@ def _breaches(leading: Event, count: int) -> str:
     return f"{leading.op} {target} ({outcomes.fate(leading).short}){more}"
 
 
-def _shortened(text: str | None) -> str:
+def _shortened(text: str | None, widest: int = _WIDEST_PART) -> str:
     line = inert(str(text))
-    half = _WIDEST_PART // 2
-    return line if len(line) <= _WIDEST_PART else f"{line[:half]}...{line[-half:]}"
+    half = widest // 2
+    return line if len(line) <= widest else f"{line[:half]}...{line[-half:]}"

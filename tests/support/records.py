@@ -1,5 +1,6 @@
 """Records to fill a store with, made without a daemon or a kernel."""
 
+from contextlib import closing
 from typing import Any
 
 from agentwatch.core.layout import Layout
@@ -7,6 +8,7 @@ from agentwatch.records import times
 from agentwatch.records.undo import UndoRecord
 from agentwatch.store.write import changes
 from agentwatch.store.write.event_row import Actor, EventRow, Kind
+from agentwatch.store.write.incidents import actions, opening
 from agentwatch.store.write.writer import Writer
 
 SECOND = 1_000_000_000
@@ -111,6 +113,11 @@ def breach(path: str | None = "/home/ann/.ssh/id_rsa", **changes: Any) -> EventR
     return event(path, **{**denied, "rule": "policy.yaml:9", **changes})
 
 
+def alert(call: int = 1, **changes: Any) -> Record:
+    fields = {"run": 1, "rule": "key sent out", "severity": "high", "last": START + 2 * SECOND}
+    return opening.alert_record(call=call, **{**fields, "summary": "sent id.key", **changes})
+
+
 def write_run(writer: Writer, no: int = 1, start: int = START) -> None:
     """A whole run: a clean call, one with breaches, a blocked one and an approved one."""
     first = 4 * no - 3
@@ -180,3 +187,12 @@ def add_undo(layout: Layout, no: int = 1) -> None:
     )
     made = {"time": time, "path": "/home/ann/a", "change": "created", "undoable": True}
     changes.add_undo(layout, undo, [made | {"sha256_after": "12" * 32}])
+
+
+def add_on_call(layout: Layout, no: int = 1) -> None:
+    """An alert, a wait and an approval in a run that `write_run` has made."""
+    time, first = START + (no - 1) * 86400 * SECOND + SECOND, 4 * no - 3
+    wait = {"run": no, "call": first + 3, "time": time, "id": "w1", "deadline": time + SECOND}
+    approval = actions.action_record("approve", "w1", "bob", "fine", run=no, when=time)
+    with closing(Writer(layout)) as writer:
+        writer.append([alert(first, run=no, last=time), ("wait", wait), approval], [], {})

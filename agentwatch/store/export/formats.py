@@ -10,16 +10,20 @@ from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store.progress import Progress, silent
 from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
 
-ExportKind = ListingName | Literal["changes", "undos"]
-Exported = AnyRecord | FileChange | UndoRecord
+ExportKind = ListingName | Literal["changes", "undos", "actions"]
+Exported = AnyRecord | FileChange | UndoRecord | OperatorAction
 
-KINDS: tuple[ExportKind, ...] = ("runs", "calls", "events", "incidents", "changes", "undos")
+KINDS: tuple[ExportKind, ...] = (
+    *("runs", "calls", "events", "incidents"),
+    *("changes", "undos", "actions"),
+)
 
 _RECORDS_PER_PROGRESS = 1000
 _CSV_COLUMNS = {
@@ -28,10 +32,12 @@ _CSV_COLUMNS = {
     "result_sha256 complete started ended outcome",
     "events": "seq time run call call_uid tool pid tid ppid program op verdict rule outcome "
     "prevented count path path_resolved new_path argv address port host errno path_b64 argv_b64",
-    "incidents": "id time run call call_uid tool summary blocked breaches first_seq last_seq",
+    "incidents": "id time run call call_uid tool summary blocked breaches first_seq last_seq "
+    "severity state alert repeat_of repeats notes",
     "changes": "time run call call_uid tool undo path change undoable new_path type reason "
     "sha256_before sha256_after size_before size_after mode_before mode_after path_b64",
     "undos": "id time run user of call_uid from_call_uid paths forced changes complete",
+    "actions": "time action target user why run call call_uid tool",
 }
 # A spreadsheet takes a cell that starts with one of these, or its full-width form, as a formula.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -61,6 +67,8 @@ def records(
 
 
 def _listing(reader: Reader, kind: ExportKind, filters: Filters) -> Iterator[Exported]:
+    if kind == "actions":
+        return reader.actions(**filters)
     if kind == "changes":
         return reader.changes(**filters)
     return reader.undos(**filters) if kind == "undos" else reader.listing(kind, **filters)

@@ -24,7 +24,11 @@ _COUNTERS = {
     "runs": ("Runs started.", f"SELECT count(*) FROM run_starts WHERE {_NEW}"),
     "events": ("Events stored.", f"SELECT total(events) FROM spans WHERE {_NEW}"),
     "breaches": ("Events that were breaches.", f"SELECT total(breaches) FROM spans WHERE {_NEW}"),
-    "incidents": ("Incidents opened.", f"SELECT count(*) FROM incident_rows WHERE {_NEW}"),
+    "incidents": (
+        "Incidents opened.",
+        f"SELECT (SELECT count(*) FROM incident_rows WHERE {_NEW}) + count(*)"
+        f" FROM alert_rows WHERE {_NEW}",
+    ),
     "lost_events": ("Events lost by ended runs.", f"SELECT total(lost) FROM run_ends WHERE {_NEW}"),
 }
 _CALLS = (

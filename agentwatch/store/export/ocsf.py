@@ -53,10 +53,13 @@ _TOOL_CALL = (_API, 99, "Tool call")
 _NEW_FINDING = (_FINDING, 1, "Create")
 
 _INFORMATIONAL, _MEDIUM, _HIGH = 1, 3, 4
+_SEVERITIES = {"low": 2, "medium": _MEDIUM, "high": _HIGH}
+_FINDING_STATUSES = {"open": 1, "acknowledged": 2, "muted": 3, "closed": 4}
 _SUCCESS, _FAILURE = 1, 2
 _ALLOWED = {"action_id": 1, "disposition_id": 1}
 _BLOCKED = {"action_id": 2, "disposition_id": 2}
 _DETECTED = {"action_id": 3, "disposition_id": 15}
+_PENDING = {"action_id": 99, "action": "Pending", "disposition_id": 99, "disposition": "Pending"}
 _UNKNOWN_TYPE, _SYSTEM_CALL_TYPE = 0, 2
 
 _RUNS_CACHED = 256
@@ -136,7 +139,7 @@ def _call(call: Call, run: Run | None) -> _Translation:
         "message": call.reason,
         "status_id": call.outcome and (_SUCCESS if call.outcome == "returned" else _FAILURE),
         "status_detail": call.outcome,
-        **(stopped if call.blocked else _ALLOWED),
+        **(_PENDING if call.pending else stopped if call.blocked else _ALLOWED),
     }
     return _Translation(_TOOL_CALL, fields, call.started, call.uid, call.uid)
 
@@ -145,8 +148,9 @@ def _incident(incident: Incident, run: Run | None) -> _Translation:
     fields = {
         "finding_info": {"uid": incident.id, "title": incident.summary},
         "actor": _actor(run),
-        "severity_id": _HIGH if incident.breaches else _MEDIUM,
-        "is_alert": True,
+        "severity_id": _SEVERITIES[incident.severity],
+        "status_id": _FINDING_STATUSES[incident.state],
+        "is_alert": incident.state == "open" and not incident.repeat_of,
     }
     return _Translation(_NEW_FINDING, fields, incident.time, incident.id, incident.call_uid)
 

@@ -1,4 +1,4 @@
-"""Format 2: changes to files and undos, and the `calls` view has `outcome`."""
+"""Format 2: changes to files, undos, alerts, the states of incidents, and what operators do."""
 
 from agentwatch.store.formats import format_1
 from agentwatch.store.formats.description import ChainedTable
@@ -19,9 +19,50 @@ _TABLES = {
         run="run",
         time="time",
     ),
+    "alert_rows": ChainedTable(
+        "no INT, run INT, call INT, time INT, alert TEXT, severity TEXT, summary TEXT, "
+        "first_seq INT, last_seq INT, more TEXT",
+        "an alert",
+        run="run",
+        time="time",
+    ),
+    # See `IncidentStep`. Each incident has steps of its own, so that a prune or a bundle that keeps
+    # only some incidents of a group keeps their state.
+    "incident_steps": ChainedTable(
+        "incident TEXT, run INT, call INT, time INT, step TEXT, state TEXT, lead TEXT, "
+        "cause TEXT, agent TEXT, event INT, user TEXT, why TEXT",
+        "a step of an incident",
+        run="run",
+        call="call",
+        time="time",
+    ),
+    "action_rows": ChainedTable(
+        "run INT, call INT, time INT, action TEXT, target TEXT, user TEXT, why TEXT, more TEXT",
+        "an operator's action",
+        run="run",
+        call="call",
+        time="time",
+    ),
+    # A call or an action begins to wait for a person. `id` is the one that `approvals` takes.
+    "wait_rows": ChainedTable(
+        "run INT, call INT, time INT, id TEXT, deadline INT, more TEXT",
+        "a wait for approval",
+        run="run",
+        call="call",
+        time="time",
+    ),
 }
 
-_INDEXES = {"changes_by_run": "change_rows (run, call)", "undos_by_id": "undo_rows (id)"}
+_INDEXES = {
+    "changes_by_run": "change_rows (run, call)",
+    "undos_by_id": "undo_rows (id)",
+    "alerts_by_run": "alert_rows (run, call)",
+    "alerts_by_no": "alert_rows (no)",
+    "steps_by_incident": "incident_steps (incident)",
+    "steps_by_lead": "incident_steps (lead)",
+    "steps_by_cause": "incident_steps (cause, agent) WHERE cause IS NOT NULL",
+    "actions_by_run": "action_rows (run, time)",
+}
 
 # Where a call's end states no outcome, this infers it as `query/inferred_outcome.py` does.
 _OUTCOME = """CASE
@@ -42,7 +83,75 @@ _OUTCOME = """CASE
     WHEN json_extract(nullif(b.more, ''), '$.source') != '{}' THEN 'raised'
     ELSE 'returned' END AS outcome"""
 
-_CALLS = format_1.FORMAT.views["calls"].replace(" AS ended\n", f" AS ended,\n  {_OUTCOME}\n")
+_DECISION = """CASE WHEN a.seq IS NULL AND e.seq IS NULL
+    AND json_extract(nullif(b.more, ''), '$.pending') THEN 'pending'
+    ELSE coalesce(a.decision, b.decision) END AS decision"""
+
+_CALLS = (
+    format_1.FORMAT.views["calls"]
+    .replace("coalesce(a.decision, b.decision) AS decision", _DECISION)
+    .replace(" AS ended\n", f" AS ended,\n  {_OUTCOME}\n")
+)
+
+_RUNS = format_1.FORMAT.views["runs"].replace(
+    " AS lost\n",
+    """ AS lost,
+  (SELECT user FROM action_rows WHERE run = s.no AND action = 'stop' ORDER BY time) AS stopped_by
+""",
+)
+
+_NOTES = f"""(SELECT json_group_array(json_object('time', {format_1.shown_time("time")},
+    'user', user, 'action', action, 'why', why)) FROM (
+    SELECT time, user, step AS action, why FROM incident_steps
+      WHERE incident = i.id AND user IS NOT NULL AND step != 'answered'
+    UNION ALL SELECT time, user, action, why FROM action_rows
+      WHERE i.alert IS NULL AND run IS nullif(i.run, 0) AND coalesce(call, 0) = i.call
+        AND action = 'reject'
+    ORDER BY time)) AS notes"""
+
+_OWN_BREACHES = "FROM spans WHERE breaches > 0 AND call = x.call AND run = x.run"
+
+# It says what `query/assembler.py` says, but for `summary`, which names only the first breach.
+_INCIDENTS = f"""SELECT i.id,
+  {format_1.shown_time("i.time")} AS time,
+  r.id AS run, c.id AS call, c.uid AS call_uid, c.tool,
+  coalesce(i.severity, CASE WHEN s.state IS NOT NULL AND NOT EXISTS (SELECT 1 FROM incident_steps
+      WHERE incident = i.id AND cause IS NOT NULL) AND EXISTS (SELECT 1 FROM incident_steps
+      WHERE incident = i.id AND step = 'answered') THEN 'low'
+    WHEN i.breaches THEN 'high' WHEN a.approver IS NULL THEN 'medium' ELSE 'low' END) AS severity,
+  coalesce(s.state, CASE WHEN a.decision = 'block' AND a.approver IS NOT NULL AND NOT i.breaches
+    THEN 'closed' ELSE 'open' END) AS state,
+  i.alert,
+  coalesce(c.tool, 'the orchestrator') || ': ' || coalesce(i.alert || ': ' || i.summary,
+    (SELECT op || ' ' || coalesce(path, host, address, '') FROM events WHERE seq = i.first_seq),
+    'blocked: ' || coalesce(a.reason, c.reason, 'no reason given')) AS summary,
+  i.alert IS NULL AND coalesce(a.decision, c.decision) IS 'block' AS blocked, i.breaches,
+  coalesce(i.first_seq, c.seq, i.seq) AS first_seq, coalesce(i.last_seq, c.seq, i.seq) AS last_seq,
+  nullif(s.lead, i.id) AS repeat_of,
+  {_NOTES}
+FROM (
+  SELECT seq, CASE call WHEN 0 THEN 'inc-r' || run ELSE 'inc-' || call END AS id, run, call, time,
+    NULL AS alert, NULL AS severity, NULL AS summary,
+    (SELECT coalesce(sum(breaches), 0) {_OWN_BREACHES}) AS breaches,
+    (SELECT min(first_breach) {_OWN_BREACHES}) AS first_seq,
+    (SELECT max(last_breach) {_OWN_BREACHES}) AS last_seq
+  FROM incident_rows x
+  UNION ALL
+  SELECT seq, 'inc-a' || no, run, call, time, alert, severity, summary, 0, first_seq, last_seq
+  FROM alert_rows) i
+LEFT JOIN run_starts r ON r.no = i.run
+LEFT JOIN call_begins c ON c.no = i.call
+LEFT JOIN approvals a ON a.call = i.call
+LEFT JOIN incident_steps s ON s.seq = (SELECT max(seq) FROM incident_steps WHERE incident = i.id)
+ORDER BY i.seq"""
+
+_ACTIONS = f"""SELECT x.seq,
+  {format_1.shown_time("x.time")} AS time,
+  x.action, x.target, x.user, x.why,
+  r.id AS run, c.id AS call, c.uid AS call_uid, c.tool, x.more AS extra
+FROM action_rows x
+LEFT JOIN run_starts r ON r.no = x.run
+LEFT JOIN call_begins c ON c.no = x.call"""
 
 _CHANGES = f"""SELECT x.seq,
   {format_1.shown_time("x.time")} AS time,
@@ -62,5 +171,12 @@ LEFT JOIN run_starts r ON r.no = x.run"""
 FORMAT = format_1.FORMAT.extended(
     tables=_TABLES,
     indexes=_INDEXES,
-    views={"calls": _CALLS, "changes": _CHANGES, "undos": _UNDOS},
+    views={
+        "runs": _RUNS,
+        "calls": _CALLS,
+        "changes": _CHANGES,
+        "undos": _UNDOS,
+        "incidents": _INCIDENTS,
+        "actions": _ACTIONS,
+    },
 )

@@ -7,12 +7,13 @@ from typing import Any
 from agentwatch.records import summary, times
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
-from agentwatch.records.incident import Incident
+from agentwatch.records.incident import Incident, Severity
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store import rows
-from agentwatch.store.query import inferred_outcome
+from agentwatch.store.query import incidents, inferred_outcome
 from agentwatch.store.query.events import Events, optional_bool
 from agentwatch.store.query.selection import Selection, Where
 
@@ -48,6 +49,9 @@ class Assembler:
             begin_seq=start["seq"],
             end_seq=end.get("seq"),
         )
+        stops = rows.select(self._db, "action_rows", "run = ? AND action = 'stop'", no)
+        if stop := min(stops, key=lambda row: row["time"], default=None):
+            run.update(stopped_by=stop["user"], stop_reason=stop["why"])
         return Run.from_json(self._completed(run, start, end))
 
     def call(self, no: int) -> Call | None:
@@ -108,8 +112,11 @@ class Assembler:
             default=None,
         )
         seq_without_breaches = call.begin_seq if call else row["seq"]
+        name = summary.incident_id(row["run"], row["call"])
+        rejected = bool(call and call.blocked and call.approver and not count)
+        severity: Severity = "high" if count else "medium"
         return Incident(
-            id=summary.incident_id(row["run"], row["call"]),
+            id=name,
             time=times.show(row["time"]),
             run=self._value("id", "run_starts", "no", row["run"]),
             call=call.id if call else None,
@@ -120,18 +127,43 @@ class Assembler:
             breaches=int(count),
             first_seq=first or seq_without_breaches,
             last_seq=last or seq_without_breaches,
+            severity="low" if rejected or incidents.only_answered(self._db, name) else severity,
+            **incidents.handling(self._db, name, row["call"], rejected=rejected),
         )
+
+    def alert(self, row: Fields) -> Incident:
+        """From a row of `alert_rows`."""
+        name, owner = summary.alert_id(row["no"]), self._owner(row["call"])
+        return Incident(
+            id=name,
+            time=times.show(row["time"]),
+            run=self._value("id", "run_starts", "no", row["run"]),
+            summary=summary.of_alert(owner["tool"], row["alert"], row["summary"]),
+            blocked=False,
+            breaches=0,
+            evidence=row.get("evidence"),
+            **{name: row[name] for name in ("alert", "severity", "first_seq", "last_seq")},
+            **owner,
+            **incidents.handling(self._db, name, row["call"]),
+        )
+
+    def action(self, row: Fields) -> OperatorAction:
+        """From a row of `action_rows`."""
+        return OperatorAction.from_json(self._of_run(row) | self._owner(row["call"]))
 
     def change(self, row: Fields) -> FileChange:
         """From a row of `change_rows`."""
-        sql = "SELECT id, uid, tool FROM call_begins WHERE no = ?"
-        call, uid, tool = self._db.execute(sql, (row["call"],)).fetchone() or (None, None, None)
-        owner = {"call": call, "call_uid": uid, "tool": tool}
+        owner = self._owner(row["call"])
         return FileChange.from_json(self._of_run(row) | owner | {"undoable": bool(row["undoable"])})
 
     def undo(self, row: Fields) -> UndoRecord:
         """From a row of `undo_rows`."""
         return UndoRecord.from_json(self._of_run(row) | {"complete": bool(row["complete"])})
+
+    def _owner(self, no: int | None) -> Fields:
+        sql = "SELECT id, uid, tool FROM call_begins WHERE no = ?"
+        call, uid, tool = self._db.execute(sql, (no,)).fetchone() or (None, None, None)
+        return {"call": call, "call_uid": uid, "tool": tool}
 
     def _of_run(self, row: Fields) -> Fields:
         fields = {name: v for name, v in row.items() if v is not None and name not in _INTERNAL}

@@ -1,5 +1,6 @@
 """Which records of each kind a selection takes in."""
 
+import heapq
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
@@ -51,6 +53,16 @@ class Listings:
                 yield call
 
     def incidents(self, selection: Selection, backwards: bool = False) -> Iterator[Incident]:
+        breached = self._breach_rows(selection, backwards)
+        alerts = self._without_breaches("alert_rows", "s.call", selection, backwards)
+        for row in heapq.merge(breached, alerts, key=lambda row: row["seq"], reverse=backwards):
+            yield self._records.alert(row) if "alert" in row else self._records.incident(row)
+
+    def actions(self, selection: Selection, backwards: bool = False) -> Iterator[OperatorAction]:
+        for row in self._without_breaches("action_rows", "s.call", selection, backwards):
+            yield self._records.action(row)
+
+    def _breach_rows(self, selection: Selection, backwards: bool) -> Iterator[Fields]:
         where = Where()
         where.owner("s.run", "s.call", selection)
         where.during("s.time", "s.time", selection)
@@ -59,7 +71,7 @@ class Listings:
             selection = _first_match(where, "spans", Where(), own, selection)
         names = ("seq", "run", "call", "time")
         for row in self._paged(", ".join(names), "incident_rows", where, selection, backwards):
-            yield self._records.incident(dict(zip(names, row, strict=True)))
+            yield dict(zip(names, row, strict=True))
 
     def changes(self, selection: Selection, backwards: bool = False) -> Iterator[FileChange]:
         for row in self._without_breaches("change_rows", "s.call", selection, backwards):

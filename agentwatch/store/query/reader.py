@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.records import values
+from agentwatch.records import summary, values
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event, Op
 from agentwatch.records.incident import Incident
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.store import database, rows
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 AnyRecord = Run | Call | Event | Incident
 ListingName = Literal["runs", "calls", "events", "incidents"]
 
-_Listed = TypeVar("_Listed", Run, Call, Event, Incident, FileChange, UndoRecord)
-_INCIDENT_ID = re.compile(r"inc-(r?)([0-9]{1,18})")
+_Listed = TypeVar("_Listed", Run, Call, Event, Incident, FileChange, UndoRecord, OperatorAction)
+_INCIDENT_ID = re.compile(r"inc-([ra]?)([0-9]{1,18})")
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -122,6 +123,10 @@ class Reader:
     def undos(self, **filters: Unpack[Filters]) -> Iterator[UndoRecord]:
         return self._list(Listings.undos, filters)
 
+    def actions(self, **filters: Unpack[Filters]) -> Iterator[OperatorAction]:
+        """What operators have done."""
+        return self._list(Listings.actions, filters)
+
     def listing(self, name: ListingName, **filters: Unpack[Filters]) -> Iterator[AnyRecord]:
         """One of the four listings, for a caller that is told which."""
         listings: dict[ListingName, Callable[..., Iterator[AnyRecord]]] = {
@@ -173,16 +178,20 @@ class Reader:
 
     def find_incident(self, name: str) -> Incident:
         """The incident with this id, or the newest for "last"."""
-        found: list[Incident] = []
-        if name == "last":
-            found = list(self.incidents(last=1))
-        elif match := _INCIDENT_ID.fullmatch(name):
-            where = "call = 0 AND run = ?" if match[1] else "call = ? AND call > 0"
-            stored = rows.select(self.db, "incident_rows", where, int(match[2]))
-            found = [self._records.incident(row) for row in stored]
+        found = list(self.incidents(last=1)) if name == "last" else self._incident(name)
         if not found:
             raise AgentwatchError(f"there is no incident {name!r}; see `agentwatch incidents`")
         return found[0]
+
+    def _incident(self, name: str) -> list[Incident]:
+        if not (match := _INCIDENT_ID.fullmatch(name)):
+            return []
+        if match[1] == "a":
+            stored = rows.select(self.db, "alert_rows", "no = ?", int(match[2]))
+            return [self._records.alert(row) for row in stored]
+        where = "call = 0 AND run = ?" if match[1] else "call = ? AND call > 0"
+        stored = rows.select(self.db, "incident_rows", where, int(match[2]))
+        return [self._records.incident(row) for row in stored]
 
     def policy_text(self, sha256: str) -> str | None:
         found = rows.select(self.db, "policies", "sha256 = ?", values.clean(sha256))
@@ -251,16 +260,14 @@ class Reader:
         calls = numbers(("call_begins", "no"), ("approvals", "call"), ("call_ends", "no"))
         owners = numbers(("incident_rows", "call, run"))
         owners += numbers(("spans", "call, run"), where="breaches > 0")
-        incidents = [
-            row
-            for owner in set(owners)
-            for row in rows.select(self.db, "incident_rows", "call = ? AND run = ?", *owner)
-        ]
-        incidents.sort(key=lambda row: row["seq"])
+        names = {summary.incident_id(run, call) for call, run in owners}
+        for step in numbers(("incident_steps", "incident, lead")):
+            names.update(step)
+        incidents = [incident for name in names for incident in self._incident(name)]
         return Changed(
             runs=[run for (no,) in runs if (run := self._records.run(no))],
             calls=[call for (no,) in calls if (call := self._records.call(no))],
-            incidents=[self._records.incident(row) for row in incidents],
+            incidents=sorted(incidents, key=lambda incident: (incident.time, incident.first_seq)),
         )
 
     def selection(

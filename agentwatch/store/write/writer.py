@@ -13,6 +13,8 @@ from agentwatch.records.values import Fields
 from agentwatch.store import chain, database, keys, rows, schema
 from agentwatch.store.write import changes
 from agentwatch.store.write.event_row import EventRow
+from agentwatch.store.write.incidents import actions
+from agentwatch.store.write.incidents.opening import Incidents
 from agentwatch.store.write.packing import BATCH, Packer
 
 Records = Sequence[tuple[str, Mapping[str, Any]]]
@@ -28,6 +30,7 @@ _KINDS = {
     "call_begin": ("call_begins", "no"),
     "approval": ("approvals", "call"),
     "call_end": ("call_ends", "no"),
+    "wait": ("wait_rows", None),
 }
 # The kinds whose highest number is kept in the chain's state, and its name there.
 _COUNTERS = {"run_start": "last_run", "call_begin": "last_call"}
@@ -55,6 +58,7 @@ class Writer:
             db.close()
             raise
         self._packer = Packer(self._chain)
+        self._incidents = Incidents(self._chain)
         self._checkpoint_seq = self._chain.seq
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         self._closed = False
@@ -88,9 +92,8 @@ class Writer:
                 for kind, fields in records:
                     self._add(kind, fields)
                 for start in range(0, len(events), BATCH):
-                    for span in self._packer.add(events[start : start + BATCH]):
-                        if span.breaches:
-                            self._open_incident(span.run, span.call, span.breach_time)
+                    batch = events[start : start + BATCH]
+                    self._incidents.breaches(self._packer.add(batch), batch)
                 for kind, fields in late:
                     self._add(kind, fields)
                 merged = {**self._chain.state.get("positions", {}), **positions}
@@ -162,6 +165,12 @@ class Writer:
         if kind == "changes":
             changes.add_changes(self._chain, **given)
             return
+        if kind == "alert":
+            self._incidents.alert(given)
+            return
+        if kind == "action":
+            actions.add_action(self._chain, given)
+            return
         table, key = _KINDS[kind]
         # A number above all earlier ones cannot be a repeat, which saves the look-up.
         is_next = kind in _COUNTERS and given["no"] > self._chain.state.get(_COUNTERS[kind], 0)
@@ -180,11 +189,12 @@ class Writer:
             state = self._chain.state
             state[_COUNTERS[kind]] = max(state.get(_COUNTERS[kind], 0), given["no"])
         if given.get("decision") == "block" and not given.get("pending"):
+            why = given.get("reason"), given.get("approver")
             if kind == "call_begin":
-                self._open_incident(given.get("run") or 0, given["no"], given["started"])
+                self._incidents.block(given.get("run") or 0, given["no"], given["started"], *why)
             else:
                 for call in rows.select(self._db, "call_begins", "no = ?", given["call"]):
-                    self._open_incident(call["run"] or 0, call["no"], given["time"])
+                    self._incidents.block(call["run"] or 0, call["no"], given["time"], *why)
 
     def _has(self, table: str, column: str, value: Any) -> bool:
         sql = f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1"
@@ -198,8 +208,3 @@ class Writer:
             (digest, self._chain.state.get("pruning", 0)),  # a prune may be removing older ones
         ).fetchone()
         return int(known or self._chain.add("bindings", (digest, zlib.compress(text))))
-
-    def _open_incident(self, run: int, call: int, when: int) -> None:
-        known = "SELECT 1 FROM incident_rows WHERE call = ? AND run = ?"
-        if not self._db.execute(known, (call, run)).fetchone():
-            self._chain.add("incident_rows", (run, call, int(when)))

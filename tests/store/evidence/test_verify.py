@@ -29,6 +29,7 @@ def image(request, tmp_path_factory):
         assert prune(layout, before=r.START + 86403 * r.SECOND).events
     add_run(layout, 3)
     r.add_undo(layout, 3)
+    r.add_on_call(layout, 3)
     with closing(sqlite3.connect(layout.store)) as db:
         yield db, keys.read_public(keys.public_path(layout))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentwatch.records import times
+from agentwatch.records import summary, times
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
 from agentwatch.store import chain, rows
@@ -35,6 +35,10 @@ _SOURCES = {
     "call_ends": _LoggedTable("call_end", "ended", call="no"),
     "change_rows": _LoggedTable("change", "time", run="run", call="call"),
     "undo_rows": _LoggedTable("undo", "time", run="run"),
+    "alert_rows": _LoggedTable("alert", "time", run="run", call="call"),
+    "incident_steps": _LoggedTable("incident_step", "time", run="run", call="call"),
+    "action_rows": _LoggedTable("action", "time", run="run", call="call"),
+    "wait_rows": _LoggedTable("wait", "time", run="run", call="call"),
     "checkpoints": _LoggedTable("checkpoint", "time"),
     "prunes": _LoggedTable("prune", "time"),
 }
@@ -128,6 +132,10 @@ class Log:
             fields["complete"] = bool(row["complete"])
         elif table == "change_rows":
             fields["undoable"] = bool(row["undoable"])
+        elif table == "alert_rows":
+            fields["incident"] = summary.alert_id(row["no"])
+        elif table == "wait_rows":
+            fields["deadline"] = times.show(row["deadline"])
         elif table == "checkpoints":
             point = Checkpoint.from_row(self.store, self._key, row)
             fields = {"seq": row["seq"], "checkpoint": point.to_json()}

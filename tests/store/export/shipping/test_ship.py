@@ -87,7 +87,7 @@ def test_otlp_gets_every_record_once_and_in_order(filled, receiver, tmp_path):
     assert events == [event["seq"] for event in everything(filled)["events"]]
     assert {record["agentwatch.record"] for record in found} == {
         *("policy", "run_start", "run_reload", "run_end", "event"),
-        *("call_begin", "approval", "call_end", "checkpoint"),
+        *("call_begin", "approval", "call_end", "checkpoint", "incident_step"),
     }
     assert [x["agentwatch.call_uid"] for x in found if x["severity"] == "ERROR"][:2] == ["uid2"] * 2
     path, headers, _ = receiver.taken[0]

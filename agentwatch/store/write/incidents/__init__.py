@@ -1,0 +1,1 @@
+"""Incidents on their way into the chain: opening them, grouping repeats, and handling them."""
