@@ -14,7 +14,9 @@
 #define MAX_TEMPORARY 4
 #define SIEVE_BITS 4096
 #define ARENA_CELLS (1 << 23)
-#define RING_BYTES (1 << 24)
+#define RING_BYTES (1 << 23) /* of each run */
+#define WAKE_AT (RING_BYTES / 8)
+#define FREEZE_AT (RING_BYTES / 8 * 3)
 #define PATH_BYTES 4096
 #define ARGV_BYTES 16384
 
@@ -39,7 +41,7 @@ enum outcome { OK, FAILED, DENIED, WAS_KILLED };
 
 struct settings {
 	u64 cgroup_levels; /* a bit for each depth at which a run's cgroup stands */
-	u64 instance; /* tells this ring's positions from those of an earlier one */
+	u64 instance; /* tells these programs from those that were loaded before */
 	u32 daemon_pid;
 	u32 not_public; /* arena: targets */
 	u32 not_public_count;

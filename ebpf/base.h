@@ -45,7 +45,7 @@ HELPER(175, u64, bpf_task_pt_regs, void *task);
 HELPER(181, long, bpf_loop, u32 count, void *callback, void *context, u64 flags);
 
 enum { LOOP_ON, LOOP_DONE };
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_HASH_OF_MAPS = 13, MAP_RINGBUF = 27 };
 enum { BPF_NOEXIST = 1 };
 enum { F_NO_PREALLOC = 1, F_MMAPABLE = 1 << 10 };
 enum { RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2, RB_AVAIL_DATA = 0 };

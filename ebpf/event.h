@@ -3,9 +3,8 @@
 #include "scope.h"
 
 #define FOR_ONE_SYSCALL (T_REFUSED | T_CLEARED | T_EMITTED | T_STARTS_ANY | T_RECORDED | T_CONTINUED | T_EXECUTING)
-#define WAKE_AT (RING_BYTES / 16)
-#define BRAKE_AT (RING_BYTES / 2)
-#define BREACHES_ONLY_AT (RING_BYTES / 8 * 7)
+#define BRAKE_AT (RING_BYTES / 4 * 3)
+#define BREACHES_ONLY_AT (RING_BYTES / 16 * 15)
 
 INLINE void start_event(struct work *w, u8 op)
 {
@@ -26,16 +25,23 @@ INLINE enum effect effect_of(s64 result)
 	return FAILED_ITSELF;
 }
 
-/* The reader polls. It is woken only for what is urgent, and once as the ring begins to fill. */
+/* The readers poll. They are woken for what is urgent, and as the ring fills. */
 GLOBAL int emit(struct work *w, u32 urgent)
 {
 	if (!w)
 		return 0;
 
+	struct ring *ring = bpf_map_lookup_elem(&rings, &w->actor.run);
+
+	if (!ring) {
+		count_loss(w->actor.run_slot);
+		return 0;
+	}
+
 	struct event *event = &w->event;
 	u64 size = sizeof(*event) + MASKED(w->used, TEXT_MASK);
-	u64 fill = bpf_ringbuf_query(&ring, RB_AVAIL_DATA);
-	bool wake = urgent || (fill <= WAKE_AT && fill + size + 16 > WAKE_AT);
+	u64 fill = bpf_ringbuf_query(ring, RB_AVAIL_DATA);
+	bool wake = urgent || fill > FREEZE_AT || (fill ^ (fill + size + 16)) >= WAKE_AT;
 
 	event->time = bpf_ktime_get_boot_ns();
 	event->program = w->actor.program;
@@ -45,7 +51,7 @@ GLOBAL int emit(struct work *w, u32 urgent)
 	event->tid = w->actor.tid;
 	event->ppid = w->actor.ppid;
 	if ((fill > BREACHES_ONLY_AT && !urgent) ||
-	    bpf_ringbuf_output(&ring, event, size, wake ? RB_FORCE_WAKEUP : RB_NO_WAKEUP))
+	    bpf_ringbuf_output(ring, event, size, wake ? RB_FORCE_WAKEUP : RB_NO_WAKEUP))
 		count_loss(w->actor.run_slot);
 	if (fill > BRAKE_AT)
 		mark(w, T_EMITTED);
@@ -158,7 +164,7 @@ INLINE void settle(struct task *task)
 		bpf_send_signal(SIGKILL);
 	} else if ((flags & T_EMITTED) && !bpf_map_update_elem(&braked, &pid, &task->run, 0)) {
 		bpf_send_signal(SIGSTOP);
-		/* Again: the daemon may have taken the entry and sent SIGCONT too early. */
+		/* Again: the spooler may have taken the entry and sent SIGCONT too early. */
 		bpf_map_update_elem(&braked, &pid, &task->run, 0);
 	}
 }

@@ -88,10 +88,17 @@ MAP(askers, MAP_LRU_HASH, struct pair, struct asker, 4096, 0);
 #define WORK_TRIES 32
 MAP(works, MAP_ARRAY, u32, struct work, WORK_TRIES, 0);
 
-struct {
+/* By run. The daemon makes each ring, and a few that it has dropped may still be on their way out. */
+struct ring {
 	int (*type)[MAP_RINGBUF];
-	int (*max_entries)[RING_BYTES];
-} ring SEC(".maps");
+	int (*max_entries)[1 << 16]; /* only of the sample that the verifier is shown */
+};
+struct {
+	int (*type)[MAP_HASH_OF_MAPS];
+	int (*key_size)[sizeof(u32)];
+	int (*max_entries)[2 * MAX_RUNS];
+	struct ring *values[];
+} rings SEC(".maps");
 
 INLINE void *entry(void *array, u32 index)
 {

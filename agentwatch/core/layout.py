@@ -36,6 +36,9 @@ class Layout:
         self.socket_dir = self.root + "/socket"
         self.run_socket = self.socket_dir + "/calls.sock"
 
+    def spool(self, run_id: str) -> str:
+        return f"{self.live}/{run_id}.spool"
+
     def warden_socket(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.warden"
 

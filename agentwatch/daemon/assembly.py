@@ -45,9 +45,8 @@ class Daemon:
         self._has_memory_to_free = False
         self._listeners: list[Listener] = []
         self._writer = writer = Writer(layout)
-        ring = self.engine.ring
         recorder.resume(self.engine, writer)
-        self.journal = Journal(layout.journal, writer.position("journal"), lambda: ring.produced)
+        self.journal = Journal(layout.journal, writer.position)
         last_run, last_call = adoption.last_numbers(writer, self.journal)
         self.signals = Signals(layout.live + "/results.db")
         self.calls = Calls(layout, self.engine, self.journal, last_call, self.signals)

@@ -10,14 +10,16 @@ from typing import NamedTuple, get_args
 from agentwatch.records.event import Op, Outcome
 
 ABI_VERSION = 2
-# A daemon adopts these too. Version 2 only added to version 1: the warden's judge.
+# A daemon adopts these too. Version 1 has no judge for wardens, and one ring for all runs.
 ADOPTABLE = (1, ABI_VERSION)
 
 MAX_RUNS = 256
 MAX_CALLS = 16384
 MAX_DEPTH = 8
 ARENA_CELLS = 1 << 23
-RING_BYTES = 1 << 24
+RING_BYTES = 1 << 23
+WAKE_AT = RING_BYTES // 8
+FREEZE_AT = RING_BYTES // 8 * 3
 WORK_TRIES = 32
 NO_SUCH_CALL = 0xFFFFFFFF
 

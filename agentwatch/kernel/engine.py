@@ -7,8 +7,8 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.kernel import abi, libbpf, loader, questions, upload
 from agentwatch.kernel.arena import Arena
+from agentwatch.kernel.events.feeds import Feeds
 from agentwatch.kernel.maps import HashMap, shared_array
-from agentwatch.kernel.ring import Ring
 from agentwatch.policy.tables import NOT_PUBLIC, Bit, Target, TargetKind
 
 _CGROUP_ATTACH_TYPES = {
@@ -40,7 +40,7 @@ class Engine:
         self.runs = shared_array(fds["runs"], abi.RunEntry, abi.MAX_RUNS)
         self.calls = shared_array(fds["calls"], abi.CallEntry, abi.MAX_CALLS)
         self.arena = Arena(fds["arena"])
-        self.ring = Ring(fds["ring"])
+        self.feeds = Feeds(pins)
         self.cgroups = HashMap(fds["cgroups"], "Q", "I")
         self.tasks = HashMap(fds["tasks"], "Q", abi.TASK)
         self.threads = HashMap(fds["threads"], "II", "Q")
@@ -121,6 +121,7 @@ class Engine:
             table.discard_all(run.no)
         for table in self._of_wardens:
             table.discard_all(run.no)
+        self.feeds.drop(run.no)
         if self.pending:
             self.pending[slot] = questions.PendingEntry()
         self._levels.pop(slot, None)
@@ -145,3 +146,4 @@ class Engine:
             with contextlib.suppress(OSError):
                 os.close(fd)
         self._fds.clear()
+        self.feeds.close()

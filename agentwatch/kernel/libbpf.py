@@ -14,6 +14,7 @@ _LOG_LINES = 12
 _WARNING = 0
 _BTF_KIND_FUNC = 12
 _ALLOW_MULTI = 2
+_MAP_RINGBUF = 27
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "libbpf_set_print": (c_void_p, c_void_p),
@@ -39,6 +40,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_raw_tracepoint_open": (c_int, c_char_p, c_int),
     "bpf_prog_attach": (c_int, c_int, c_int, c_int, c_uint32),
     "bpf_prog_load": (c_int, c_int, c_char_p, c_char_p, c_char_p, c_size_t, c_void_p),
+    "bpf_map_create": (c_int, c_int, c_char_p, c_uint32, c_uint32, c_uint32, c_void_p),
+    "bpf_map_get_fd_by_id": (c_int, c_uint32),
     "bpf_map_lookup_elem": (c_int, c_int, c_char_p, c_void_p),
     "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
     "bpf_map_delete_elem": (c_int, c_int, c_char_p),
@@ -178,6 +181,15 @@ def pin(fd: int, path: str) -> None:
 
 def pinned(path: str) -> int:
     return checked(library().bpf_obj_get(os.fsencode(path)), f"opening {path}")
+
+
+def create_ring(size: int) -> int:
+    fd = library().bpf_map_create(_MAP_RINGBUF, b"ring", 0, 0, size, None)
+    return checked(fd, "making a ring")
+
+
+def map_by_id(number: int) -> int:
+    return checked(library().bpf_map_get_fd_by_id(number), "opening a map")
 
 
 def attach_tracing(program: int, tracepoint: str | None) -> int:

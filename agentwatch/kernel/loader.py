@@ -14,7 +14,7 @@ from agentwatch.kernel.questions import PIN_FOLDER
 BTF = "/sys/kernel/btf/vmlinux"
 MAPS = (
     *("settings", "runs", "calls", "arena", "cgroups", "tasks", "threads", "servers", "braked"),
-    *("known", "labels", "hosts", "own", "connections", "askers", "ring"),
+    *("known", "labels", "hosts", "own", "connections", "askers"),
 )
 WARDEN_MAPS = ("made", "writers")  # by `struct file_key`
 
@@ -81,7 +81,7 @@ class Loader:
             code.load()
             for kind in ("maps", "programs", "links", PIN_FOLDER):
                 os.mkdir(f"{self._pins}/{kind}")
-            for name in MAPS:
+            for name in (*MAPS, "rings"):
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
                 libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")

@@ -56,7 +56,6 @@ def _tested(pins: str, variant: str) -> Engine:
     except BaseException:
         engine.close()
         raise
-    engine.ring.advance(engine.ring.produced)
     engine.settings.version = abi.ABI_VERSION  # last: only a tested engine is ever adopted
     return engine
 

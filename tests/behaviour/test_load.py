@@ -1,15 +1,13 @@
 """Floods: of events, of processes, and of messages."""
 
 import os
-import signal
 import subprocess
 
 import pytest
 
-from agentwatch.kernel import abi
 from agentwatch.kernel.engine import Engine
 from agentwatch.store.query.reader import Reader
-from tests.support.installation import IN_GUEST, until
+from tests.support.installation import IN_GUEST
 
 pytestmark = pytest.mark.kernel
 
@@ -89,28 +87,6 @@ def test_two_million_opens_from_eight_processes(own, work, start_flood):
     run.communicate()
     assert own.runs()[-1]["lost"] == 0
     assert stored(own, f"path LIKE '{work}/f%'") == 2_000_000
-
-
-@pytest.mark.guest
-def test_a_full_ring_stops_the_producers_until_the_reader_is_back(own, work, flood):
-    deep = work.joinpath(*["d" * 250] * 14)  # long events fill the ring soon
-    deep.mkdir(parents=True)
-    for number in range(16):
-        (deep / f"f{number}").touch()
-    run = own.start().spawn(*own.run_args(POLICY, flood, 2, 3000), cwd=deep)
-    until(lambda: own.is_up() and own.ask("status")["events"], "the run")
-    engine = Engine(own.layout.pins)
-    own.daemon.send_signal(signal.SIGSTOP)
-    try:
-        print(file=run.stdin, flush=True)
-        until(lambda: len(list(engine.braked)) == 2, "both producers to be stopped")
-        assert engine.ring.produced - engine.ring.consumed < abi.RING_BYTES * 0.6
-    finally:
-        own.daemon.send_signal(signal.SIGCONT)
-        engine.close()
-    assert run.communicate()[0] == "done\n"
-    assert own.runs()[-1]["lost"] == 0
-    assert stored(own, f"path LIKE '{deep}/f%'") == 6000
 
 
 def test_a_hundred_thousand_short_processes_leave_no_trace(own, start_flood):

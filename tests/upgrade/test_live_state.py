@@ -110,10 +110,10 @@ def test_a_live_run_file_of_format_1_is_restored_and_saved_anew(live, stored_pol
 
 def test_what_the_journal_was_left_with_is_stored(any_release, live):
     with closing(Writer(live)) as writer:
-        with closing(Journal(live.journal, writer.position("journal"), lambda: 0)) as journal:
+        with closing(Journal(live.journal, writer.position)) as journal:
             begin = journal.waiting[0].fields
             journal.add("call_end", {"no": begin["no"], "ended": begin["started"] + 1})
-        with closing(Journal(live.journal, writer.position("journal"), lambda: 0)) as journal:
+        with closing(Journal(live.journal, writer.position)) as journal:
             assert [entry.kind for entry in journal.waiting] == [
                 "call_begin",
                 "resolve",
@@ -130,5 +130,5 @@ def test_a_journal_of_a_newer_format_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "journal"
     path.write_text('{"format":99}\n')
     with pytest.raises(AgentwatchError, match=r"journal has format 99.*upgrade agentwatch"):
-        Journal(str(path), 0, lambda: 0)
+        Journal(str(path), lambda name: 0)
     assert path.read_text() == '{"format":99}\n'

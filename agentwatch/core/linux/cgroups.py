@@ -91,14 +91,10 @@ class Cgroup:
 
     def kill(self) -> None:
         """Send SIGKILL to every process. The kernel sees to it that no fork escapes."""
-        try:
-            fd = os.open(self.path + "/cgroup.kill", os.O_WRONLY)
-            try:
-                os.write(fd, b"1")
-            finally:
-                os.close(fd)
-        except OSError as error:
-            _raise_unless_gone(error)
+        self._write("cgroup.kill", b"1")
+
+    def freeze(self, frozen: bool) -> None:
+        self._write("cgroup.freeze", b"%d" % frozen)
 
     def remove(self, timeout: float = 10) -> None:
         """Kill what is left, wait for it to go, and remove the folders."""
@@ -110,6 +106,16 @@ class Cgroup:
                 os.rmdir(folder)
             except OSError as error:
                 _raise_unless_gone(error)
+
+    def _write(self, name: str, value: bytes) -> None:
+        try:
+            fd = os.open(f"{self.path}/{name}", os.O_WRONLY)
+            try:
+                os.write(fd, value)
+            finally:
+                os.close(fd)
+        except OSError as error:
+            _raise_unless_gone(error)
 
 
 def _raise_unless_gone(error: OSError) -> None:

@@ -83,7 +83,7 @@ def _after(visit: LinkVisit, event: HookEvent) -> Json | None:
     if call is None:
         return None
     result = event.result if isinstance(event.result, str) else json.dumps(event.result)
-    visit.calls.catch_up()
+    visit.calls.catch_up(run)
     leaked = leaks.find(run, call, event.result)
     _close(visit, call, "returned" if event.moment == "after" and not leaked else "raised", result)
     if leaked and not run.audit:

@@ -11,6 +11,7 @@ from agentwatch.daemon.api.gateway_requests import GatewayConnection
 from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import answer
 from agentwatch.daemon.calls import notices
+from agentwatch.daemon.recording.recorder import NO_RUN
 from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE
 from agentwatch.daemon.state import killing
@@ -96,7 +97,7 @@ class Operator:
 
     def _status(self, message: Message) -> Message:
         daemon = self._daemon
-        running = list(daemon.runs.live.values())
+        running, feeds = list(daemon.runs.live.values()), list(daemon.engine.feeds.open.values())
         return {
             "pid": os.getpid(),
             "engine": daemon.engine.name,
@@ -107,7 +108,8 @@ class Operator:
             "interrupted": sum(daemon.engine.runs[run.slot].interrupted for run in running),
             "runs": [run.id for run in running],
             "events": daemon.recorder.events,
-            "ring_bytes": daemon.engine.ring.produced - daemon.engine.ring.consumed,
+            "ring_bytes": sum(feed.produced - feed.stored for feed in feeds),
+            "paused": [run.id for run in running if daemon.engine.feeds.is_paused(run.no)],
             "store_error": daemon.recorder.stalled,
             "transient": daemon.lifetime.transient,
             "state_dir": daemon.layout.root,
@@ -119,7 +121,7 @@ class Operator:
     def _release(self, message: Message) -> Message:
         self._gateway.close()
         try:
-            self._flush(message)
+            self._flush(message, NO_RUN)
         finally:
             self._drop_hold()
         return {"leaving": os.getpid() if self._daemon.lifetime.leave_if_unneeded() else None}
@@ -140,7 +142,7 @@ class Operator:
             if run := daemon.runs.find(message["run"]):
                 daemon.intake.wrap_up(run)
                 daemon.runs.finish(run, message["exit_code"])
-            self._flush(message)
+            self._flush(message, run.no if run else NO_RUN)
             bound = run.policy.compiled.bound if run else None
             count_blocked = "block" in message.get("fail_on", ())
             reply = notices.of_run(daemon.layout, message["run"], bound, count_blocked)
@@ -159,8 +161,9 @@ class Operator:
         return {}
 
     def _reload(self, message: Message) -> Message:
-        reply = self._daemon.runs.reload(self._run(message), message["policy"], message["cwd"])
-        self._daemon.recorder.flush(_STOP_WAIT)
+        run = self._run(message)
+        reply = self._daemon.runs.reload(run, message["policy"], message["cwd"])
+        self._daemon.recorder.flush(_STOP_WAIT, run.no)
         return reply
 
     def _ask(self, message: Message) -> Message:
@@ -177,9 +180,9 @@ class Operator:
         self._daemon.calls.approvals.decide(message["id"], approve, message["approver"], *extent)
         return {}
 
-    def _flush(self, message: Message) -> Message:
+    def _flush(self, message: Message, run: int | None = None) -> Message:
         recorder = self._daemon.recorder
-        if not recorder.flush(message.get("timeout", _STORE_WAIT)):
+        if not recorder.flush(message.get("timeout", _STORE_WAIT), run):
             why = recorder.stalled or "it is locked, or very slow"
             raise AgentwatchError(f"the store has not taken the last records yet: {why}")
         return {}

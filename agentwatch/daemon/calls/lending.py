@@ -19,5 +19,5 @@ def lend(calls: Calls, run: LiveRun, pid: int, message: Message) -> Message:
         calls.slots.lend(run, call, server)
         troubled = calls.slots.is_troubled(call)
     if troubled:
-        calls.catch_up()
+        calls.catch_up(run)
     return {"breaches": call.breaches}

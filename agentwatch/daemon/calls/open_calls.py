@@ -39,7 +39,7 @@ class Calls:
         self._waiting: dict[str, tuple[Admitted, PendingApproval]] = {}  # by uid
         self.lingering: dict[int, tuple[LiveRun, LiveCall]] = {}
         self.ended: dict[int, tuple[LiveRun, LiveCall]] = {}  # until their ends are stored
-        self.catch_up: Callable[[], None] = lambda: None  # with the kernel's events
+        self.catch_up: Callable[[LiveRun], None] = lambda run: None  # with the kernel's events
 
     def begin(self, run: LiveRun, pid: int, message: Message) -> Message:
         return self.admit(run, pid, requests.parse_begin(message))
@@ -50,7 +50,7 @@ class Calls:
         if task is None or task.run != run.no:
             raise AgentwatchError(f"thread {request.tid} is not one of the asking process")
         if len(run.calls) >= MAX_RUN_CALLS:
-            self.catch_up()
+            self.catch_up(run)
             self._release_lingering()
             if len(run.calls) >= MAX_RUN_CALLS:
                 raise AgentwatchError(f"this run has {MAX_RUN_CALLS} calls open already")
@@ -101,7 +101,7 @@ class Calls:
         tell_warden(self._layout, self._engine, run, call.no)
         troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
         if troubled:
-            self.catch_up()
+            self.catch_up(run)
         matter = call.breaches and failures.can_explain(call.breaches, outcome, result)
         told = notices.for_the_model(call, run.audit) if matter else None
         return {"breaches": call.breaches, "message": told}
@@ -134,7 +134,7 @@ class Calls:
                 "labels": labels,
             }
             self.ended[call.no] = run, call
-            self._journal.add("call_end", record)
+            self._journal.add("call_end", record, after=self._engine.feeds.place(run.no))
             return troubled
 
     def tell_claims(self, run: LiveRun, ended: int | None = None) -> None:

@@ -15,7 +15,7 @@ from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 from agentwatch.kernel.abi import RawAction
 from agentwatch.kernel.engine import Engine
-from agentwatch.kernel.ring import Raw
+from agentwatch.kernel.events.ring import Raw
 from agentwatch.policy.bound import GUARD, SANDBOX
 from agentwatch.policy.judge.profile import Literals, Verdict
 from agentwatch.policy.judge.verdicts import path_judge

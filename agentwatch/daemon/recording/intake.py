@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.recording.recorder import Recorder
+from agentwatch.daemon.recording.recorder import NO_RUN, Recorder
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.judge.redact import Redactor
@@ -219,7 +219,7 @@ class Intake:
         return _Followed(no, bound.undo or UndoRules(), Redactor(bound.redact), follower)
 
     def _record(self, followed: _Followed, found: Iterable[ChangesOfCall]) -> None:
-        """Returns once they are stored. Small batches leave the recorder time for the ring."""
+        """Returns once they are stored. Small batches leave the recorder time for events."""
         unstored = 0
         for call, part, changes in found if followed.run else ():
             owner = {"run": followed.run, "call": call, "part": part}
@@ -234,7 +234,7 @@ class Intake:
             self._flush()
 
     def _flush(self) -> None:
-        if self._recorder.stalled or not self._recorder.flush(_STORE_WAIT):
+        if self._recorder.stalled or not self._recorder.flush(_STORE_WAIT, NO_RUN):
             raise AgentwatchError("the store takes no records")
 
 

@@ -2,21 +2,23 @@
 
 A call must be on disk before its tool runs, but cannot wait for the recorder's transaction. So it
 is appended to a file here, which survives `kill -9`, and the store remembers how far it has read.
-Each record is stamped with the ring's position, which orders it among the kernel's events.
+An end names the place among its run's events that it must follow. Other records pass it meanwhile.
 Each line names its format, as a daemon appends to what an earlier release has left.
 """
 
 import collections
 import contextlib
 import errno
+import itertools
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.versions import JsonObject, Versions
+from agentwatch.kernel.events.feeds import SHARED, Place
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING_BYTES = 64 << 20
@@ -28,7 +30,8 @@ def _name_the_fields(entry: JsonObject) -> JsonObject:
     if named["kind"] == "resolve":
         who = named["fields"].pop("who")
         named["fields"].update(zip(("run", "call", "pid", "tid", "ppid"), who, strict=True))
-    return named
+    stamp = named.pop("stamp")
+    return named | {"after": [SHARED, stamp] if named["kind"].endswith("_end") else None}
 
 
 _VERSIONS = Versions([_name_the_fields])
@@ -36,33 +39,51 @@ _VERSIONS = Versions([_name_the_fields])
 
 class JournalEntry(NamedTuple):
     seq: int
-    stamp: int
+    after: Place | None
     kind: str
     fields: dict[str, Any]
     size: int
 
 
 class Journal:
-    def __init__(self, path: str, stored: int, stamp: Callable[[], int]) -> None:
+    """`position` gives what the store has kept of `positions`, by name."""
+
+    def __init__(self, path: str, position: Callable[[str], int]) -> None:
         self._path = path
-        self._stamp = stamp
         self._lock = threading.Lock()
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         self._size = self._waiting_bytes = 0
-        self.last = stored
-        self.waiting = collections.deque[JournalEntry]()
+        self.last = self._highest_stored = position("journal")
+        # By the feed that they wait for. Under None are those that wait for nothing.
+        self._lanes: dict[int | None, collections.deque[JournalEntry]] = {}
         try:
-            self._read_back()
+            self._read_back(position("journal_passed"))
         except BaseException:
             self.close()
             raise
 
-    def add(self, kind: str, fields: dict[str, Any], *, must: bool = False) -> None:
-        """With `must`, raises unless the record is on disk, so the caller can stop in time."""
-        body = _encode({"kind": kind, "fields": fields})  # the slow part, outside the lock
+    @property
+    def waiting(self) -> list[JournalEntry]:
         with self._lock:
-            entry = JournalEntry(self.last + 1, self._stamp(), kind, fields, len(body))
-            start = f'"format":{_VERSIONS.newest},"seq":{entry.seq},"stamp":{entry.stamp}'
+            return sorted(itertools.chain(*self._lanes.values()))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._lanes
+
+    @property
+    def feeds(self) -> list[int]:
+        """Those that an end waits for."""
+        return [key for key in list(self._lanes) if key is not None]
+
+    def add(
+        self, kind: str, fields: dict[str, Any], *, must: bool = False, after: Place | None = None
+    ) -> None:
+        """With `must`, raises unless the record is on disk, so the caller can stop in time."""
+        body = _encode({"after": after, "kind": kind, "fields": fields})  # slow, so not locked
+        with self._lock:
+            entry = JournalEntry(self.last + 1, after, kind, fields, len(body))
+            start = f'"format":{_VERSIONS.newest},"seq":{entry.seq}'
             line = f"{{{start},{body[1:]}\n".encode("ascii")
             if must and self._waiting_bytes > _MAX_WAITING_BYTES:
                 raise AgentwatchError("the store takes no records; see `agentwatch status`")
@@ -77,29 +98,60 @@ class Journal:
                     raise AgentwatchError(f"cannot write {self._path}: {error.strerror}") from None
             self._keep(entry)
 
-    def upto(self, position: int, limit: int) -> list[JournalEntry]:
-        """The first records that were made before the ring passed `position`."""
-        found: list[JournalEntry] = []
-        with self._lock:
-            for entry in self.waiting:
-                if entry.stamp > position or len(found) == limit:
-                    break
-                found.append(entry)
-        return found
+    def due(
+        self, is_reached: Callable[[Place], bool], limit: int
+    ) -> tuple[list[JournalEntry], bool]:
+        """The records that wait for no event, and whether they are all.
 
-    def stored(self, count: int) -> None:
+        If over `limit` never had to wait, it gives only the first of those.
+        """
         with self._lock:
-            for _ in range(count):
-                self._waiting_bytes -= self.waiting.popleft().size
-            if not self.waiting and self._size:
+            if len(prompt := self._lanes.get(None, ())) > limit:
+                return list(itertools.islice(prompt, limit)), False
+            ready = (
+                itertools.takewhile(lambda e: not e.after or is_reached(e.after), lane)
+                for lane in self._lanes.values()
+            )
+            return sorted(itertools.chain(*ready)), True
+
+    def positions(self, due: list[JournalEntry]) -> dict[str, int]:
+        """For the store to keep with them: the last record that it has, and the first it lacks."""
+        taken = {entry.seq for entry in due}
+        highest = max([self._highest_stored, *taken])
+        with self._lock:
+            left = (
+                next((e.seq for e in lane if e.seq not in taken), highest)
+                for lane in self._lanes.values()
+            )
+            first = min(left, default=highest)
+        return {"journal": highest, "journal_passed": first if first < highest else 0}
+
+    def has_stored(self, last: int, feeds: Container[int]) -> bool:
+        """Whether nothing up to that record waits, apart from the ends of other feeds."""
+        with self._lock:
+            lanes = self._lanes.items()
+            return all(lane[0].seq > last for key, lane in lanes if key is None or key in feeds)
+
+    def stored(self, due: list[JournalEntry]) -> None:
+        with self._lock:
+            for entry in due:
+                lane = self._lanes[key := entry.after and entry.after.feed]
+                self._waiting_bytes -= lane.popleft().size
+                self._highest_stored = max(self._highest_stored, entry.seq)
+                if not lane:
+                    del self._lanes[key]
+            if not self._lanes and self._size:
                 os.ftruncate(self._fd, 0)
                 self._size = 0
 
     def close(self) -> None:
         os.close(self._fd)
 
-    def _read_back(self) -> None:
-        """Keeps the entries that the store lacks, and drops a last line that a crash cut short."""
+    def _read_back(self, passed: int) -> None:
+        """Keeps the entries that the store lacks, and drops a last line that a crash cut short.
+
+        The store may have some of the ends from `passed` on. It skips those when they come again.
+        """
         with open(self._fd, "rb", closefd=False) as lines:
             for line in lines:
                 try:
@@ -110,15 +162,12 @@ class Journal:
                     stored = {"format": 1, "row": stored}
                 entry = _VERSIONS.upgrade(stored, f"an entry of {self._path}")
                 self._size += len(line)
-                if entry["seq"] > self.last:
-                    # A position in an earlier ring may be one that this ring never reaches.
-                    stamp = min(entry["stamp"], self._stamp())
-                    self._keep(
-                        JournalEntry(entry["seq"], stamp, entry["kind"], entry["fields"], len(line))
-                    )
+                seq, after = entry["seq"], entry["after"] and Place(*entry["after"])
+                if seq > self._highest_stored or (after and 0 < passed <= seq):
+                    self._keep(JournalEntry(seq, after, entry["kind"], entry["fields"], len(line)))
         os.ftruncate(self._fd, self._size)
 
     def _keep(self, entry: JournalEntry) -> None:
-        self.last = entry.seq
+        self.last = max(self.last, entry.seq)
         self._waiting_bytes += entry.size
-        self.waiting.append(entry)
+        self._lanes.setdefault(entry.after and entry.after.feed, collections.deque()).append(entry)

@@ -1,46 +1,50 @@
-"""Moves the ring and the journal into the store, each record exactly once.
+"""Moves the runs' events and the journal into the store, each record exactly once.
 
-Both positions are committed in the batch's own transaction, and only then does the ring advance.
+All positions are committed in the batch's own transaction. Each run has an equal share of a batch.
 """
 
 import logging
 import os
 import select
-import signal
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
-from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
-from agentwatch.kernel import abi
 from agentwatch.kernel.engine import Engine
+from agentwatch.kernel.events import brakes
+from agentwatch.kernel.events.feeds import Feed, Place, position_name
 from agentwatch.store.write.event_row import EventRow
 from agentwatch.store.write.writer import Writer
 
 _log = logging.getLogger(__name__)
 
+NO_RUN = -1  # for a flush of only the records that follow no event
+
 _EVENTS_A_BATCH = 8192
+_SMALLEST_SHARE = 256
 _RECORDS_A_BATCH = 1024
 _POLL = 0.05
 _IDLE_POLL = 1.0
 _RETRY = 0.25
 _CATCH_UP = 5.0
-_RELEASE_AT = abi.RING_BYTES // 4
 _LATE = ("call_end", "run_end")
 
 
 def resume(engine: Engine, writer: Writer) -> None:
-    """Moves the ring on to where the store has got, if the store has seen this ring before."""
+    """Moves an earlier release's shared ring on to where the store has got, if it has seen it."""
+    if not (feed := engine.feeds.shared):
+        return
     if writer.position("ring_instance") == engine.settings.instance:
-        engine.ring.advance(max(engine.ring.consumed, writer.position("ring")))
+        feed.commit(max(feed.stored, writer.position(feed.name)))
     else:
-        writer.append([], [], {"ring_instance": engine.settings.instance, "ring": 0})
+        writer.append([], [], {"ring_instance": engine.settings.instance, feed.name: 0})
 
 
 class Recorder:
@@ -59,7 +63,6 @@ class Recorder:
         self.signals = EffectSignals(runs)
         self._wake = os.eventfd(0)
         self._progress = threading.Condition()
-        self._journal_stored = writer.position("journal")
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="recorder", daemon=True)
         self._busy_since: float | None = None
@@ -72,20 +75,26 @@ class Recorder:
     def wake(self) -> None:
         os.eventfd_write(self._wake, 1)
 
-    def flush(self, timeout: float) -> bool:
-        """Whether all that has happened so far was stored in time."""
-        ring = self._engine.ring
-        produced, last = ring.produced, self._journal.last
+    def flush(self, timeout: float, run: int | None = None) -> bool:
+        """Whether all that has happened so far was stored in time: in one run, or in all."""
+        feeds, last = self._engine.feeds, self._journal.last
+        places = filter(None, map(feeds.place, list(feeds.open) if run is None else [run]))
+        ends = {place.feed: place for place in places}
+        lanes = {*ends, *(self._journal.feeds if run is None else [run])}
         self.wake()
         with self._progress:
             return self._progress.wait_for(
-                lambda: self._journal_stored >= last and ring.consumed >= produced, timeout
+                lambda: (
+                    self._journal.has_stored(last, lanes)
+                    and all(self._is_reached({}, place) for place in ends.values())
+                ),
+                timeout,
             )
 
-    def catch_up(self) -> None:
+    def catch_up(self, run: LiveRun) -> None:
         """A flush for a caller that should not be held up by a store that is locked or full."""
         if self._busy_since is None or time.monotonic() - self._busy_since < _CATCH_UP:
-            self.flush(_CATCH_UP)
+            self.flush(_CATCH_UP, run.no)
 
     def stop(self, timeout: float) -> bool:
         """False if it is still waiting for the store. What is not stored stays for the next one."""
@@ -96,13 +105,11 @@ class Recorder:
 
     def _serve(self) -> None:
         try:
-            with select.epoll() as events:
-                # By edge: the ring reads as ready whenever it holds anything at all.
-                events.register(self._engine.ring.fd, select.EPOLLIN | select.EPOLLET)
-                events.register(self._wake, select.EPOLLIN | select.EPOLLET)
-                while not self._stopping.is_set():
-                    if not self._store_batch():
-                        events.poll(_POLL if self._runs or self._journal.waiting else _IDLE_POLL)
+            wakeups = self._engine.feeds.wakeups
+            wakeups.register(self._wake, select.EPOLLIN | select.EPOLLET)
+            while not self._stopping.is_set():
+                if not self._store_batch():
+                    wakeups.poll(_POLL if self._runs or not self._journal.is_empty else _IDLE_POLL)
         except BaseException:
             # Runs stay enforced, and the next daemon takes over where the store ends.
             _log.exception("the recorder failed")
@@ -110,36 +117,54 @@ class Recorder:
 
     def _store_batch(self) -> bool:
         """True if more may be waiting."""
-        ring = self._engine.ring
-        raws, end = ring.read(ring.consumed, _EVENTS_A_BATCH)
-        entries = self._journal.upto(end, _RECORDS_A_BATCH)
-        if len(entries) == _RECORDS_A_BATCH:  # no event may get ahead of its call's record
-            raws, end = ring.read(ring.consumed, _EVENTS_A_BATCH, entries[-1].stamp)
-        if raws or entries:
-            rows = self._decoder.rows(raws)
+        busy = [f for f in list(self._engine.feeds.open.values()) if f.produced > f.stored]
+        share = max(_EVENTS_A_BATCH // max(len(busy), 1), _SMALLEST_SHARE)
+        taken = {feed: feed.read(share) for feed in busy}
+        ends = {feed: end for feed, (_, end) in taken.items() if end > feed.stored}
+        entries, are_all = self._journal.due(partial(self._is_reached, ends), _RECORDS_A_BATCH)
+        if not are_all:  # no event may get ahead of its call's record
+            ends = {}
+        if ends or entries:
+            for feed in ends:
+                if not taken[feed][0]:
+                    self._note_gap(feed)
+            rows = self._decoder.rows([raw for feed in ends for raw in taken[feed][0]])
             resolves = [self._decoder.lookup_row(e.fields) for e in entries if e.kind == "resolve"]
-            if resolves:
+            if resolves or len(ends) > 1:
                 rows = sorted(resolves + rows, key=lambda row: row.time)
-            if not self._append(entries, rows, end):
+            if not self._append(entries, rows, ends):
                 return False
-            ring.advance(end)
+            for feed, end in ends.items():
+                feed.commit(end)
             self.events += len(rows)
-            self._journal.stored(len(entries))
             for entry in entries:
                 if entry.kind in _LATE:
                     self._on_stored(entry)
+            self._journal.stored(entries)
             with self._progress:
-                self._journal_stored = entries[-1].seq if entries else self._journal_stored
                 self._progress.notify_all()
-        if ring.produced - ring.consumed < _RELEASE_AT:
-            self._release_brakes()
-        return len(raws) == _EVENTS_A_BATCH or len(entries) == _RECORDS_A_BATCH
+        self._release_brakes()
+        is_behind = any(len(raws) == share or _is_spooled(f) for f, (raws, _) in taken.items())
+        return is_behind or not are_all
 
-    def _append(self, entries: list[JournalEntry], rows: list[EventRow], end: int) -> bool:
+    def _is_reached(self, ends: dict[Feed, int], place: Place) -> bool:
+        """A feed that has lost its ring may never get as far as the place."""
+        feed = self._engine.feeds.open.get(place.feed)
+        return not feed or ends.get(feed, feed.stored) >= min(place.position, feed.produced)
+
+    def _note_gap(self, feed: Feed) -> None:
+        if run := self._runs.get(feed.key):
+            _log.error("a part of the spool of run %s is missing or damaged", run.id)
+            self._engine.runs[run.slot].lost += 1
+
+    def _append(
+        self, entries: list[JournalEntry], rows: list[EventRow], ends: dict[Feed, int]
+    ) -> bool:
         first = [(e.kind, e.fields) for e in entries if e.kind not in (*_LATE, "resolve")]
         late = [(e.kind, e.fields) for e in entries if e.kind in _LATE]
         self.signals.note(first, rows, late)
-        positions = {"ring": end, "journal": entries[-1].seq if entries else self._journal_stored}
+        positions = self._journal.positions(entries) | {f.name: end for f, end in ends.items()}
+        positions |= {position_name(each["no"]): 0 for kind, each in late if kind == "run_end"}
         self._busy_since = time.monotonic()
         while True:
             try:
@@ -157,9 +182,13 @@ class Recorder:
                 return True
 
     def _release_brakes(self) -> None:
-        braked = self._engine.braked
-        for (pid,) in list(braked):
-            (no,) = braked.get(pid) or (0,)
-            braked.discard(pid)  # first: see `settle` in ebpf/event.h
-            if run := self._runs.get(no):
-                killing.send(run, pid, signal.SIGCONT)
+        """Of the runs that have no spooler, as an earlier release started them."""
+        for run in list(self._runs.values()):
+            feed = self._engine.feeds.of(run.no)
+            if feed and feed.ring and not feed.spool and feed.ring.fill < feed.ring.size // 4:
+                brakes.release(self._engine.braked, run.no, run.cgroup)
+
+
+def _is_spooled(feed: Feed) -> bool:
+    """Whether its next events lie in the spool."""
+    return feed.stored < (feed.ring.consumed if feed.ring else feed.produced)

@@ -61,6 +61,7 @@ def adopt(
             run = runs.live[kept["no"]] = saved.restore(kept)
             run.ending = run.no in unfinished.ended_runs
             _adopt_tables(engine, run)
+            engine.feeds.adopt(run.no, run.spool(layout), writer.position)
         else:
             Cgroup(kept["cgroup"]).remove()
             if engine.runs[kept["slot"]].no == kept["no"]:

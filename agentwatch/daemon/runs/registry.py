@@ -92,6 +92,7 @@ class Runs:
             "mode": "audit" if audit else "enforce",
             "engine": engine.name,
             "slot": run.slot,
+            "spooled": run.no if run.is_spooled else None,
             "agent": run.agent,
             "warden": warden,
             "private_tmp": not run.holds_changes or temporary.needs_private_folder(compiled.bound),
@@ -132,6 +133,7 @@ class Runs:
                 masks={path: generations.covered_name(policy, path) for path, _ in masks},
                 skipped_before=engine.skipped(),
                 warden=warden,
+                is_spooled=bool(request.get("spools")) and not engine.feeds.shared,
                 agent=request.get("agent"),
                 is_exact=bool(warden) or engine.name == "lsm",
                 generations={1: policy},
@@ -142,6 +144,7 @@ class Runs:
                 saved.save(self._layout, run)
                 offset = generations.install(engine, run, policy)
                 engine.runs[run.slot] = abi.RunEntry(no=run.no, policy=offset, nested=1)
+                engine.feeds.create(run.no, run.spool(self._layout))
                 cgroups.create(*os.path.split(run.cgroup.path))
                 engine.watch(run.slot, run.cgroup)
                 record = {
@@ -194,7 +197,7 @@ class Runs:
             policy = generations.generation(run.policy.no + 1, compiled, found.known)
             offset = generations.install(self._engine, run, policy)
             before = run.generations
-            # The previous policy stays too: events that it judged may still be in the ring.
+            # The previous policy stays too: events that it judged may not be stored yet.
             used = {run.policy.no, *(call.generation.no for call in run.calls.values())}
             run.generations = {no: before[no] for no in before if no in used} | {policy.no: policy}
             try:
@@ -238,7 +241,7 @@ class Runs:
         self._calls.close_all(run)
         lost = self.lost_by(run)
         record = {"no": run.no, "ended": time.time_ns(), "exit_code": exit_code, "lost": lost}
-        self._journal.add("run_end", record)
+        self._journal.add("run_end", record, after=self._engine.feeds.place(run.no))
 
     def lost_by(self, run: LiveRun) -> int:
         lost: int = self._engine.runs[run.slot].lost

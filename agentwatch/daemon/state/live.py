@@ -9,7 +9,9 @@ from typing import Any, Protocol, TypedDict
 from agentwatch.agents.base import Reach
 from agentwatch.core.client import Breach
 from agentwatch.core.landlock import Tree
+from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.kernel.events.spool import Spool
 from agentwatch.policy.compile import loosening
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
 from agentwatch.policy.judge.profile import Literals
@@ -97,6 +99,7 @@ class LiveRun:
     labels: list[str] = field(default_factory=list)  # a label's place is its bit
     init: int = 0
     warden: Duties | None = None
+    is_spooled: bool = False  # its supervisor has a spooler
     is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
     agent: str | None = None  # the coding agent that is wired
     is_heard: bool = False  # one of that agent's hooks has reported
@@ -125,6 +128,9 @@ class LiveRun:
     @property
     def holds_changes(self) -> bool:
         return bool(self.warden and "writes" in self.warden["holds"])
+
+    def spool(self, layout: Layout) -> Spool | None:
+        return Spool(layout.spool(self.id)) if self.is_spooled else None
 
     def resolve(self, path: str) -> str:
         """A path from a call's arguments, as the agent would find it."""

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 from collections.abc import Iterator
 
 from agentwatch.core.errors import AgentwatchError
@@ -32,6 +33,7 @@ _PLAIN = (
     "labels",
     "init",
     "warden",
+    "is_spooled",
     "is_exact",
     "allowances",
     "agent",
@@ -81,6 +83,7 @@ def _stored_generation(policy: Generation) -> JsonObject:
 
 
 def discard(layout: Layout, run_id: str) -> None:
+    shutil.rmtree(layout.spool(run_id), ignore_errors=True)
     of_names = (".leases", ".leases.new", ".hosts", ".resolv")
     for suffix in (*of_names, ".json", ".json.new", ".warden", ".keeper"):
         with contextlib.suppress(FileNotFoundError):

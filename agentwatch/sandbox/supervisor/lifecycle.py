@@ -17,6 +17,7 @@ from agentwatch.sandbox.supervisor import init
 from agentwatch.sandbox.supervisor.agent_process import Inheritance
 from agentwatch.sandbox.supervisor.daemon_link import Link
 from agentwatch.sandbox.supervisor.job_control import JobControl
+from agentwatch.sandbox.supervisor.spooler_link import SpoolerLink
 from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink, importing_meanwhile
 
 # For each choice of --fail-on: its count in the daemon's last reply, and what that counts.
@@ -68,6 +69,7 @@ class _Launch:
         self._guarded = [*run["guarded"], *plan.launcher()]
         if not options.policy.startswith("builtin:"):
             self._guarded.append(os.path.join(plan.cwd, options.policy))
+        self._spooler = SpoolerLink(plan.layout, run, say) if run.get("spooled") else None
         self._warden: WardenLink | None = None
         if run.get("warden"):
             self._warden = WardenLink(plan, run, equipment, link.close)
@@ -85,15 +87,21 @@ class _Launch:
             code = self._follow()
         finally:
             self._job.close(signalled=code is not None and code > 128)
-            lost = self._warden.dismiss() if self._warden else None
-            if lost and code is not None:
-                say(f"the run has ended, as it has lost its warden: {lost}")
-                code = _KILLED
+            cgroups.Cgroup(self._run["cgroup"]).kill()
+            for name, helper in self._helpers().items():
+                if (lost := helper.dismiss()) and code is not None:
+                    say(f"the run has ended, as it has lost its {name}: {lost}")
+                    code = _KILLED
             totals = self._finish(code)
         if code == 0 and (reason := _why_failed(self._fail_on, totals)):
             say(reason)
             return _FAILED_ON
         return code
+
+    def _helpers(self) -> dict[str, WardenLink | SpoolerLink]:
+        """The processes without which the run may not go on."""
+        both = {"warden": self._warden, "spooler": self._spooler}
+        return {name: helper for name, helper in both.items() if helper}
 
     def _start(self) -> None:
         job, warden = self._job, self._warden
@@ -124,7 +132,7 @@ class _Launch:
         _expect(self._channel)
 
     def _follow(self) -> int:
-        alarms = [self._warden.fileno()] if self._warden else []
+        alarms = [helper.fileno() for helper in self._helpers().values()]
         try:
             code = self._job.follow(self._channel, self._init, alarms)
         except ConnectionError:  # init was killed, and the run with it
@@ -145,8 +153,8 @@ class _Launch:
             if self._init:
                 os.kill(self._init, signal.SIGKILL)
                 os.waitpid(self._init, 0)
-            if self._warden:
-                self._warden.reap()
+            for helper in self._helpers().values():
+                helper.reap()
         if code is not None:
             for warning in reply.get("warnings", ()):
                 say(f"warning: {warning}")
@@ -186,6 +194,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "cgroup": cgroups.own(),
         "gids": plan.who.groups,
         "lacks": equipment.lacks,
+        "spools": True,
         "agent": plan.wiring and plan.wiring.agent,
     }
 

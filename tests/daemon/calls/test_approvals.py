@@ -9,7 +9,7 @@ CALLS = {"a1000000aaaa": "other", "bbbbbbbbbbbb": "a1", "cccccccccccc": "bbbbbb"
 
 @pytest.fixture
 def approvals(tmp_path):
-    journal = Journal(tmp_path / "journal", 0, lambda: 0)
+    journal = Journal(tmp_path / "journal", lambda name: 0)
     queue = Approvals(journal)
     for no, (uid, call_id) in enumerate(CALLS.items()):
         queue.add(PendingApproval(no, uid, call_id, None, "t", None, {}, "allow", None, 600))

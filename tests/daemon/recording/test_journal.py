@@ -1,15 +1,20 @@
+from contextlib import closing
+
 from agentwatch.daemon.recording.journal import Journal
+from agentwatch.kernel.events.feeds import Place
 
 
-def reopened(path, stored=0, produced=99):
-    journal = Journal(path, stored, lambda: produced)
-    journal.close()
-    return [(entry.seq, entry.stamp, entry.fields["n"]) for entry in journal.waiting]
+def opened(path, **positions):
+    return Journal(path, lambda name: positions.get(name, 0))
+
+
+def reopened(path, **positions):
+    with closing(opened(path, **positions)) as journal:
+        return [(entry.seq, entry.fields["n"]) for entry in journal.waiting]
 
 
 def filled(path):
-    stamps = iter((10, 20, 30))
-    journal = Journal(path, 0, lambda: next(stamps))
+    journal = opened(path)
     for number in range(3):
         journal.add("call_begin", {"n": number}, must=True)
     return journal
@@ -17,12 +22,7 @@ def filled(path):
 
 def test_what_the_store_lacks_comes_back(tmp_path):
     filled(tmp_path / "j").close()
-    assert reopened(tmp_path / "j", stored=1) == [(2, 20, 1), (3, 30, 2)]
-
-
-def test_positions_in_another_ring_mean_nothing(tmp_path):
-    filled(tmp_path / "j").close()
-    assert reopened(tmp_path / "j", stored=2, produced=0) == [(3, 0, 2)]
+    assert reopened(tmp_path / "j", journal=1) == [(2, 1), (3, 2)]
 
 
 def test_a_torn_last_line_is_dropped(tmp_path):
@@ -30,12 +30,30 @@ def test_a_torn_last_line_is_dropped(tmp_path):
     whole = (tmp_path / "j").read_bytes()
     for missing in (1, 5):
         (tmp_path / "j").write_bytes(whole[:-missing])
-        assert reopened(tmp_path / "j") == [(1, 10, 0), (2, 20, 1)]
+        assert reopened(tmp_path / "j") == [(1, 0), (2, 1)]
 
 
-def test_records_wait_for_the_events_before_them(tmp_path):
-    journal = filled(tmp_path / "j")
-    assert [entry.seq for entry in journal.upto(25, 9)] == [1, 2]
-    journal.stored(3)
-    journal.close()
+def test_an_end_waits_for_the_events_of_its_own_run_alone(tmp_path):
+    with closing(opened(tmp_path / "j")) as journal:
+        journal.add("call_end", {"n": "flooded"}, after=Place(1, 900))
+        journal.add("call_begin", {"n": "quiet"})
+        journal.add("call_end", {"n": "quiet"}, after=Place(2, 10))
+        due, are_all = journal.due(lambda place: place.position <= 10, 9)
+        assert ([entry.seq for entry in due], are_all) == ([2, 3], True)
+        positions = journal.positions(due)
+        journal.stored(due)
+        assert journal.has_stored(3, [2]) and not journal.has_stored(3, [1])
+        assert reopened(tmp_path / "j", **positions)[0] == (1, "flooded")
+        assert (2, "quiet") not in reopened(tmp_path / "j", **positions)
+
+        due, _ = journal.due(lambda place: True, 9)
+        assert reopened(tmp_path / "j", **journal.positions(due)) == []
+        journal.stored(due)
     assert (tmp_path / "j").read_bytes() == b""
+
+
+def test_no_end_passes_a_begin(tmp_path):
+    with closing(filled(tmp_path / "j")) as journal:
+        journal.add("call_end", {"n": 2}, after=Place(1, 0))
+        due, are_all = journal.due(lambda place: True, 2)
+    assert ([entry.seq for entry in due], are_all) == ([1, 2], False)
