@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.versions import JsonObject, Versions
-from agentwatch.kernel.events.feeds import SHARED, Place
+from agentwatch.kernel.events.feeds import SHARED, FeedPlace
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING_BYTES = 64 << 20
@@ -39,7 +39,7 @@ _VERSIONS = Versions([_name_the_fields])
 
 class JournalEntry(NamedTuple):
     seq: int
-    after: Place | None
+    after: FeedPlace | None
     kind: str
     fields: dict[str, Any]
     size: int
@@ -77,7 +77,12 @@ class Journal:
         return [key for key in list(self._lanes) if key is not None]
 
     def add(
-        self, kind: str, fields: dict[str, Any], *, must: bool = False, after: Place | None = None
+        self,
+        kind: str,
+        fields: dict[str, Any],
+        *,
+        must: bool = False,
+        after: FeedPlace | None = None,
     ) -> None:
         """With `must`, raises unless the record is on disk, so the caller can stop in time."""
         body = _encode({"after": after, "kind": kind, "fields": fields})  # slow, so not locked
@@ -99,7 +104,7 @@ class Journal:
             self._keep(entry)
 
     def due(
-        self, is_reached: Callable[[Place], bool], limit: int
+        self, is_reached: Callable[[FeedPlace], bool], limit: int
     ) -> tuple[list[JournalEntry], bool]:
         """The records that wait for no event, and whether they are all.
 
@@ -162,7 +167,7 @@ class Journal:
                     stored = {"format": 1, "row": stored}
                 entry = _VERSIONS.upgrade(stored, f"an entry of {self._path}")
                 self._size += len(line)
-                seq, after = entry["seq"], entry["after"] and Place(*entry["after"])
+                seq, after = entry["seq"], entry["after"] and FeedPlace(*entry["after"])
                 if seq > self._highest_stored or (after and 0 < passed <= seq):
                     self._keep(JournalEntry(seq, after, entry["kind"], entry["fields"], len(line)))
         os.ftruncate(self._fd, self._size)

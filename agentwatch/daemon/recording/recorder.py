@@ -19,7 +19,7 @@ from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel.engine import Engine
 from agentwatch.kernel.events import brakes
-from agentwatch.kernel.events.feeds import Feed, Place, position_name
+from agentwatch.kernel.events.feeds import Feed, FeedPlace, position_name
 from agentwatch.store.write.event_row import EventRow
 from agentwatch.store.write.writer import Writer
 
@@ -147,7 +147,7 @@ class Recorder:
         is_behind = any(len(raws) == share or _is_spooled(f) for f, (raws, _) in taken.items())
         return is_behind or not are_all
 
-    def _is_reached(self, ends: dict[Feed, int], place: Place) -> bool:
+    def _is_reached(self, ends: dict[Feed, int], place: FeedPlace) -> bool:
         """A feed that has lost its ring may never get as far as the place."""
         feed = self._engine.feeds.open.get(place.feed)
         return not feed or ends.get(feed, feed.stored) >= min(place.position, feed.produced)

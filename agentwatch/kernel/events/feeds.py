@@ -17,7 +17,7 @@ _SHARED_BYTES = 1 << 24
 _POLL = 0.0002
 
 
-class Place(NamedTuple):
+class FeedPlace(NamedTuple):
     """A point among one feed's events."""
 
     feed: int
@@ -82,10 +82,10 @@ class Feeds:
     def of(self, run_no: int) -> Feed | None:
         return self.shared or self.open.get(run_no)
 
-    def place(self, run_no: int) -> Place | None:
+    def place(self, run_no: int) -> FeedPlace | None:
         """Where the run's events end now."""
         feed = self.of(run_no)
-        return Place(feed.key, feed.produced) if feed else None
+        return FeedPlace(feed.key, feed.produced) if feed else None
 
     def is_paused(self, run_no: int) -> bool:
         feed = self.of(run_no)

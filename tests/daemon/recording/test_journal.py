@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.kernel.events.feeds import Place
+from agentwatch.kernel.events.feeds import FeedPlace
 
 
 def opened(path, **positions):
@@ -35,9 +35,9 @@ def test_a_torn_last_line_is_dropped(tmp_path):
 
 def test_an_end_waits_for_the_events_of_its_own_run_alone(tmp_path):
     with closing(opened(tmp_path / "j")) as journal:
-        journal.add("call_end", {"n": "flooded"}, after=Place(1, 900))
+        journal.add("call_end", {"n": "flooded"}, after=FeedPlace(1, 900))
         journal.add("call_begin", {"n": "quiet"})
-        journal.add("call_end", {"n": "quiet"}, after=Place(2, 10))
+        journal.add("call_end", {"n": "quiet"}, after=FeedPlace(2, 10))
         due, are_all = journal.due(lambda place: place.position <= 10, 9)
         assert ([entry.seq for entry in due], are_all) == ([2, 3], True)
         positions = journal.positions(due)
@@ -54,6 +54,6 @@ def test_an_end_waits_for_the_events_of_its_own_run_alone(tmp_path):
 
 def test_no_end_passes_a_begin(tmp_path):
     with closing(filled(tmp_path / "j")) as journal:
-        journal.add("call_end", {"n": 2}, after=Place(1, 0))
+        journal.add("call_end", {"n": 2}, after=FeedPlace(1, 0))
         due, are_all = journal.due(lambda place: True, 2)
     assert ([entry.seq for entry in due], are_all) == ([1, 2], False)
