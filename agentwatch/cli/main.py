@@ -12,6 +12,7 @@ from agentwatch.core.text import inert
 
 # Each command, and the module in this package that defines it under the same name.
 _MODULES = {
+    "actions": "reading.query",
     "approvals": "operating.approvals",
     "call": "running.call",
     "calls": "reading.query",
@@ -26,7 +27,7 @@ _MODULES = {
     "export": "reading.evidence",
     "gateway": "running.gateway",
     "hook": "running.hook",
-    "incidents": "reading.query",
+    "incidents": "reading.incidents",
     "mcp": "running.mcp",
     "metrics": "reading.ship",
     "policy": "policies.policy",

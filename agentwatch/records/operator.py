@@ -8,6 +8,8 @@ from agentwatch.records.incident import Handling
 
 OperatorVerb = Handling | Literal["stop", "approve", "reject", "reload"]
 
+LONGEST_WHY = 2000  # characters
+
 
 @dataclass(slots=True, kw_only=True)
 class OperatorAction(Record):

@@ -16,6 +16,7 @@ from agentwatch.records import quoting
 from agentwatch.records.call import Call, Decision
 from agentwatch.records.change import ChangeKind, ChangeTally
 from agentwatch.records.event import APPROVED, Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 
 _CHANGES: dict[ChangeKind, str] = {
@@ -24,6 +25,19 @@ _CHANGES: dict[ChangeKind, str] = {
     "deleted": "deleted",
     "renamed": "renamed",
     "attributes": "with other attributes",
+}
+
+# What an operator did, as in "closed by ada".
+DONE = {
+    "ack": "acknowledged",
+    "close": "closed",
+    "mute": "muted",
+    "reopen": "reopened",
+    "note": "annotated",
+    "stop": "stopped",
+    "approve": "approved",
+    "reject": "rejected",
+    "reload": "reloaded",
 }
 
 CallState = Literal[
@@ -221,7 +235,21 @@ def decision(call: Call, run: Run | None) -> str:
 def run_state(run: Run) -> str:
     if not run.ended:
         return "running"
+    if run.stopped_by:
+        return f"stopped by {quoting.name(run.stopped_by)}"
     return "ended" if run.exit_code is None else f"exit {run.exit_code}"
+
+
+def stop(user: str, why: str | None) -> str:
+    """Who stopped a run, and why. It is inert."""
+    return f"stopped by {quoting.name(user)}" + (f": {quoting.clipped(why)}" if why else "")
+
+
+def repetition(incident: Incident) -> str:
+    """`3 repeats`, `repeat of inc-4`, or nothing."""
+    if incident.repeat_of:
+        return f"repeat of {quoting.name(incident.repeat_of)}"
+    return counted(incident.repeats, "repeat") if incident.repeats else ""
 
 
 def changed(tally: ChangeTally) -> str:

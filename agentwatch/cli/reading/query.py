@@ -1,22 +1,34 @@
-"""`runs`, `calls`, `events` and `incidents`."""
+"""`runs`, `calls`, `events` and `actions`, and what `incidents` shares with them."""
 
 import contextlib
+import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, get_args
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, cast, get_args
 
 import click
 
 from agentwatch.cli.support import listing
-from agentwatch.cli.support.store_access import converted, filter_options, reading
+from agentwatch.cli.support.store_access import (
+    bundle_option,
+    converted,
+    filter_options,
+    note_empty_window,
+    note_unknown_tool,
+    one_incident,
+    reading,
+)
 from agentwatch.core.layout import Layout
 from agentwatch.records.event import Op
+from agentwatch.records.incident import Incident
 from agentwatch.store.database import NoStore
+from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.path_pattern import PathPattern
-from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
+from agentwatch.store.query.reader import AnyRecord, Filters, IncidentFilters, ListingName, Reader
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,34 +38,57 @@ _POLL_SECONDS = 0.2
 _Printer = Callable[[Iterable[AnyRecord]], None]
 
 
-def _command(kind: ListingName, purpose: str, *own_filters: click.Option) -> click.Command:
-    @click.command(kind, help=purpose)
+def listing_parameters(metavar: str = "[INCIDENT]") -> list[click.Parameter]:
+    """Those that `print_listing` takes."""
+
+    @click.command()
+    @click.argument("named", metavar=metavar, required=False)
     @filter_options
     @click.option(
         "--last", "-n", type=click.IntRange(0, 1 << 31), metavar="N", help="Only the newest N."
     )
     @click.option("--follow", "-f", is_flag=True, help="Go on printing them as they begin.")
+    @bundle_option
     @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
-    @click.pass_obj
-    def command(
-        layout: Layout, /, follow: bool, as_json: bool, **filters: "Unpack[Filters]"
-    ) -> None:
-        show = _print_json if as_json else listing.Table(kind).print
-        if follow:
-            with contextlib.suppress(KeyboardInterrupt):
-                _follow(layout, kind, filters, show)
-            return
-        try:
-            with reading(layout) as reader:
-                show(reader.listing(kind, **filters))
-        except NoStore as error:
-            if _names_something(filters):
-                raise
-            click.echo(f"agentwatch: {error}", err=True)
-        sys.stdout.flush()
+    def declared() -> None: ...
 
-    command.params += own_filters
-    return command
+    return declared.params
+
+
+def print_listing(
+    kind: ListingName,
+    layout: Layout,
+    /,
+    named: str | None,
+    follow: bool,
+    as_json: bool,
+    **filters: "Unpack[IncidentFilters]",
+) -> None:
+    filters["incident"] = one_incident(named, filters["incident"])
+    note_empty_window(filters["since"], filters["until"])
+    show = _print_json if as_json else listing.Table(kind).print
+    if follow and not isinstance(layout, BundleLayout):  # which never grows
+        with contextlib.suppress(KeyboardInterrupt):
+            _follow(layout, kind, filters, show)
+        return
+    try:
+        with reading(layout) as reader:
+            found = reader.listing(kind, **cast(Filters, filters))
+            if first := next(found, None):
+                show(itertools.chain([first], found))
+            else:
+                note_unknown_tool(reader, filters["tool"])
+    except NoStore as error:
+        if _names_something(filters):
+            raise
+        click.echo(f"agentwatch: {error}", err=True)
+    sys.stdout.flush()
+
+
+def _command(kind: ListingName, purpose: str, *own_filters: click.Option) -> click.Command:
+    callback = click.pass_obj(partial(print_listing, kind))
+    params = [*listing_parameters(), *own_filters]
+    return click.Command(kind, help=purpose, callback=callback, params=params)
 
 
 def _pattern(text: str) -> PathPattern:
@@ -65,7 +100,7 @@ def _pattern(text: str) -> PathPattern:
 
 
 def _names_something(filters: Filters) -> bool:
-    return filters["run"] is not None or filters["call"] is not None
+    return (filters["run"], filters["call"], filters["incident"]) != (None, None, None)
 
 
 def _print_json(records: Iterable[AnyRecord]) -> None:
@@ -90,17 +125,35 @@ def _follow_store(reader: Reader, kind: ListingName, filters: Filters, show: _Pr
     run = filters["run"]
     if run is not None:
         filters["run"] = run = reader.find_run(run).id  # "last" must not move on
+    if filters["incident"] is not None:
+        filters["incident"] = reader.find_incident(filters["incident"]).id
     filters["after"] = -1
+    groups: set[str] = set()
     while True:
         over = run is not None and reader.find_run(run).ended
         filters["through"] = head = reader.head()
         if head > filters["after"]:
-            show(reader.listing(kind, **filters))
+            if filters.get("grouped"):
+                show(_news(reader, filters, groups))
+            else:
+                show(reader.listing(kind, **filters))
             sys.stdout.flush()
             filters["after"], filters["last"] = head, None
         if over:
             return
         time.sleep(_POLL_SECONDS)
+
+
+def _news(reader: Reader, filters: Filters, groups: set[str]) -> Iterator[Incident]:
+    """Each group once, and again whenever something new has opened it. It adds to `groups`."""
+    for incident in reader.incidents(**filters):
+        if incident.group not in groups:
+            groups.add(incident.group)
+            yield incident
+    for name in reader.reopened(filters["after"], filters["through"]):
+        earlier: Filters = {**filters, "incident": name, "after": 0, "through": filters["after"]}
+        if filters["incident"] in (None, name):
+            yield from reader.incidents(**earlier)
 
 
 runs = _command("runs", "List runs.")
@@ -122,4 +175,4 @@ events = _command(
         help="Only on matching paths, such as ./src, '*.key' or '/etc/**/*.conf'.",
     ),
 )
-incidents = _command("incidents", "List breaches and blocks, grouped by call.")
+actions = _command("actions", "List what operators have done, with who and why.")

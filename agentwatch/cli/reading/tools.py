@@ -1,32 +1,48 @@
 """`agentwatch tools`: a bill of materials of the tools that runs have called."""
 
 import json
+from typing import TYPE_CHECKING
 
 import click
 
 from agentwatch.analysis.inventory import ToolVersion, tool_versions
-from agentwatch.cli.support.store_access import reading
+from agentwatch.cli.support.store_access import (
+    bundle_option,
+    incident_option,
+    note_unknown_tool,
+    reading,
+    window_options,
+)
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 from agentwatch.records import outcomes, times
 from agentwatch.store.database import NoStore
+from agentwatch.store.query.reader import Filters
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @click.command()
 @click.option("--run", metavar="RUN", help="Only this run's: an id, a prefix, a name or `last`.")
 @click.option("--tool", metavar="NAME", help="Only this tool.")
+@incident_option
+@window_options
+@bundle_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
-def tools(layout: Layout, run: str | None, tool: str | None, as_json: bool) -> None:
+def tools(layout: Layout, /, as_json: bool, **filters: "Unpack[Filters]") -> None:
     """List each version of each tool seen: package, source hash and warnings.
 
     To pin a tool, put its hash in the policy as `tools: {NAME: {sha256: HASH}}`.
     """
     try:
         with reading(layout) as reader:
-            versions = tool_versions(reader.calls(run=run, tool=tool))
+            versions = tool_versions(reader.calls(**filters))
+            if not versions:
+                note_unknown_tool(reader, filters["tool"])
     except NoStore as error:
-        if run is not None:
+        if filters["run"] is not None or filters["incident"] is not None:
             raise
         click.echo(inert(f"agentwatch: {error}"), err=True)
         return

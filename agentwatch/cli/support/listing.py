@@ -13,6 +13,7 @@ from agentwatch.records import outcomes, times
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.values import to_json
 from agentwatch.store.query.reader import AnyRecord, ListingName
@@ -21,6 +22,7 @@ from agentwatch.store.query.reader import AnyRecord, ListingName
 _LOOK_AHEAD = 200
 _WIDEST_COLUMN = 40
 _WIDEST_DETAIL = 200
+_HASH_DIGITS = 12
 
 
 def _run(run: Run) -> tuple[object, ...]:
@@ -54,7 +56,15 @@ def _event(event: Event) -> tuple[object, ...]:
 
 def _incident(incident: Incident) -> tuple[object, ...]:
     when = _second(incident.time)
-    return incident.id, when, incident.run, incident.call, incident.summary
+    repeats = outcomes.repetition(incident)
+    summary = f"{incident.summary}  [{repeats}]" if repeats else incident.summary
+    standing = incident.severity, incident.state
+    return incident.id, when, *standing, incident.run, incident.call, summary
+
+
+def _action(action: OperatorAction) -> tuple[object, ...]:
+    target = action.target[:_HASH_DIGITS] if action.action == "reload" else action.target
+    return _second(action.time), action.user, action.action, target, action.run, action.why
 
 
 def _cells(record: AnyRecord) -> tuple[object, ...]:
@@ -62,12 +72,16 @@ def _cells(record: AnyRecord) -> tuple[object, ...]:
         return _event(record)
     if isinstance(record, Call):
         return _call(record)
+    if isinstance(record, OperatorAction):
+        return _action(record)
     return _run(record) if isinstance(record, Run) else _incident(record)
 
 
 def _is_alarming(record: AnyRecord) -> bool:
     if isinstance(record, Event):
         return record.is_breach
+    if isinstance(record, Incident):
+        return (record.state, record.severity) == ("open", "high")
     return isinstance(record, Call) and record.blocked
 
 
@@ -75,7 +89,8 @@ _HEADINGS: dict[ListingName, str] = {
     "runs": "RUN NAME STARTED USER MODE STATE COMMAND",
     "calls": "STARTED UID ID TOOL ROLE DECISION OUTCOME ARGS",
     "events": "SEQ TIME CALL TOOL PID OP RESULT TARGET",
-    "incidents": "INCIDENT TIME RUN CALL SUMMARY",
+    "incidents": "INCIDENT TIME SEVERITY STATE RUN CALL SUMMARY",
+    "actions": "TIME USER ACTION TARGET RUN WHY",
 }
 
 

@@ -9,8 +9,10 @@ import click
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.records import times
+from agentwatch.core.text import inert
+from agentwatch.records import quoting, times
 from agentwatch.store import database
+from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.reader import Reader
 
 _Value = TypeVar("_Value")
@@ -45,6 +47,52 @@ def reading(layout: Layout) -> Iterator[Reader]:
         yield reader
 
 
+def _use_bundle(context: click.Context, parameter: object, path: str | None) -> None:
+    if path is None:
+        return
+    from agentwatch.cli.support.meter import Meter
+    from agentwatch.store.evidence import bundle
+    from agentwatch.store.evidence.verify import Broken
+
+    try:
+        with Meter() as meter:
+            bundle.verify_bundle(path, None, progress=meter)
+    except Broken as broken:
+        click.echo(inert(f"agentwatch: {path} does not verify: {broken}"), err=True)
+        context.exit(1)
+    context.obj = BundleLayout(path)
+
+
+# With it, the command's `Layout` is the bundle's.
+bundle_option = click.option(
+    "--bundle",
+    metavar="FILE",
+    callback=_use_bundle,
+    expose_value=False,
+    help="Read this bundle in place of the store. It needs no root.",
+)
+
+
+def note_unknown_tool(reader: Reader, tool: str | None) -> None:
+    """For a command that has found nothing."""
+    if tool is not None and (near := reader.tools_like(tool)) != [tool]:
+        hint = f"; the nearest is {quoting.name(near[0])}" if near else ""
+        click.echo(f"agentwatch: no tool is named {quoting.name(tool)}{hint}", err=True)
+
+
+def one_incident(named: str | None, option: str | None) -> str | None:
+    """An incident may be given as an argument or with --incident."""
+    if named is not None and option is not None:
+        raise click.UsageError("give the incident once")
+    return option if named is None else named
+
+
+def note_empty_window(since: int | None, until: int | None) -> None:
+    if since is not None and until is not None and since > until:
+        ends = times.to_the_second(times.show(since)), times.to_the_second(times.show(until))
+        click.echo("agentwatch: --since {} is after --until {}".format(*ends), err=True)
+
+
 def converted(convert: Callable[[str], _Value]) -> Callable[[Any, Any, str | None], _Value | None]:
     """An option's callback that reports what `convert` refuses as bad usage."""
 
@@ -57,18 +105,36 @@ def converted(convert: Callable[[str], _Value]) -> Callable[[Any, Any, str | Non
     return callback
 
 
+incident_option = click.option(
+    "--incident", metavar="ID", help="Only what belongs to this incident: an id, or `last`."
+)
+
+
+def window_options(command: _Command) -> _Command:
+    since = click.option(
+        "--since",
+        metavar="TIME",
+        callback=converted(times.parse),
+        help="RFC 3339, a date, a time of today in UTC, or an age such as 10m.",
+    )
+    until = click.option(
+        "--until",
+        metavar="TIME",
+        callback=converted(times.parse_end),
+        help="As --since. It takes in the whole day, minute or second.",
+    )
+    return since(until(command))
+
+
 def filter_options(command: _Command) -> _Command:
     """The options that become `Reader` filters of the same names."""
-    moment = converted(times.parse)
-    options = [
+    options: list[Callable[[_Command], _Command]] = [
         click.option("--run", metavar="RUN", help="An id, a unique prefix, a name or `last`."),
         click.option("--call", metavar="ID", help="A call's id or uid."),
         click.option("--tool", metavar="NAME", help="Only this tool's."),
+        incident_option,
         click.option("--breaches", is_flag=True, help="Only where something was breached."),
-        click.option(
-            "--since", metavar="TIME", callback=moment, help="RFC 3339, or an age such as 10m."
-        ),
-        click.option("--until", metavar="TIME", callback=moment, help="As --since."),
+        window_options,
     ]
     for option in reversed(options):
         command = option(command)

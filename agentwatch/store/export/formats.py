@@ -10,15 +10,14 @@ from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
-from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store.progress import Progress, silent
 from agentwatch.store.query.reader import AnyRecord, Filters, ListingName, Reader
 
-ExportKind = ListingName | Literal["changes", "undos", "actions"]
-Exported = AnyRecord | FileChange | UndoRecord | OperatorAction
+ExportKind = ListingName | Literal["changes", "undos"]
+Exported = AnyRecord | FileChange | UndoRecord
 
 KINDS: tuple[ExportKind, ...] = (
     *("runs", "calls", "events", "incidents"),
@@ -54,6 +53,8 @@ def records(
     fixed: Filters = {**filters, "through": head}
     if (run := filters.get("run")) is not None:
         fixed["run"] = reader.find_run(run).id  # "last" must not move on
+    if (incident := filters.get("incident")) is not None:
+        fixed["incident"] = reader.find_incident(incident).id
     listings = {kind: _listing(reader, kind, fixed) for kind in kinds}
 
     def each() -> Iterator[Exported]:
@@ -67,8 +68,6 @@ def records(
 
 
 def _listing(reader: Reader, kind: ExportKind, filters: Filters) -> Iterator[Exported]:
-    if kind == "actions":
-        return reader.actions(**filters)
     if kind == "changes":
         return reader.changes(**filters)
     return reader.undos(**filters) if kind == "undos" else reader.listing(kind, **filters)

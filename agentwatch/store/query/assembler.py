@@ -95,7 +95,10 @@ class Assembler:
         return Call.from_json(self._completed(call, begin, end))
 
     def incident(self, row: Fields) -> Incident:
-        """The incident that a row of `incident_rows` opened, with all its breaches so far."""
+        """The incident that a row of `alert_rows` or `incident_rows` opened, as it is now."""
+        return self._alert(row) if "alert" in row else self._breached(row)
+
+    def _breached(self, row: Fields) -> Incident:
         selection = Selection(run=row["run"] or None, calls=(row["call"],), breaches=True)
         where = Where()
         where.owner("run", "call", selection)
@@ -131,8 +134,7 @@ class Assembler:
             **incidents.handling(self._db, name, row["call"], rejected=rejected),
         )
 
-    def alert(self, row: Fields) -> Incident:
-        """From a row of `alert_rows`."""
+    def _alert(self, row: Fields) -> Incident:
         name, owner = summary.alert_id(row["no"]), self._owner(row["call"])
         return Incident(
             id=name,

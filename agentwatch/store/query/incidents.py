@@ -1,11 +1,15 @@
 """How far an incident has been dealt with."""
 
+import re
 import sqlite3
 from typing import Any
 
-from agentwatch.records import times
+from agentwatch.records import summary, times
 from agentwatch.records.incident import IncidentNote
+from agentwatch.records.values import Fields
+from agentwatch.store import rows
 
+_ID = re.compile(r"inc-([ra]?)([0-9]{1,18})")
 _NEWEST = "s.seq = (SELECT max(seq) FROM incident_steps WHERE incident = s.incident)"
 
 
@@ -36,6 +40,25 @@ def handling(
     return {"state": state, "notes": notes, "repeats": count_repeats(db, lead)}
 
 
+def standing(db: sqlite3.Connection, incident: str) -> tuple[str | None, str]:
+    """Its state, unless it has no step, and the first incident of its group."""
+    sql = "SELECT state, lead FROM incident_steps WHERE incident = ? ORDER BY seq DESC LIMIT 1"
+    state, lead = db.execute(sql, (incident,)).fetchone() or (None, incident)
+    return state, lead
+
+
+def reopened(db: sqlite3.Connection, after: int, through: int) -> list[str]:
+    """Those that became news in these seqs, having been a repeat or handled before."""
+    found = db.execute(
+        "SELECT DISTINCT incident FROM incident_steps s NOT INDEXED"
+        " WHERE seq > ?1 AND seq <= ?2 AND step = 'opened' AND ("
+        " SELECT state != 'open' OR lead != incident FROM incident_steps"
+        " WHERE incident = s.incident AND seq <= ?1 ORDER BY seq DESC LIMIT 1)",
+        (after, through),
+    )
+    return [name for (name,) in found]
+
+
 def only_answered(db: sqlite3.Connection, incident: str) -> bool:
     """Whether a person was asked about all that it holds, and said no."""
     sql = (
@@ -59,3 +82,27 @@ def _rejections(db: sqlite3.Connection, run: int, call: int) -> list[IncidentNot
         IncidentNote(time=times.show(time), user=user, action="reject", why=why)
         for time, user, why in found
     ]
+
+
+def stored(db: sqlite3.Connection, name: str) -> list[Fields]:
+    """The row that opened the incident of this id, if there is one."""
+    if not (match := _ID.fullmatch(name)):
+        return []
+    if match[1] == "a":
+        return rows.select(db, "alert_rows", "no = ?", int(match[2]))
+    where = "call = 0 AND run = ?" if match[1] else "call = ? AND call > 0"
+    return rows.select(db, "incident_rows", where, int(match[2]))
+
+
+def name_of(row: Fields) -> str:
+    """From a row of `alert_rows` or `incident_rows`."""
+    if "alert" in row:
+        return summary.alert_id(row["no"])
+    return summary.incident_id(row["run"], row["call"])
+
+
+def calls_of(db: sqlite3.Connection, row: Fields) -> tuple[int, ...]:
+    """The numbers of an incident's calls. An alert may begin in one call and end in another."""
+    sql = "SELECT a.call FROM event_rows e JOIN actors a ON a.seq = e.actor WHERE e.seq = ?"
+    first = db.execute(sql, (row.get("first_seq"),)).fetchall()
+    return tuple({row["call"], *(call for (call,) in first)})

@@ -4,17 +4,20 @@ import heapq
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
+from itertools import dropwhile
 from typing import Any
 
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event
-from agentwatch.records.incident import Incident
+from agentwatch.records.incident import SEVERITIES, Incident
 from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store import rows
+from agentwatch.store.query import incidents
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.selection import END, Selection, Where, paged
@@ -53,13 +56,40 @@ class Listings:
                 yield call
 
     def incidents(self, selection: Selection, backwards: bool = False) -> Iterator[Incident]:
+        """A group is shown by its first incident, or if that does not match by one that does."""
+        shown: set[str] = set()
+        is_listed = cache(partial(self._is_listed, replace(selection, after=0)))
+        for row in self._incident_rows(selection, backwards):
+            name = incidents.name_of(row)
+            state, lead = incidents.standing(self._db, name)
+            if selection.group not in (None, lead):
+                continue
+            if selection.grouped and lead != name and (lead in shown or is_listed(lead)):
+                continue
+            if state and selection.states and state not in selection.states:
+                continue  # without the cost of putting it together
+            if _fits(incident := self._records.incident(row), selection):
+                shown.add(lead)
+                yield incident
+
+    def _is_listed(self, selection: Selection, name: str) -> bool:
+        for row in incidents.stored(self._db, name):
+            own = replace(selection, after=row["seq"] - 1, through=row["seq"], breaches=False)
+            return any(
+                each.breaches or not selection.breaches
+                for each in self.incidents(replace(own, grouped=False))
+            )
+        return False
+
+    def _incident_rows(self, selection: Selection, backwards: bool) -> Iterator[Fields]:
         breached = self._breach_rows(selection, backwards)
         alerts = self._without_breaches("alert_rows", "s.call", selection, backwards)
-        for row in heapq.merge(breached, alerts, key=lambda row: row["seq"], reverse=backwards):
-            yield self._records.alert(row) if "alert" in row else self._records.incident(row)
+        return heapq.merge(breached, alerts, key=lambda row: row["seq"], reverse=backwards)
 
     def actions(self, selection: Selection, backwards: bool = False) -> Iterator[OperatorAction]:
-        for row in self._without_breaches("action_rows", "s.call", selection, backwards):
+        for row in self._without_breaches(
+            "action_rows", "coalesce(s.call, 0)", selection, backwards
+        ):
             yield self._records.action(row)
 
     def _breach_rows(self, selection: Selection, backwards: bool) -> Iterator[Fields]:
@@ -100,6 +130,13 @@ class Listings:
         bounds = (selection.after, selection.through)
         select = f"SELECT {columns} FROM {table} s"
         return paged(self._db, select, where, "s.seq", bounds, backwards=backwards)
+
+
+def _fits(incident: Incident, selection: Selection) -> bool:
+    graver = list(dropwhile(lambda each: each != selection.severity, SEVERITIES))
+    return (not graver or incident.severity in graver) and (
+        not selection.states or incident.state in selection.states
+    )
 
 
 def _first_match(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import os
-import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
@@ -14,12 +15,14 @@ from agentwatch.records import summary, values
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event, Op
-from agentwatch.records.incident import Incident
+from agentwatch.records.incident import Incident, IncidentState, Severity
 from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.store import database, rows
+from agentwatch.store.query import incidents
 from agentwatch.store.query.assembler import Assembler
+from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.listings import Listings
 from agentwatch.store.query.path_pattern import PathPattern
@@ -28,11 +31,11 @@ from agentwatch.store.query.selection import END, NO_CALL, Selection, Where
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # in `typing` from Python 3.11
 
-AnyRecord = Run | Call | Event | Incident
-ListingName = Literal["runs", "calls", "events", "incidents"]
+AnyRecord = Run | Call | Event | Incident | OperatorAction
+ListingName = Literal["runs", "calls", "events", "incidents", "actions"]
 
 _Listed = TypeVar("_Listed", Run, Call, Event, Incident, FileChange, UndoRecord, OperatorAction)
-_INCIDENT_ID = re.compile(r"inc-([ra]?)([0-9]{1,18})")
+_TOOLS_COMPARED = 10_000
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -42,6 +45,7 @@ class Filters(TypedDict, total=False):
     run: str | None  # an id, a unique prefix, a name, or "last"
     call: str | None  # a uid, or the orchestrator's id, which may match several calls
     tool: str | None
+    incident: str | None  # its run, its calls and their events; or among incidents its group
     breaches: bool  # only breaches, or only the runs, calls and incidents that have one
     since: int | None  # nanoseconds since the epoch
     until: int | None
@@ -55,6 +59,12 @@ class EventFilters(Filters, total=False):
     path: str | None  # as `path` or `new_path`; it has no index
     pattern: PathPattern | None  # likewise
     ops: tuple[Op, ...]  # any of these
+
+
+class IncidentFilters(Filters, total=False):
+    states: tuple[IncidentState, ...]  # any of these
+    severity: Severity | None  # this or graver
+    grouped: bool  # one incident stands for its repeats
 
 
 class Counts(NamedTuple):
@@ -76,8 +86,9 @@ class Reader:
         self._open()
 
     def _open(self) -> None:
-        self._unattended = database.is_unattended(self.path)
-        self.db = database.open_to_read(self.path)
+        frozen = isinstance(self.layout, BundleLayout)
+        self._unattended = not frozen and database.is_unattended(self.path)
+        self.db = database.open_to_read(self.path, frozen=frozen)
         self._written = os.stat(self.path).st_mtime_ns
         self._events = Events(self.db)
         self._records = Assembler(self.db, self._events)
@@ -113,7 +124,7 @@ class Reader:
     def events(self, **filters: Unpack[EventFilters]) -> Iterator[Event]:
         return self._list(Listings.events, filters)
 
-    def incidents(self, **filters: Unpack[Filters]) -> Iterator[Incident]:
+    def incidents(self, **filters: Unpack[IncidentFilters]) -> Iterator[Incident]:
         return self._list(Listings.incidents, filters)
 
     def changes(self, **filters: Unpack[Filters]) -> Iterator[FileChange]:
@@ -128,12 +139,13 @@ class Reader:
         return self._list(Listings.actions, filters)
 
     def listing(self, name: ListingName, **filters: Unpack[Filters]) -> Iterator[AnyRecord]:
-        """One of the four listings, for a caller that is told which."""
+        """One of the listings, for a caller that is told which."""
         listings: dict[ListingName, Callable[..., Iterator[AnyRecord]]] = {
             "runs": self.runs,
             "calls": self.calls,
             "events": self.events,
             "incidents": self.incidents,
+            "actions": self.actions,
         }
         return listings[name](**filters)
 
@@ -184,14 +196,21 @@ class Reader:
         return found[0]
 
     def _incident(self, name: str) -> list[Incident]:
-        if not (match := _INCIDENT_ID.fullmatch(name)):
-            return []
-        if match[1] == "a":
-            stored = rows.select(self.db, "alert_rows", "no = ?", int(match[2]))
-            return [self._records.alert(row) for row in stored]
-        where = "call = 0 AND run = ?" if match[1] else "call = ? AND call > 0"
-        stored = rows.select(self.db, "incident_rows", where, int(match[2]))
-        return [self._records.incident(row) for row in stored]
+        return [self._records.incident(row) for row in incidents.stored(self.db, name)]
+
+    def reopened(self, after: int, through: int) -> list[str]:
+        """The ids of the repeats and handled incidents that have become news in these seqs."""
+        return incidents.reopened(self.db, after, through)
+
+    def tools_like(self, name: str) -> list[str]:
+        """The recorded tools whose names are nearest to this one, which itself comes first."""
+        sql = "SELECT DISTINCT tool FROM call_begins WHERE tool IS NOT NULL LIMIT ?"
+        known = [tool for (tool,) in self.db.execute(sql, (_TOOLS_COMPARED,))]
+        if name in known or len(known) == _TOOLS_COMPARED:
+            return [name]
+        folded = {tool.casefold(): tool for tool in known}
+        near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0)
+        return [folded[each] for each in near]
 
     def policy_text(self, sha256: str) -> str | None:
         found = rows.select(self.db, "policies", "sha256 = ?", values.clean(sha256))
@@ -263,11 +282,11 @@ class Reader:
         names = {summary.incident_id(run, call) for call, run in owners}
         for step in numbers(("incident_steps", "incident, lead")):
             names.update(step)
-        incidents = [incident for name in names for incident in self._incident(name)]
+        found = [incident for name in names for incident in self._incident(name)]
         return Changed(
             runs=[run for (no,) in runs if (run := self._records.run(no))],
             calls=[call for (no,) in calls if (call := self._records.call(no))],
-            incidents=sorted(incidents, key=lambda incident: (incident.time, incident.first_seq)),
+            incidents=sorted(found, key=lambda incident: (incident.time, incident.first_seq)),
         )
 
     def selection(
@@ -280,6 +299,9 @@ class Reader:
         path: str | None = None,
         pattern: PathPattern | None = None,
         ops: tuple[Op, ...] = (),
+        states: tuple[IncidentState, ...] = (),
+        severity: Severity | None = None,
+        grouped: bool = False,
         breaches: bool = False,
         since: int | None = None,
         until: int | None = None,
@@ -295,6 +317,9 @@ class Reader:
             path=path,
             pattern=pattern,
             ops=ops,
+            states=states,
+            severity=severity,
+            grouped=grouped,
             breaches=breaches,
             since=since,
             until=until,
@@ -306,12 +331,36 @@ class Reader:
         self, select: Callable[[Listings, Selection, bool], Iterator[_Listed]], filters: Filters
     ) -> Iterator[_Listed]:
         given: dict[str, Any] = dict(filters)
-        last = given.pop("last", None)
+        last, incident = given.pop("last", None), given.pop("incident", None)
         # A listing ends at what was stored when it began, however fast the store grows.
         given["through"] = min(given.get("through", END), self.head())
         # `head` may have opened the store anew, so `_listings` is looked up only now.
-        found = select(self._listings, self.selection(**given), last is not None)
+        selection = self.selection(**given)
+        if incident is not None:
+            selection = self._within(selection, self.find_incident(incident), select)
+        found = select(self._listings, selection, last is not None)
         return found if last is None else reversed(list(islice(found, last)))
+
+    def _within(self, selection: Selection, incident: Incident, listing: object) -> Selection:
+        """Narrowed to what belongs to the incident."""
+        if listing is Listings.incidents:
+            return replace(selection, group=incident.group)
+        (row,) = incidents.stored(self.db, incident.id)
+        calls = incidents.calls_of(self.db, row)
+        if selection.calls is not None:
+            calls = tuple(set(calls) & set(selection.calls))
+        has_no_run = listing in (Listings.runs, Listings.undos) and not row["run"]
+        if not calls or has_no_run or selection.run not in (None, row["run"]):
+            return replace(selection, through=0)
+        selection = replace(selection, run=row["run"] or None)
+        if listing in (Listings.runs, Listings.undos):
+            return selection
+        if listing is Listings.events and NO_CALL in calls:  # or it would be the whole run's
+            after = max(selection.after, incident.first_seq - 1)
+            selection = replace(
+                selection, after=after, through=min(selection.through, incident.last_seq)
+            )
+        return replace(selection, calls=calls)
 
     def _run_number(self, name: str) -> int:
         def find(where: str, *arguments: str) -> list[int]:

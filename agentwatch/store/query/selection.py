@@ -25,6 +25,10 @@ class Selection:
     path: str | None = None  # events only: as `path` or as `new_path`
     pattern: PathPattern | None = None  # likewise
     ops: tuple[Op, ...] = ()  # events only: any of these
+    states: tuple[str, ...] = ()  # incidents only, as are the next three
+    severity: str | None = None  # this or graver
+    group: str | None = None  # the id of its first incident
+    grouped: bool = False  # one incident stands for its group
     breaches: bool = False
     since: int | None = None
     until: int | None = None

@@ -200,6 +200,7 @@ def _next_step(
     if own is None:
         return joined
     kept = IncidentStep(*occasion, "repeated", own.state, own.lead)
-    if earlier.state == "muted" or own.state == "open" or own.lead == earlier.lead:
+    is_seen_to = own.state == "open" or (own.state, own.lead) == (earlier.state, earlier.lead)
+    if is_seen_to or earlier.state == "muted":
         return kept
     return news if own.lead == occasion.incident else joined
