@@ -65,6 +65,7 @@ SLOW = [
     "authoring/allow/test_allow.py",
     "behaviour/test_asking.py",
     "behaviour/test_durability.py",
+    "behaviour/test_on_call.py",
     "behaviour/test_starting.py",
     "bridges/gateway/test_gateway.py::test_alone_it_leaves_a_sound_record_no_key_and_no_daemon",
     "bridges/gateway/test_gateway.py::test_bad_options",

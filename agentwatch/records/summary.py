@@ -4,6 +4,7 @@ from agentwatch.core.text import inert
 from agentwatch.records import outcomes
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 
 _WIDEST_PART = 120
 _NO_CALL = "the orchestrator"
@@ -32,6 +33,11 @@ def of_incident(call: Call | None, leading: Event | None, breaches: int) -> str:
     if leading:
         parts.append(_breaches(leading, breaches))
     return f"{who}: {'; '.join(parts) or 'its breaches were pruned'}"
+
+
+def with_repeats(incident: Incident) -> str:
+    repeats = outcomes.repetition(incident)
+    return f"{incident.summary}  [{repeats}]" if repeats else incident.summary
 
 
 def of_breaches(leading: Event, breaches: int) -> str:

@@ -10,9 +10,9 @@ from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident, IncidentNote
 from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
-from agentwatch.ui import lines, words
+from agentwatch.ui import cited_rules, lines, words
 
-_BREACHES, _MEMBERS = 10, 8
+_BREACHES, _RULES, _MEMBERS = 10, 3, 8
 
 
 def note(one: IncidentNote) -> str:
@@ -47,18 +47,24 @@ def details(reader: Reader, incident: Incident) -> Iterator[tuple[str, str]]:
 
 
 def _actions(reader: Reader, incident: Incident, run: Run | None) -> Iterator[tuple[str, str]]:
+    cwd = run.cwd if run else None
+
     def line(event: Event) -> str:
-        text = lines.action_line(event, event.count, run.cwd if run else None).plain[2:]
+        text = lines.action_line(event, event.count, cwd).plain[2:]
         return f"{times.clock(event.time, precise=True)} {text}"
 
     if incident.alert is not None:
         for seq in dict.fromkeys((incident.first_seq, incident.last_seq)):
             yield from (("matched", line(one)) for one in reader.events(after=seq - 1, through=seq))
         return
-    breaches = reader.events(incident=incident.id, breaches=True)
-    yield from (("breach", line(event)) for event in islice(breaches, _BREACHES))
+    breaches = list(islice(reader.events(incident=incident.id, breaches=True), _BREACHES))
+    yield from (("breach", line(event)) for event in breaches)
     if incident.breaches > _BREACHES:
         yield "", f"and {incident.breaches - _BREACHES:,} more"
+    for place in dict.fromkeys(event.rule for event in breaches):
+        with suppress(AgentwatchError):  # a policy in a later release's format
+            for rule in cited_rules.of_run(reader, run, place)[:_RULES] if run and place else ():
+                yield "rule", f"{words.rule(place, cwd)} is {quoting.clipped(rule)}"
 
 
 def _group(reader: Reader, incident: Incident) -> Iterator[tuple[str, str]]:

@@ -2,12 +2,11 @@
 
 import json
 import os
-import pwd
 from collections.abc import Iterator
 
 import click
 
-from agentwatch.cli.support import operator
+from agentwatch.cli.support import operator, operator_name
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 from agentwatch.core.wire import Message
@@ -50,26 +49,24 @@ def _lines(waiting: Message) -> Iterator[str]:
     help="How long an action stays allowed.",
 )
 @click.option("--under", metavar="DIR", help="With --for call or run: allow all of this folder.")
+@operator_name.why_option
 @click.pass_obj
-def approve(layout: Layout, id: str, lasting: str, under: str | None) -> None:
+def approve(layout: Layout, id: str, lasting: str, under: str | None, why: str | None) -> None:
     """Let a waiting call run, or a waiting action go ahead."""
     if under == "":
         raise click.BadParameter("the path is empty", param_hint="--under")
     folder = under and os.path.realpath(under)
-    request = {"op": "approve", "id": id, "approver": _approver(), "for": lasting, "under": folder}
-    operator.ask(layout, request)
+    answer = {"approver": operator_name.who(), "why": why, "for": lasting, "under": folder}
+    operator.ask(layout, {"op": "approve", "id": id, **answer})
     extent = "" if lasting == "once" else f" for the {lasting}"
     print(inert(f"approved {id}{extent}{f', with all of {folder}' if folder else ''}"))
 
 
 @approvals.command()
 @click.argument("id")
+@operator_name.why_option
 @click.pass_obj
-def reject(layout: Layout, id: str) -> None:
+def reject(layout: Layout, id: str, why: str | None) -> None:
     """Block a waiting call, or refuse a waiting action."""
-    operator.ask(layout, {"op": "reject", "id": id, "approver": _approver()})
+    operator.ask(layout, {"op": "reject", "id": id, "approver": operator_name.who(), "why": why})
     print(f"rejected {inert(id)}")
-
-
-def _approver() -> str:
-    return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name

@@ -15,6 +15,7 @@ from agentwatch.core.errors import AgentwatchError, DaemonDown
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux import syscalls
 from agentwatch.core.text import inert
+from agentwatch.records import times
 
 _EXIT_WAIT = 60
 
@@ -67,6 +68,11 @@ def status(layout: Layout, as_json: bool) -> None:
     elif state["up"]:
         print(f"up: pid {state['pid']}, engine {state['engine']}, lost {state['lost']}")
         print(f"runs: {', '.join(state['runs']) or 'none'}")
+        if waiting := state.get("waiting_approvals"):
+            since = times.to_the_second(state["waiting_since"])
+            print(
+                f"waiting for approval: {waiting}, since {since}; see `agentwatch approvals list`"
+            )
         if state["store_error"]:
             print(f"the store takes no records: {inert(state['store_error'])}")
     else:

@@ -6,8 +6,9 @@ import sys
 
 import click
 
-from agentwatch.cli.policies import allow, authoring
+from agentwatch.cli.policies import allow, authoring, show
 from agentwatch.cli.policies.policy_files import compiled_here, loaded
+from agentwatch.cli.support import operator_name
 from agentwatch.core import wire
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
@@ -27,6 +28,7 @@ policy.add_command(allow.allow)
 policy.add_command(authoring.learn)
 policy.add_command(authoring.simulate)
 policy.add_command(authoring.schema)
+policy.add_command(show.show)
 
 
 @policy.command()
@@ -68,17 +70,6 @@ def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) 
         facts += [f"{len(cases) - len(failed)} of {len(cases)} cases hold"] if cases else []
         print(inert(f"{document.name}: {', '.join(facts)}, sha256 {document.sha256}"))
     sys.exit(0 if passed else 1)
-
-
-@policy.command()
-@click.argument("name", metavar="NAME_OR_FILE")
-@_JSON
-def show(name: str, as_json: bool) -> None:
-    """Print a policy with all that it extends. `policy_sha256` is the hash of this text."""
-    document = loaded(name)
-    sys.stdout.buffer.write(
-        (json.dumps(document.data) + "\n" if as_json else document.text).encode()
-    )
 
 
 @policy.command()
@@ -142,8 +133,9 @@ def _arguments(pairs: tuple[str, ...]) -> dict[str, object]:
 @policy.command()
 @click.argument("run")
 @click.argument("file")
+@operator_name.why_option
 @click.pass_obj
-def reload(layout: Layout, run: str, file: str) -> None:
+def reload(layout: Layout, run: str, file: str, why: str | None) -> None:
     """Swap a live run's policy for FILE. Open calls keep their grants.
 
     Exit 1 if it cannot take effect; the run then keeps the policy that it has.
@@ -155,7 +147,8 @@ def reload(layout: Layout, run: str, file: str) -> None:
     with Reader(layout) as reader:
         run_id = reader.find_run(run).id
     with wire.connect(layout.operator_socket) as sock:
-        reply = wire.ask(sock, {"op": "reload", "run": run_id, "policy": file, "cwd": os.getcwd()})
+        request = {"op": "reload", "run": run_id, "policy": file, "cwd": os.getcwd()}
+        reply = wire.ask(sock, request | {"user": operator_name.who(), "why": why})
     for warning in reply.get("warnings", ()):
         print("warning:", inert(warning), file=sys.stderr)
     if not reply["ok"]:

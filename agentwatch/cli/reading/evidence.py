@@ -17,7 +17,7 @@ from agentwatch.cli.support.store_access import (
     converted,
     ensure_access,
     ensure_readable,
-    filter_options,
+    filter_options_but_run,
     reading,
 )
 from agentwatch.core import sizes
@@ -140,7 +140,14 @@ def _ensure_signing(layout: Layout) -> None:
     "--only", type=click.Choice(exports.KINDS), help="One kind of record [all; for CSV, events]."
 )
 @click.option("--bundle", metavar="FILE", help="Write evidence that verifies on another machine.")
-@filter_options
+@click.option(
+    "--run",
+    "runs",
+    metavar="RUN",
+    multiple=True,
+    help="An id, a unique prefix, a name or `last`. With --bundle it may repeat.",
+)
+@filter_options_but_run
 @click.pass_obj
 def export(
     layout: Layout,
@@ -148,15 +155,18 @@ def export(
     form: str | None,
     only: exports.ExportKind | None,
     bundle: str | None,
+    runs: tuple[str, ...],
     **filters: "Unpack[Filters]",
 ) -> None:
     """Print records for other tools, or write a signed bundle."""
     if bundle is not None:
-        run = filters.pop("run")
         if form or only or any(v is not None and v is not False for v in filters.values()):
-            raise click.UsageError("a bundle holds the whole store, or with --run one whole run")
-        _write_bundle(layout, bundle, run)
+            raise click.UsageError("a bundle holds the whole store, or with --run whole runs")
+        _write_bundle(layout, bundle, runs)
         return
+    if len(set(runs)) > 1:
+        raise click.UsageError("--run may repeat only with --bundle")
+    filters["run"] = runs[0] if runs else None
     kinds: Sequence[exports.ExportKind] = ocsf.KINDS if form == "ocsf" else exports.KINDS
     if only and only not in kinds:
         raise click.UsageError(f"OCSF has no class for {only}; export them as jsonl or csv")
@@ -176,7 +186,7 @@ def export(
         sys.stdout.flush()
 
 
-def _write_bundle(layout: Layout, path: str, run: str | None) -> None:
+def _write_bundle(layout: Layout, path: str, runs: Sequence[str]) -> None:
     _ensure_signing(layout)
     if os.path.realpath(path).startswith((layout.store, layout.keys + "/")):
         raise AgentwatchError(f"{path} is part of the installation; name another file")
@@ -185,7 +195,7 @@ def _write_bundle(layout: Layout, path: str, run: str | None) -> None:
         with (
             database.explained(layout.store),
             Meter() as meter,
-            bundles.made(layout, run, meter) as (file, verified),
+            bundles.made(layout, runs, meter) as (file, verified),
         ):
             try:
                 with sudo.as_caller(), open(path, "wb", opener=_private) as out:

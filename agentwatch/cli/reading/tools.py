@@ -11,6 +11,7 @@ from agentwatch.cli.support.store_access import (
     incident_option,
     note_unknown_tool,
     reading,
+    single_option,
     window_options,
 )
 from agentwatch.core.layout import Layout
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--run", metavar="RUN", help="Only this run's: an id, a prefix, a name or `last`.")
-@click.option("--tool", metavar="NAME", help="Only this tool.")
+@single_option("--run", "RUN", "Only this run's: an id, a prefix, a name or `last`.")
+@single_option("--tool", "NAME", "Only this tool.")
 @incident_option
 @window_options
 @bundle_option

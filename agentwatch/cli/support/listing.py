@@ -9,7 +9,7 @@ from itertools import islice
 import click
 
 from agentwatch.core.text import inert
-from agentwatch.records import outcomes, times
+from agentwatch.records import outcomes, summary, times
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
@@ -56,10 +56,8 @@ def _event(event: Event) -> tuple[object, ...]:
 
 def _incident(incident: Incident) -> tuple[object, ...]:
     when = _second(incident.time)
-    repeats = outcomes.repetition(incident)
-    summary = f"{incident.summary}  [{repeats}]" if repeats else incident.summary
     standing = incident.severity, incident.state
-    return incident.id, when, *standing, incident.run, incident.call, summary
+    return incident.id, when, *standing, incident.run, incident.call, summary.with_repeats(incident)
 
 
 def _action(action: OperatorAction) -> tuple[object, ...]:

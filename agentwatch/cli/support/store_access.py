@@ -105,9 +105,20 @@ def converted(convert: Callable[[str], _Value]) -> Callable[[Any, Any, str | Non
     return callback
 
 
-incident_option = click.option(
-    "--incident", metavar="ID", help="Only what belongs to this incident: an id, or `last`."
-)
+def only_one(context: object, parameter: object, given: tuple[str, ...]) -> str | None:
+    if len(set(given)) > 1:
+        raise click.BadParameter(f"it takes one value, and was given {len(given)}")
+    return given[0] if given else None
+
+
+def single_option(name: str, metavar: str, purpose: str) -> Callable[[_Command], _Command]:
+    """An option that may not repeat. Otherwise all but the last would be dropped in silence."""
+    return click.option(name, metavar=metavar, help=purpose, multiple=True, callback=only_one)
+
+
+def incident_option(command: _Command) -> _Command:
+    purpose = "Only what belongs to this incident: an id, or `last`."
+    return single_option("--incident", "ID", purpose)(command)
 
 
 def window_options(command: _Command) -> _Command:
@@ -128,10 +139,14 @@ def window_options(command: _Command) -> _Command:
 
 def filter_options(command: _Command) -> _Command:
     """The options that become `Reader` filters of the same names."""
+    run = single_option("--run", "RUN", "An id, a unique prefix, a name or `last`.")
+    return run(filter_options_but_run(command))
+
+
+def filter_options_but_run(command: _Command) -> _Command:
     options: list[Callable[[_Command], _Command]] = [
-        click.option("--run", metavar="RUN", help="An id, a unique prefix, a name or `last`."),
-        click.option("--call", metavar="ID", help="A call's id or uid."),
-        click.option("--tool", metavar="NAME", help="Only this tool's."),
+        single_option("--call", "ID", "A call's id or uid."),
+        single_option("--tool", "NAME", "Only this tool's."),
         incident_option,
         click.option("--breaches", is_flag=True, help="Only where something was breached."),
         window_options,

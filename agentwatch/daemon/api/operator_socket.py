@@ -16,6 +16,7 @@ from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
+from agentwatch.store.write.incidents.actions import action_record
 
 _STORE_WAIT = 60.0
 _STOP_WAIT = 15.0
@@ -110,6 +111,7 @@ class Operator:
             "events": daemon.recorder.events,
             "ring_bytes": sum(feed.produced - feed.stored for feed in feeds),
             "paused": [run.id for run in running if daemon.engine.feeds.is_paused(run.no)],
+            **daemon.calls.approvals.status(),
             "store_error": daemon.recorder.stalled,
             "transient": daemon.lifetime.transient,
             "state_dir": daemon.layout.root,
@@ -163,6 +165,10 @@ class Operator:
     def _reload(self, message: Message) -> Message:
         run = self._run(message)
         reply = self._daemon.runs.reload(run, message["policy"], message["cwd"])
+        if reply["ok"]:
+            said = run.policy.compiled.sha256, message.get("user", "root"), message.get("why")
+            record = action_record("reload", *said, run=run.no, file=message["policy"])
+            self._daemon.journal.add(*record)
         self._daemon.recorder.flush(_STOP_WAIT, run.no)
         return reply
 
@@ -176,8 +182,8 @@ class Operator:
 
     def _decide(self, message: Message) -> Message:
         approve = message["op"] == "approve"
-        extent = message.get("for", "once"), message.get("under")
-        self._daemon.calls.approvals.decide(message["id"], approve, message["approver"], *extent)
+        terms = message.get("for", "once"), message.get("under"), message.get("why")
+        self._daemon.calls.approvals.decide(message["id"], approve, message["approver"], *terms)
         return {}
 
     def _flush(self, message: Message, run: int | None = None) -> Message:

@@ -11,6 +11,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.paths import beneath
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.records import times, values
+from agentwatch.store.write.incidents.actions import action_record
 
 MAX_WAITING = 1024
 _LASTING = ("once", "call", "run")
@@ -39,6 +40,7 @@ class PendingApproval:
     decision: str  # the gate's, then the final one
     reason: str | None
     timeout: float
+    run_no: int | None = None
     action: AskedAction | None = None  # None if it is the call itself that waits
     since: int = field(default_factory=time.time_ns)
     approver: str | None = None
@@ -48,7 +50,8 @@ class PendingApproval:
     def of(cls, record: Mapping[str, Any], run: str | None, timeout: float) -> "PendingApproval":
         """For the call that this journal entry begins."""
         shown = {key: record[key] for key in ("tool", "role", "args", "decision", "reason")}
-        return cls(record["no"], record["uid"], record["id"], run, timeout=timeout, **shown)
+        names = record["no"], record["uid"], record["id"], run
+        return cls(*names, timeout=timeout, run_no=record["run"], **shown)
 
     @property
     def deadline(self) -> int:
@@ -64,7 +67,13 @@ class Approvals:
     def is_full(self, run: str | None) -> bool:
         return sum(each.run == run for each in list(self._waiting.values())) >= MAX_WAITING
 
-    def add(self, approval: PendingApproval) -> None:
+    def add(self, approval: PendingApproval, mask: Callable[[str], str] = str) -> None:
+        """The wait goes on record too, from where `ship` tells a person. `mask` is for paths."""
+        wait = {"run": approval.run_no, "call": approval.call or None, "id": approval.uid}
+        if action := approval.action:
+            paths = zip(("path", "new_path"), map(mask, action.paths), strict=False)
+            wait.update(paths, op=action.op, program=action.program and mask(action.program))
+        self._journal.add("wait", wait | {"time": approval.since, "deadline": approval.deadline})
         self._waiting[approval.uid] = approval
 
     def wait(self, approval: PendingApproval, longest: float) -> bool:
@@ -72,6 +81,12 @@ class Approvals:
         approval.settled.wait(min(longest, max(0, approval.deadline - time.time_ns()) / 1e9))
         self.expire()
         return approval.settled.is_set()
+
+    def status(self) -> dict[str, Any]:
+        """For the daemon's status: how many wait, and since when."""
+        began = [each.since for each in list(self._waiting.values())]
+        since = times.show_optional(min(began, default=None))
+        return {"waiting_approvals": len(began), "waiting_since": since}
 
     def listing(self) -> list[dict[str, Any]]:
         return [
@@ -97,6 +112,7 @@ class Approvals:
         approver: str,
         lasting: str = "once",
         under: str | None = None,
+        why: str | None = None,
     ) -> None:
         """`lasting` is how long an action stays allowed, and `under` a folder to allow with it."""
         approval = self._find(name)
@@ -105,7 +121,16 @@ class Approvals:
         if approve and approval.action and lasting != "once":
             remember = partial(approval.action.remember, lasting, approver, under)
         verb = "approved" if approve else "rejected"
-        if not self._settle(approval, approve, f"{verb} by {approver}", approver, remember):
+        _, said = action_record(
+            "approve" if approve else "reject",
+            approval.uid,
+            approver,
+            why,
+            run=approval.run_no,
+            call=approval.call or None,
+        )
+        said |= {"for": lasting, "under": under} if remember else {}
+        if not self._settle(approval, approve, f"{verb} by {approver}", approver, remember, said):
             raise AgentwatchError(f"{name} no longer waits")
 
     def _find(self, name: str) -> PendingApproval:
@@ -151,7 +176,9 @@ class Approvals:
         why: str,
         approver: str | None,
         remember: Callable[[], None] | None = None,
+        said: dict[str, Any] | None = None,
     ) -> bool:
+        """`said` is the record of the operator's answer. The agent is not told its `why`."""
         with self._lock:
             if approval.uid not in self._waiting:
                 return False
@@ -159,6 +186,8 @@ class Approvals:
             reason = f"{approval.reason}; {why}" if approve and approval.reason else why
             if not approval.action:  # whose event is its record
                 self.record(approval.call, decision, reason, approver)
+            if said:
+                self._journal.add("action", said)
             del self._waiting[approval.uid]
             approval.decision, approval.reason, approval.approver = decision, reason, approver
         try:

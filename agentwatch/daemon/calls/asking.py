@@ -105,9 +105,10 @@ class Asking:
             decision="allow",
             reason=None,
             timeout=run.policy.compiled.bound.ask_timeout,
+            run_no=run.no,
             action=action,
         )
-        self._approvals.add(approval)
+        self._approvals.add(approval, run.policy.compiled.redact)
         return approval
 
     def _remember(

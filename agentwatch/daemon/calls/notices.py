@@ -76,7 +76,9 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
     """
     with Reader(layout) as reader:
         run, counts = reader.find_run(run_id), reader.counts(run=run_id)
-        incidents = list(itertools.islice(reader.incidents(run=run_id), _INCIDENTS_SHOWN + 1))
+        incidents = list(
+            itertools.islice(reader.incidents(run=run_id, grouped=True), _INCIDENTS_SHOWN + 1)
+        )
         blocked = {"blocked": reader.count_blocked(run_id)} if count_blocked else {}
         files = _file_signals(reader, run)
         tampering = reader.events(run=run_id, breaches=True, ops=("tamper",), last=_TAMPERING_SEEN)
@@ -87,14 +89,13 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
     totals = [outcomes.counted(counts.events, "event"), outcomes.counted(counts.breaches, "breach")]
     totals += [f"{run.lost:,} events LOST"] if run.lost else []
     lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
-    lines += [f"  {each.id}  {each.summary}" for each in incidents[:_INCIDENTS_SHOWN]]
+    lines += [f"  {each.id}  {summary.with_repeats(each)}" for each in incidents[:_INCIDENTS_SHOWN]]
     if incidents:
         more = "more incidents are in" if len(incidents) > _INCIDENTS_SHOWN else "see"
         lines.append(f"{more} `agentwatch report --run {run_id}`")
-        command = f"agentwatch policy allow {incidents[0].id}"
-        lines.append(
-            f"`{command}` shows what would permit {'the first' if incidents[1:] else 'it'}"
-        )
+    if stopped := next((each for each in incidents if each.alert is None), None):
+        which = "it" if len(incidents) == 1 else "the first" if stopped is incidents[0] else "that"
+        lines.append(f"`agentwatch policy allow {stopped.id}` shows what would permit {which}")
     lines += [_ABOUT_PTRACE] if traced else []
     warnings = [f"{unapplied}. {_HOW_TO_CALL}"] if unapplied else []
     return {

@@ -30,12 +30,13 @@ _CHUNK = 1 << 20
 
 @contextmanager
 def made(
-    layout: Layout, run: str | None = None, progress: Progress = silent
+    layout: Layout, run: str | Sequence[str] | None = None, progress: Progress = silent
 ) -> Iterator[tuple[BinaryIO, Verified]]:
-    """A bundle of the store or of one run, in a temporary file. Raises Broken rather than sign."""
+    """A bundle of the store or some runs, in a temporary file. Raises Broken rather than sign."""
     with Reader(layout) as reader, tempfile.TemporaryDirectory(dir=layout.root) as folder:
         signer = keys.Signer(layout)
-        number = reader.selection(run=run).run
+        names = [run] if isinstance(run, str) else run or ()
+        numbers = sorted({reader.selection(run=name).run or 0 for name in names})
         path = folder + "/bundle"
         with closing(sqlite3.connect(path, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = OFF")
@@ -44,11 +45,12 @@ def made(
             db.execute("PRAGMA journal_mode = DELETE")
             with database.transaction(db):
                 verified = verify(db, signer.public, progress=progress)
-            if number is not None:
+            if numbers:
                 chain = Chain(db, signer, layout.store)
                 with chain.extending():
-                    plan = cutting.plan_extract(db, chain.seq, number)
-                    reason = f"only run {reader.run_by_number(number).id}"
+                    plan = cutting.plan_extract(db, chain.seq, numbers)
+                    ids = ", ".join(reader.run_by_number(number).id for number in numbers)
+                    reason = f"only run{'s' if numbers[1:] else ''} {ids}"
                     cutting.apply(chain, plan, reason, extract=True)
                 with database.transaction(db):
                     verified = verify(db, signer.public, bundle=True, progress=progress)

@@ -7,6 +7,7 @@ rows. The seqs to spare are collected in the temporary table `spared`.
 import itertools
 import sqlite3
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentwatch.store import schema
@@ -52,15 +53,15 @@ def plan_prune(db: sqlite3.Connection, through: int) -> Cut:
     return _finish(db, form, through, later=f"seq > {through}")
 
 
-def plan_extract(db: sqlite3.Connection, through: int, run: int) -> Cut:
-    """Spare one run, and nothing of any other."""
+def plan_extract(db: sqlite3.Connection, through: int, runs: Iterable[int]) -> Cut:
+    """Spare these runs, and nothing of any other."""
     form = schema.stated_format(db)
-    _spare_runs(db, form, f"SELECT {run}", "0")
+    _spare_runs(db, form, " UNION ".join(f"SELECT {run}" for run in runs), "0")
     _spare(db, "SELECT seq FROM prunes")
-    _spare(db, f"SELECT seq FROM spans WHERE run = {run}")
+    _spare(db, f"SELECT seq FROM spans WHERE run IN {_RUNS}")
     _spare(
         db,
-        f"SELECT seq FROM {EVENTS} WHERE actor IN (SELECT seq FROM actors WHERE run = {run})",
+        f"SELECT seq FROM {EVENTS} WHERE actor IN (SELECT seq FROM actors WHERE run IN {_RUNS})",
     )
     _spare(
         db,

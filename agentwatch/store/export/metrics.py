@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import times
+from agentwatch.records.incident import SEVERITIES
 from agentwatch.store import database
 from agentwatch.store.query.reader import Reader
 
@@ -71,7 +73,13 @@ class StoreCollector(Collector):
         yield calls
         for name, (purpose, _) in _GAUGES.items():
             yield GaugeMetricFamily(f"agentwatch_{name}", purpose, gauges.get(name, 0))
-        yield GaugeMetricFamily("agentwatch_daemon_up", "A daemon answers.", self._daemon_up())
+        unhandled = GaugeMetricFamily(
+            "agentwatch_open_incidents", "Open incidents, without repeats.", labels=["severity"]
+        )
+        for severity in SEVERITIES:
+            unhandled.add_metric([severity], gauges.get(f"open {severity}", 0))
+        yield unhandled
+        yield from _of_daemon(self._daemon_status())
 
     def _read(self) -> dict[str, float]:
         try:
@@ -83,7 +91,8 @@ class StoreCollector(Collector):
                 if reader.store_id() != self._store:
                     self._store, self._seq = reader.store_id(), 0
                 self._count(reader.db, (self._seq, reader.head()))
-                return {n: reader.db.execute(sql).fetchone()[0] for n, (_, sql) in _GAUGES.items()}
+                found = {n: reader.db.execute(sql).fetchone()[0] for n, (_, sql) in _GAUGES.items()}
+                return found | {f"open {level}": n for level, n in reader.count_open().items()}
         except database.NoStore:
             return {}
 
@@ -93,11 +102,22 @@ class StoreCollector(Collector):
         self._totals.update(found)
         self._seq = new[1]
 
-    def _daemon_up(self) -> int:
+    def _daemon_status(self) -> wire.Message:
         try:
             with wire.connect(self._layout.operator_socket) as sock:
                 sock.settimeout(_DAEMON_PATIENCE)
-                wire.ask(sock, {"op": "status"})
+                return wire.ask(sock, {"op": "status"})
         except (AgentwatchError, OSError):
-            return 0
-        return 1
+            return {}
+
+
+def _of_daemon(status: wire.Message) -> Iterator[Metric]:
+    """`status` is empty where no daemon answers, and then nothing can wait."""
+    since = status.get("waiting_since")
+    waited = (time.time_ns() - times.parse(since)) / times.SECOND if since else 0
+    for name, purpose, value in (
+        ("daemon_up", "A daemon answers.", bool(status)),
+        ("waiting_approvals", "What waits for a person.", status.get("waiting_approvals", 0)),
+        ("longest_wait_seconds", "For how long the first of those has waited.", waited),
+    ):
+        yield GaugeMetricFamily(f"agentwatch_{name}", purpose, value)

@@ -202,6 +202,17 @@ class Reader:
         """The ids of the repeats and handled incidents that have become news in these seqs."""
         return incidents.reopened(self.db, after, through)
 
+    def count_open(self, run: str | None = None) -> dict[str, int]:
+        """By severity, how many incidents are open and no repeats."""
+        where = Where()
+        where.add("run = ?", run and self.find_run(run).id)
+        found = self.db.execute(
+            "SELECT severity, count(*) FROM incidents"
+            f" WHERE state = 'open' AND repeat_of IS NULL AND {where} GROUP BY 1",
+            where.arguments,
+        )
+        return dict(found.fetchall())
+
     def tools_like(self, name: str) -> list[str]:
         """The recorded tools whose names are nearest to this one, which itself comes first."""
         sql = "SELECT DISTINCT tool FROM call_begins WHERE tool IS NOT NULL LIMIT ?"

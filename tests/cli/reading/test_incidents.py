@@ -9,7 +9,7 @@ import pytest
 from agentwatch.core.layout import Layout
 from agentwatch.store.write.writer import Writer
 from tests.support import records as r
-from tests.support.stores import HOSTILE, cli, command, fill_hostile, lines, verified
+from tests.support.stores import HOSTILE, add_run, cli, command, fill_hostile, lines, verified
 
 
 def listed(layout, *arguments, field="id"):
@@ -130,3 +130,14 @@ def test_a_bundle_stands_in_for_the_store_unless_it_was_changed(retried, tmp_pat
     refused = cli(elsewhere, "runs", "--bundle", file, status=1)
     assert (refused.stdout, "does not verify" in refused.stderr) == ("", True)
     assert "cannot read the bundle" in cli(retried, "runs", "--bundle", "gone", status=2).stderr
+
+
+def test_a_second_run_is_bundled_too_or_else_refused(filled, tmp_path):
+    add_run(filled, 3)
+    cli(filled, "export", "--bundle", tmp_path / "two", "--run", "job1", "--run", "job3")
+    assert listed(filled, "runs", "--bundle", tmp_path / "two", field="name") == ["job1", "job3"]
+    assert set(listed(filled, "events", "--bundle", tmp_path / "two", field="run")) == {
+        *("run0001", "run0003")
+    }
+    for name in "export", "calls":
+        assert "--run" in cli(filled, name, "--run", "job1", "--run", "job3", status=2).stderr

@@ -29,6 +29,9 @@ def test_metrics_count_what_is_stored(layout, writer):
         "lost_events_total": 7,
         "calls_total allow": 3,
         "calls_total block": 1,
+        "open_incidents high": 1,
+        "open_incidents medium": 1,
+        "waiting_approvals": 0,
         "daemon_up": 0,
     }.items() <= samples(cli(layout, "metrics").stdout).items()
 

@@ -14,6 +14,7 @@ from agentwatch.store.evidence import checkpoints
 from agentwatch.store.export.shipping import destination
 from agentwatch.store.export.shipping.log import Log
 from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.incidents import handling
 from tests.support import records as r
 from tests.support.stores import add_run, cli, command, everything, fill_hostile, verified
 
@@ -147,9 +148,46 @@ def test_a_breach_alert_says_who_did_what(filled, receiver):
     assert (alert["alert"], alert["count"], alert["call"]) == ("breach", 2, "call_2")
     assert alert["text"] == (
         "agentwatch on box: breach by read_document:"
-        " read /home/ann/.ssh/id_rsa (denied), and 1 more"
+        " read /home/ann/.ssh/id_rsa (denied), and 1 more [run job1, inc-2]"
     )
+    assert (alert["run_name"], alert["incident"]) == ("job1", "inc-2")
     assert receiver.taken[0][0] == "/hook?token=1"
+
+
+def test_repeats_alert_once_and_what_is_muted_never(layout, writer, receiver):
+    def call(no, *paths, **changes):
+        breaches = [r.breach(path, call=no) for path in paths]
+        writer.append([r.call_begin(no, **changes)], breaches, {})
+
+    writer.append([r.run_start(name="worker")], [], {})
+    for no in 1, 2, 3:
+        call(no, "/a")
+        writer.append([], [r.breach("/a", call=no)], {}, [r.alert(no)])
+    call(4, decision="block")
+    handling.handle(layout, ["inc-1", "inc-4"], "mute", "ada", None)
+    call(5, "/a", "/b")
+    for no in 6, 7, 8:
+        call(no, decision="block")
+    cli(layout, "ship", f"http://{receiver.address}", "--spike", "2/1h")
+    assert [alert["text"].removeprefix("agentwatch on box: ") for alert in receiver.bodies()] == [
+        "breach by shell: read /a (denied) [run worker, inc-1]",
+        "high alert on shell: key sent out: sent id.key [run worker, inc-a1]",
+        "breach by shell: read /b (denied), and 1 more [run worker, inc-5]",
+    ]
+
+
+def test_a_crowd_of_waits_is_announced_only_in_part(layout, writer, receiver):
+    def wait(run, second):
+        time = r.START + second * r.SECOND
+        fields = {"run": run, "time": time, "id": f"w{second}", "deadline": time + r.SECOND}
+        return "wait", {**fields, "op": "read", "path": "/a"}
+
+    waits = [*(wait(1, second) for second in range(30)), wait(2, 31), wait(1, 100)]
+    writer.append([r.run_start(1), r.run_start(2), *waits], [], {})
+    cli(layout, "ship", f"http://{receiver.address}")
+    alerts = receiver.bodies()
+    assert [alert["approval"] for alert in alerts] == [f"w{n}" for n in (*range(10), 31, 100)]
+    assert "more are not sent" in alerts[9]["text"]
 
 
 def test_a_spike_of_blocks_is_one_alert_a_window_across_restarts(layout, writer, receiver):
