@@ -14,10 +14,17 @@ class Reload(TypedDict):
     policy_sha256: str
 
 
+class Gap(TypedDict):
+    """When it was noticed that events may be missing, and why they may."""
+
+    time: str
+    cause: str
+
+
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned", "signals", "stop_reason"})
+    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason"})
 
     id: str
     name: str | None
@@ -32,6 +39,8 @@ class Run(Record):
     ended: str | None = None
     exit_code: int | None = None
     lost: int = 0
+    lost_unknown: bool = False  # events may be missing that `lost` does not count
+    gaps: list[Gap] | None = None
     reloads: list[Reload] = field(default_factory=list)
     begin_seq: int
     end_seq: int | None = None

@@ -189,6 +189,16 @@ def add_undo(layout: Layout, no: int = 1) -> None:
     changes.add_undo(layout, undo, [made | {"sha256_after": "12" * 32}])
 
 
+def gap(run: int = 1, calls: tuple[int, ...] = (), cause: str = "the power was cut") -> Record:
+    return "gap", {"run": run, "calls": list(calls), "time": START + 4 * SECOND, "cause": cause}
+
+
+def add_gap(layout: Layout, no: int = 1) -> None:
+    """In a run that `write_run` has made, and in its first call."""
+    with closing(Writer(layout)) as writer:
+        writer.append([gap(no, (4 * no - 3,))], [], {})
+
+
 def add_on_call(layout: Layout, no: int = 1) -> None:
     """An alert, a wait and an approval in a run that `write_run` has made."""
     time, first = START + (no - 1) * 86400 * SECOND + SECOND, 4 * no - 3

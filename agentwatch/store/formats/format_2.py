@@ -13,6 +13,10 @@ _TABLES = {
         run="run",
         time="time",
     ),
+    # Events of the run may be missing, uncounted. A row with a call says so of that call too.
+    "gap_rows": ChainedTable(
+        "run INT, call INT, time INT, cause TEXT", "a gap in the record", run="run", time="time"
+    ),
     "undo_rows": ChainedTable(
         "id TEXT, run INT, user TEXT, time INT, changes INT, complete INT, more TEXT",
         "an undo",
@@ -56,6 +60,7 @@ _TABLES = {
 _INDEXES = {
     "changes_by_run": "change_rows (run, call)",
     "undos_by_id": "undo_rows (id)",
+    "gaps_by_run": "gap_rows (run, call)",
     "alerts_by_run": "alert_rows (run, call)",
     "alerts_by_no": "alert_rows (no)",
     "steps_by_incident": "incident_steps (incident)",
@@ -87,15 +92,22 @@ _DECISION = """CASE WHEN a.seq IS NULL AND e.seq IS NULL
     AND json_extract(nullif(b.more, ''), '$.pending') THEN 'pending'
     ELSE coalesce(a.decision, b.decision) END AS decision"""
 
+_COMPLETE = """
+  CASE WHEN EXISTS (SELECT 1 FROM gap_rows g WHERE g.run = b.run AND g.call = b.no) THEN 0
+    ELSE e.complete END AS complete,"""
+
 _CALLS = (
     format_1.FORMAT.views["calls"]
     .replace("coalesce(a.decision, b.decision) AS decision", _DECISION)
+    .replace(" e.complete,", _COMPLETE)
     .replace(" AS ended\n", f" AS ended,\n  {_OUTCOME}\n")
 )
 
 _RUNS = format_1.FORMAT.views["runs"].replace(
     " AS lost\n",
     """ AS lost,
+  EXISTS (SELECT 1 FROM gap_rows WHERE run = s.no) OR (e.no IS NOT NULL AND e.lost IS NULL)
+    AS lost_unknown,
   (SELECT user FROM action_rows WHERE run = s.no AND action = 'stop' ORDER BY time) AS stopped_by
 """,
 )

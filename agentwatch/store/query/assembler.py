@@ -35,12 +35,19 @@ class Assembler:
         if not start:
             return None
         end = self._row("run_ends", "no", no)
+        gaps = [
+            {"time": times.show(row["time"]), "cause": row["cause"]}
+            for row in rows.select(self._db, "gap_rows", "run = ? AND call = 0", no)
+        ]
         names = ("id", "name", "machine", "user", "command", "cwd", "policy_sha256", "engine")
         run = {name: start.pop(name) for name in (*names, "mode")}
         run.update(
             started=times.show_optional(start.pop("started")),
             ended=times.show_optional(end.pop("ended", None)),
             exit_code=end.pop("exit_code", None),
+            # The first release left `lost` empty for a run that had vanished.
+            lost_unknown=bool(gaps or (end and end["lost"] is None)),
+            gaps=gaps or None,
             lost=end.pop("lost", None) or 0,
             reloads=[
                 {"time": times.show_optional(row["time"]), "policy_sha256": row["policy_sha256"]}
@@ -85,6 +92,8 @@ class Assembler:
             call["outcome"] = end.get("outcome") or inferred_outcome.infer(
                 self._db, begin, call["decision"], end
             )
+        if rows.select(self._db, "gap_rows", "run = ? AND call = ?", begin["run"], no):
+            call["complete"] = False
         if approval:
             call.update(approver=approval["approver"], decided=times.show(approval["time"]))
         if call["intent"]:

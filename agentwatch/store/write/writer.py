@@ -171,6 +171,9 @@ class Writer:
         if kind == "action":
             actions.add_action(self._chain, given)
             return
+        if kind == "gap":
+            self._add_gap(**given)
+            return
         table, key = _KINDS[kind]
         # A number above all earlier ones cannot be a repeat, which saves the look-up.
         is_next = kind in _COUNTERS and given["no"] > self._chain.state.get(_COUNTERS[kind], 0)
@@ -195,6 +198,13 @@ class Writer:
             else:
                 for call in rows.select(self._db, "call_begins", "no = ?", given["call"]):
                     self._incidents.block(call["run"] or 0, call["no"], given["time"], *why)
+
+    def _add_gap(self, run: int, calls: Sequence[int], time: int, cause: str) -> None:
+        known = "SELECT 1 FROM gap_rows WHERE run = ? AND call = ? AND (call OR cause = ?)"
+        cause = values.clean(cause)
+        for call in (0, *calls):
+            if not self._db.execute(known, (run, call, cause)).fetchone():
+                self._chain.add("gap_rows", (run, call, time, cause))
 
     def _has(self, table: str, column: str, value: Any) -> bool:
         sql = f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1"

@@ -30,6 +30,7 @@ def image(request, tmp_path_factory):
     add_run(layout, 3)
     r.add_undo(layout, 3)
     r.add_on_call(layout, 3)
+    r.add_gap(layout, 3)
     with closing(sqlite3.connect(layout.store)) as db:
         yield db, keys.read_public(keys.public_path(layout))
 

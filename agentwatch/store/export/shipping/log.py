@@ -34,6 +34,7 @@ _SOURCES = {
     "approvals": _LoggedTable("approval", "time", call="call"),
     "call_ends": _LoggedTable("call_end", "ended", call="no"),
     "change_rows": _LoggedTable("change", "time", run="run", call="call"),
+    "gap_rows": _LoggedTable("gap", "time", run="run", call="call"),
     "undo_rows": _LoggedTable("undo", "time", run="run"),
     "alert_rows": _LoggedTable("alert", "time", run="run", call="call"),
     "incident_steps": _LoggedTable("incident_step", "time", run="run", call="call"),
@@ -129,7 +130,10 @@ class Log:
             fields["parent"] = self._row("call_begins", "no", row["parent"]).get("uid")
             fields["policy_sha256"] = self._row("strings", "seq", row["policy"]).get("value")
         elif table in ("call_ends", "undo_rows"):
-            fields["complete"] = bool(row["complete"])
+            has_gap = table == "call_ends" and self._has_gap(row["seq"], run_no, row["no"])
+            fields["complete"] = bool(row["complete"]) and not has_gap
+        elif table == "run_ends":
+            fields["lost_unknown"] = row["lost"] is None or self._has_gap(row["seq"], run_no, 0)
         elif table == "change_rows":
             fields["undoable"] = bool(row["undoable"])
         elif table == "alert_rows":
@@ -142,6 +146,10 @@ class Log:
         fields["run"] = self._row("run_starts", "no", run_no).get("id")
         fields["time"] = times.show_optional(row.get(time))
         return fields
+
+    def _has_gap(self, before: int, run: int | None, call: int) -> bool:
+        where = "run = ? AND call = ? AND seq < ?"
+        return bool(rows.select(self.reader.db, "gap_rows", where, run, call, before))
 
     def _row(self, table: str, column: str, value: int | None) -> Fields:
         return next(iter(rows.select(self.reader.db, table, f"{column} = ?", value)), {})
