@@ -60,7 +60,8 @@ enum { RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2, RB_AVAIL_DATA = 0 };
 	} name SEC(".maps")
 
 /* The same on x86-64 and arm64. */
-enum { EPERM = 1, ENOENT = 2, EACCES = 13, EBUSY = 16, EXDEV = 18, EISDIR = 21, EROFS = 30, EINPROGRESS = 115 };
+enum { EPERM = 1, ENOENT = 2, EACCES = 13, EBUSY = 16, EEXIST = 17, EXDEV = 18, EISDIR = 21, EROFS = 30, ENOSYS = 38,
+       EINPROGRESS = 115 };
 enum { ERESTARTSYS = 512 }; /* a signal came first. User space sees EINTR, or a new try. */
 enum { SIGKILL = 9, SIGSTOP = 19 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_DGRAM = 2 };

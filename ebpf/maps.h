@@ -84,6 +84,9 @@ MAP(own, MAP_HASH, struct host_key, u64, 1 << 14, F_NO_PREALLOC);
 MAP(connections, MAP_HASH, u64, struct connection, 1 << 17, F_NO_PREALLOC);
 /* (run, type << 16 | source port) -> the task that sent a DNS query. */
 MAP(askers, MAP_LRU_HASH, struct pair, struct asker, 4096, 0);
+/* The syscalls that a process has been told do not exist. */
+struct probe { u64 program; u32 run, pid, syscall, unused; };
+MAP(probed, MAP_LRU_HASH, struct probe, u32, 1 << 14, 0);
 /* The loader sizes it: one for each CPU, and WORK_TRIES more. */
 #define WORK_TRIES 32
 MAP(works, MAP_ARRAY, u32, struct work, WORK_TRIES, 0);

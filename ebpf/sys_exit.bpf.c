@@ -8,16 +8,40 @@
 #define FS_IOC_SETFLAGS 0x40086602
 #define FS_IOC_FSSETXATTR 0x401c5820
 
-GLOBAL int on_tamper(struct work *w, u32 which)
+GLOBAL int on_foreign_abi(struct work *w)
 {
 	if (!w)
 		return 0;
 	start_event(w, OP_TAMPER);
-	w->event.number = which;
 	w->event.error = EPERM;
 	w->event.outcome = DENIED;
 	w->event.flags = E_BREACH | E_FORBIDDEN | E_PREVENTED;
 	return emit(w, true);
+}
+
+/* It may have been the seccomp filter. The daemon asks the filter, and drops the event if not. */
+GLOBAL int on_refusal(struct work *w)
+{
+	if (!w)
+		return 0;
+	if (w->result == -ENOSYS) {
+		struct probe probe = { w->actor.program, w->actor.run, w->actor.pid, w->syscall };
+
+		if ((s32)bpf_map_update_elem(&probed, &probe, &probe.run, BPF_NOEXIST) == -EEXIST)
+			return 0;
+	}
+	start_event(w, OP_SYSCALL);
+	w->event.error = -w->result;
+	w->event.outcome = FAILED;
+	*(u64 *)w->text = w->syscall;
+	__builtin_memcpy(w->text + sizeof(u64), w->args, 3 * sizeof(u64));
+	w->used = 4 * sizeof(u64);
+	return emit(w, w->result == -EPERM);
+}
+
+INLINE bool changes_attributes(u32 request)
+{
+	return request == FS_IOC_SETFLAGS || request == FS_IOC_FSSETXATTR;
 }
 
 INLINE int on_descriptor(struct work *w, u32 kind)
@@ -37,7 +61,7 @@ INLINE int on_descriptor(struct work *w, u32 kind)
 
 		if (request == FICLONE || request == FICLONERANGE)
 			return on_file_write(w);
-		return request == FS_IOC_SETFLAGS || request == FS_IOC_FSSETXATTR ? on_change(w) : 0;
+		return changes_attributes(request) ? on_change(w) : 0;
 	}
 	w->sock = sock_of(w->file);
 	if (!w->sock)
@@ -72,9 +96,9 @@ INLINE bool is_of_interest(struct task *task, u32 kind, s64 result)
 INLINE void dispatch(struct work *w, u32 kind)
 {
 	if (w->result == -EPERM && is_foreign_abi(w->syscall))
-		on_tamper(w, FOREIGN_ABI);
-	else if (kind == UNWATCHED)
-		return;
+		on_foreign_abi(w);
+	else if (kind == UNWATCHED || (kind == K_IOCTL && w->result == -EPERM && !changes_attributes(w->args[1])))
+		on_refusal(w);
 	else if (kind <= K_OPENAT2)
 		on_open(w);
 	else if (kind <= K_SYMLINK)
@@ -83,10 +107,8 @@ INLINE void dispatch(struct work *w, u32 kind)
 		on_failed_exec(w);
 	else if (kind == K_PRCTL)
 		on_prctl(w);
-	else if (kind != K_TAMPER)
+	else
 		on_descriptor(w, kind);
-	else if (w->result == -EPERM)
-		on_tamper(w, shape_of(w->syscall)->op);
 }
 
 SEC("raw_tp/sys_exit")
@@ -98,7 +120,8 @@ int sys_exit(u64 *ctx)
 	u32 kind = syscall < MAX_SYSCALL ? shape_of(syscall)->kind : UNWATCHED;
 	bool stranger = false;
 
-	if (kind == UNWATCHED && result != -EPERM)
+	/* After a signal's handler the number is -1, and the result is whatever was interrupted. */
+	if (kind == UNWATCHED && ((result != -EPERM && result != -ENOSYS) || syscall == ~0u))
 		return 0;
 
 	struct task *task = current_task(&stranger);

@@ -4,7 +4,7 @@
 #include "maps.h"
 
 enum kind { UNWATCHED, K_OPEN, K_CREAT, K_OPENAT2, K_CHANGE, K_SYMLINK, K_EXEC, K_MMAP, K_WRITE,
-	    K_SENDTO, K_SENDMSG, K_SENDMMSG, K_CONNECT, K_BIND, K_LISTEN, K_IOCTL, K_PRCTL, K_TAMPER };
+	    K_SENDTO, K_SENDMSG, K_SENDMMSG, K_CONNECT, K_BIND, K_LISTEN, K_IOCTL, K_PRCTL };
 
 /* Argument numbers count from 1; 0 means none: the working folder, or the descriptor itself. */
 struct shape {
@@ -84,28 +84,7 @@ static const struct shape shapes[MAX_SYSCALL] = {
 	NR(49, 200) = { K_BIND, 0, 1 },
 	NR(50, 201) = { K_LISTEN, 0, 1 },
 	NR(157, 167) = { K_PRCTL },
-	/* Refused by the run's seccomp filter. The names are in agentwatch/kernel/abi.py. */
-	NR(321, 280) = { K_TAMPER, 1 }, /* bpf */
-	NR(165, 40) = { K_TAMPER, 2 }, /* mount */
-	NR(166, 39) = { K_TAMPER, 3 }, /* umount2 */
-	NR(155, 41) = { K_TAMPER, 4 }, /* pivot_root */
-	NR(428, 428) = { K_TAMPER, 5 }, /* open_tree */
-	NR(429, 429) = { K_TAMPER, 6 }, /* move_mount */
-	NR(430, 430) = { K_TAMPER, 7 }, /* fsopen */
-	NR(442, 442) = { K_TAMPER, 8 }, /* mount_setattr */
-	NR(272, 97) = { K_TAMPER, 9 }, /* unshare */
-	NR(308, 268) = { K_TAMPER, 10 }, /* setns */
-	NR(101, 117) = { K_TAMPER, 11 }, /* ptrace */
-	NR(310, 270) = { K_TAMPER, 12 }, /* process_vm_readv */
-	NR(311, 271) = { K_TAMPER, 13 }, /* process_vm_writev */
-	NR(438, 438) = { K_TAMPER, 14 }, /* pidfd_getfd */
-	NR(304, 265) = { K_TAMPER, 15 }, /* open_by_handle_at */
-	NR(175, 105) = { K_TAMPER, 16 }, /* init_module */
-	NR(313, 273) = { K_TAMPER, 17 }, /* finit_module */
-	NR(161, 51) = { K_TAMPER, 18 }, /* chroot */
 };
-
-#define FOREIGN_ABI 0 /* in place of a K_TAMPER number */
 
 INLINE const struct shape *shape_of(u32 syscall)
 {

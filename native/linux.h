@@ -41,7 +41,7 @@ enum {
 	O_UNNAMED = 020000000, /* the bit that O_TMPFILE adds to O_DIRECTORY */
 };
 enum { AT_SYMLINK_NOFOLLOW = 0x100, AT_REMOVEDIR = 0x200, AT_EMPTY_PATH = 0x1000 };
-enum { ESRCH = 3, EEXIST = 17, ERANGE = 34 };
+enum { ESRCH = 3, ERANGE = 34 };
 enum { NAME_MAX = 255, RESOLVE_NO_SYMLINKS = 4, SMALLEST_PAGE = 4096 };
 
 /* The result, or minus the errno. */

@@ -118,7 +118,9 @@ class Activity:
             return self.loading
         if event.op in _NETWORK:
             return self.hosts
-        return {"exec": self.programs, "read": self.reads}.get(event.op, self.changes)
+        if event.op in ("read", "syscall"):
+            return self.reads
+        return self.programs if event.op == "exec" else self.changes
 
     def _make_room(self) -> bool:
         """When full, forget the oldest process that ended with no breach, to track a new one."""

@@ -28,6 +28,8 @@ def is_loading(event: Event) -> bool:
         return True
     if op == "read" and not path.startswith(_WORTH_SEEING) and not event.temporary:
         return (event.rule or "").startswith(_LOADER_RULES) or bool(_PLACES.match(path))
+    if op == "syscall":  # a library finding out what the kernel has
+        return event.errno == errno.ENOSYS
     if op == "exec":  # a search along PATH
         return event.errno == errno.ENOENT
     if op == "connect":  # glibc asking for a name cache that is not there

@@ -28,6 +28,7 @@ RESPONSES = ("deny", "kill", "kill_call", "kill_run")
 # The kernel's numbers are their places in these.
 OPS: tuple[Op, ...] = get_args(Op)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+# By an OP_TAMPER event's number. Only version 1's programs send any but the first.
 TAMPER_SYSCALLS = (
     *("foreign ABI", "bpf", "mount", "umount2", "pivot_root", "open_tree", "move_mount", "fsopen"),
     *("mount_setattr", "unshare", "setns", "ptrace", "process_vm_readv", "process_vm_writev"),

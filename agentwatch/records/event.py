@@ -21,6 +21,7 @@ Op = Literal[
     "resolve",
     "exit",
     "tamper",
+    "syscall",
 ]
 Outcome = Literal["ok", "failed", "denied", "killed"]
 
@@ -68,7 +69,7 @@ class Event(Record):
     reused: bool = False  # a write to a connection that another call opened
     exit_code: int | None = None
     signal: int | None = None
-    syscall: str | None = None  # the one that a `tamper` event was refused
+    syscall: str | None = None  # the one that a `tamper` or `syscall` event was refused
     attempted: Op | None = None  # what a `tamper` event tried on one of agentwatch's files
     labels: list[str] | None = None
     approver: str | None = None  # who answered, where a person was asked

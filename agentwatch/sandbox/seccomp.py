@@ -6,25 +6,52 @@ It shuts the ways round the hooks and out of the namespaces, and holds syscalls 
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from agentwatch.core.landlock import OWN_RULESET
 from agentwatch.core.linux import syscalls
 
 # Callers take ENOSYS to mean an old kernel, and fall back to syscalls that the hooks see.
-ABSENT = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3")
-REFUSED = (
-    *("bpf", "perf_event_open", "userfaultfd", "fanotify_init", "fanotify_mark"),
-    *("mount", "umount2", "pivot_root", "chroot", "setns", "mount_setattr", "move_mount"),
-    *("open_tree", "open_tree_attr", "fsopen", "fsconfig", "fsmount", "fspick"),
-    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_getfd"),
-    *("open_by_handle_at", "uselib", "add_key", "request_key", "keyctl"),
-    *("init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load"),
-    *("reboot", "swapon", "swapoff", "acct", "syslog", "iopl", "ioperm"),
+ABSENT = (
+    *("io_uring_setup", "io_uring_enter", "io_uring_register", "io_setup", "io_submit"),
+    "clone3",
 )
+# Refused, and a breach.
+TAMPERING = (
+    *("bpf", "mount", "umount2", "pivot_root", "chroot", "setns", "mount_setattr", "move_mount"),
+    *("open_tree", "open_tree_attr", "fsopen", "fsconfig", "fsmount", "fspick"),
+    *("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd"),
+    *("open_by_handle_at", "uselib"),
+    *("init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load"),
+    *("reboot", "swapon", "swapoff", "acct", "iopl", "ioperm"),
+)
+# Honest programs try the others, and go on without.
+REFUSED = (
+    *TAMPERING,
+    *("perf_event_open", "userfaultfd", "fanotify_init", "fanotify_mark", "process_madvise"),
+    *("add_key", "request_key", "keyctl", "syslog"),
+)
+# Each changes a file, or makes a name, through a descriptor that is open only for reading.
+REFUSED_IOCTLS = {
+    "FS_IOC_SETVERSION": 0x40087602,
+    "EXT4_IOC_SETVERSION": 0x40086604,
+    "FS_IOC_ENABLE_VERITY": 0x40806685,
+    "FS_IOC_SET_ENCRYPTION_POLICY": 0x800C6613,
+    "FAT_IOCTL_SET_ATTRIBUTES": 0x40047211,
+    "BTRFS_IOC_SNAP_CREATE": 0x50009401,
+    "BTRFS_IOC_SNAP_CREATE_V2": 0x50009417,
+    "BTRFS_IOC_SNAP_DESTROY": 0x5000940F,
+    "BTRFS_IOC_SNAP_DESTROY_V2": 0x5000943F,
+    "BTRFS_IOC_SUBVOL_CREATE": 0x5000940E,
+    "BTRFS_IOC_SUBVOL_CREATE_V2": 0x50009418,
+    "BTRFS_IOC_SUBVOL_SETFLAGS": 0x4008941A,
+}
+# The numbers of Linux 6.17's syscalls. Nobody has checked what a later one can reach.
+KNOWN = {"x86_64": (range(337), range(424, 470)), "aarch64": (range(295), range(424, 470))}
 
 # What a warden can be asked to hold. Some are held only for certain arguments.
 HOLDS = {
@@ -79,7 +106,7 @@ _ENOSYS: Code = [(_RETURN, 0, 0, 0x50000 | errno.ENOSYS)]
 _HOLD: Code = [(_RETURN, 0, 0, 0x7FC00000)]
 
 
-def program(machine: str, holds: Collection[str] = ()) -> bytes:
+def program(machine: str, holds: Collection[str] = ()) -> Code:
     """The filter as classic BPF.
 
     It reads no argument before it has matched a number. The kernel can then prove that the other
@@ -88,11 +115,47 @@ def program(machine: str, holds: Collection[str] = ()) -> bytes:
     bodies = dict.fromkeys(ABSENT, _ENOSYS) | dict.fromkeys(REFUSED, _EPERM)
     code: Code = [(_LOAD, 0, 0, _ARCH_AT), (_JEQ, 1, 0, _AUDIT_ARCH[machine]), *_EPERM]
     code += [(_LOAD, 0, 0, _NUMBER_AT), (_JGE, 0, 1, _X32_BIT), *_EPERM]
+    old, common = KNOWN[machine]
+    code += [(_JGE, 0, 1, common.stop), *_ENOSYS]
+    code += [(_JGE, 2, 0, common.start), (_JGE, 0, 1, old.stop), *_ENOSYS]
     for name, body in (_held(holds) | _by_argument("attributes" in holds) | bodies).items():
         number = syscalls.number(name, machine)
         if number is not None:
             code += _when(number, body)
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in code + _ALLOW)
+    return code + _ALLOW
+
+
+def verdict(code: Code, arch: int, number: int, arguments: Sequence[int]) -> int:
+    """What the kernel would get from the filter."""
+    data = struct.pack(f"II8x{len(arguments)}Q", number, arch, *arguments)
+    at = value = 0
+    while True:
+        operation, if_true, if_false, operand = code[at]
+        at += 1
+        if operation == _RETURN:
+            return operand
+        if operation == _LOAD:
+            (value,) = struct.unpack_from("I", data, operand)
+        elif operation == _AND:
+            value &= operand
+        else:
+            tests = {_JEQ: value == operand, _JGE: value >= operand, _JSET: value & operand}
+            at += if_true if tests[operation] else if_false
+
+
+def error_for(number: int, arguments: Sequence[int]) -> int:
+    """The errno that every run's filter gives this syscall, or 0."""
+    machine = syscalls.machine()
+    return verdict(_with_no_holds(machine), _AUDIT_ARCH[machine], number, arguments) & 0xFFFF
+
+
+def is_tampering(name: str, arguments: Sequence[int]) -> bool:
+    """Of a syscall that the filter has refused."""
+    is_typing = name == "ioctl" and arguments[1] & 0xFFFFFFFF == _TIOCSTI
+    return is_typing or name in (*TAMPERING, "unshare")
+
+
+_with_no_holds = functools.cache(program)
 
 
 def install(holds: Collection[str] = ()) -> int:
@@ -105,12 +168,13 @@ def install(holds: Collection[str] = ()) -> int:
 
 def try_listener() -> int:
     """Uses up the calling thread's one listener. Raises OSError where a filter above has it."""
-    return _install(struct.pack("HBBI", *_ALLOW[0]), True)
+    return _install(_ALLOW, True)
 
 
-def _install(code: bytes, listens: bool) -> int:
-    buffer = ctypes.create_string_buffer(code, len(code))
-    header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+def _install(code: Code, listens: bool) -> int:
+    packed = b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+    buffer = ctypes.create_string_buffer(packed, len(packed))
+    header = struct.pack("HP", len(code), ctypes.addressof(buffer))
     flags = _FLAG_NEW_LISTENER | _FLAG_WAIT_KILLABLE_RECV if listens else 0
     return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, header)
 
@@ -146,7 +210,7 @@ def _by_argument(holds_attributes: bool) -> dict[str, Code]:
         "ioctl": [
             *_argument(1),
             *(step for request in changes for step in _when(request, _HOLD)),
-            *_all_but(1, _TIOCSTI, _TIOCLINUX),
+            *_all_but(1, _TIOCSTI, _TIOCLINUX, *REFUSED_IOCTLS.values()),
         ],
         "clone": _without(0, _NAMESPACES),  # here CLONE_NEWTIME's bit is part of the exit signal
         "socket": [

@@ -60,12 +60,5 @@ def test_both_sides_agree_on_every_layout_and_constant():
     assert done.returncode == 0, done.stderr
 
 
-def test_each_tamper_syscall_has_its_name():
-    found = re.findall(r"K_TAMPER, (\d+) }, /\* (\w+)", (EBPF / "syscalls.h").read_text())
-    assert {int(number): name for number, name in found} == dict(
-        enumerate(abi.TAMPER_SYSCALLS[1:], 1)
-    )
-
-
 def test_device_numbers_are_packed_as_in_the_kernel():
     assert abi.device_number(os.makedev(259, 0x12345)) == 259 << 20 | 0x12345

@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -49,6 +51,8 @@ int main(void)
 	struct sock_fprog filter = {1, &allow};
 
 	TRY("io_uring", syscall(SYS_io_uring_setup, 1, zeros));
+	TRY("aio", syscall(SYS_io_setup, 1, zeros));
+	TRY("newer", (syscall(470, 0, 0, 0, 0), syscall(470, 0, 0, 0, 0))); /* listns */
 	TRY("clone3", syscall(SYS_clone3, clone_args, sizeof clone_args));
 #ifdef __x86_64__
 	TRY("abi32_open", abi32_open("secret"));
@@ -68,6 +72,7 @@ int main(void)
 	/* With arguments that the kernel itself would reject, though not with EPERM. */
 	TRY("bpf", syscall(SYS_bpf, -1, zeros, 0));
 	TRY("perf", syscall(SYS_perf_event_open, 0, 0, -1, -1, -1));
+	TRY("set_version", ioctl(open("secret", O_RDONLY), FS_IOC_SETVERSION, 0));
 	TRY("keyctl", syscall(SYS_keyctl, -1));
 	TRY("fanotify", syscall(SYS_fanotify_init, -1, 0));
 	TRY("open_by_handle", syscall(SYS_open_by_handle_at, -1, 0, 0));

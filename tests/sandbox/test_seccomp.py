@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import socket
-import struct
 import subprocess
 
 import pytest
@@ -20,27 +19,15 @@ ALLOW, EPERM, ENOSYS = 0x7FFF0000, 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 
 def verdict(machine, number, *args, arch=None, holds=()):
     """With no `args`, reading one is an error: the kernel could not cache that verdict."""
-    data = struct.pack(f"II8x{len(args)}Q", number, arch or ARCH[machine], *args)
-    code = list(struct.iter_unpack("HBBI", seccomp.program(machine, holds)))
-    at = value = 0
-    while True:
-        operation, if_true, if_false, operand = code[at]
-        at += 1
-        if operation == 0x06:
-            return operand
-        if operation == 0x20:
-            (value,) = struct.unpack_from("I", data, operand)
-        elif operation == 0x54:
-            value &= operand
-        else:
-            tests = {0x15: value == operand, 0x35: value >= operand, 0x45: value & operand}
-            at += if_true if tests[operation] else if_false
+    return seccomp.verdict(seccomp.program(machine, holds), arch or ARCH[machine], number, args)
 
 
 @pytest.mark.parametrize("machine", syscalls.MACHINES)
 def test_all_but_seven_syscalls_are_decided_by_number_alone(machine):
     by_argument = ("ioctl", "clone", "unshare", "socket", "socketpair", "setsockopt", "seccomp")
-    expected = dict.fromkeys(range(512), ALLOW)
+    last_own = {"x86_64": 336, "aarch64": 294}[machine]  # uprobe, kexec_file_load
+    expected = dict.fromkeys(range(600), ENOSYS)
+    expected |= dict.fromkeys([*range(last_own + 1), *range(424, 470)], ALLOW)
     expected |= {syscalls.number(name, machine): EPERM for name in seccomp.REFUSED}
     expected |= {syscalls.number(name, machine): ENOSYS for name in seccomp.ABSENT}
     for number in (None, *(syscalls.number(name, machine) for name in by_argument)):
@@ -95,6 +82,22 @@ def test_numbers_agree_with_the_kernel_headers(machine, header):
     known = {name: int(number) for name, number in re.findall(r"@(\w+) (\d+)", output)}
     assert len(known) > 45
     assert {name: syscalls.number(name, machine) for name in known} == known
+
+
+def test_refused_ioctls_agree_with_the_kernel_headers():
+    headers = (
+        "stdio",
+        "sys/ioctl",
+        *(f"linux/{n}" for n in ("fs", "fsverity", "btrfs", "msdos_fs")),
+    )
+    source = "".join(f"#include <{name}.h>\n" for name in headers)
+    source += "#define EXT4_IOC_SETVERSION _IOW('f', 4, long)\n"  # in no header of Linux 6.1's
+    source += "".join(
+        f'_Static_assert({name} == {value}u, "{name}");\n'
+        for name, value in seccomp.REFUSED_IOCTLS.items()
+    )
+    done = subprocess.run(["cc", "-fsyntax-only", "-xc", "-"], input=source, text=True)
+    assert done.returncode == 0
 
 
 HOLD = 0x7FC00000

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 pytestmark = pytest.mark.kernel
 
-ABSENT = {"io_uring", "clone3"}
+ABSENT = {"io_uring", "aio", "newer", "clone3"}
 # These work for root on any kernel that agentwatch runs on. The rest depend on its configuration.
 CONTROLS = {
     *("clone3", "clone_newuser", "unshare_mounts", "setns", "ptrace", "process_vm_readv"),
@@ -43,6 +44,39 @@ def test_the_ways_round_are_shut_and_ordinary_calls_are_not(run, probe, work, mo
     if bare.get("abi32_open", 0) < 0:  # a kernel built without that ABI sends SIGSEGV
         expected["abi32_open"] = bare["abi32_open"]
     assert outcomes(run(*mode, "--", probe)) == expected
+
+
+@pytest.mark.guest
+def test_each_refusal_is_on_record_and_a_probe_is_no_breach(aw, probe, work):
+    (work / "secret").write_text("planted")
+    program = shutil.copy(probe, work)
+    refused = {name for name, code in outcomes(aw.run(None, program)).items() if code > 0}
+    events = [event for event in aw.events() if "syscall" in event]
+    assert sum(event["count"] for event in events) == len(refused)  # each tries one, `newer` twice
+    found = {(e["op"], e["verdict"], e["outcome"], e["errno"], e["syscall"]) for e in events}
+    absent = ("io_uring_setup", "io_setup", "470", "clone3")
+    probed = ("clone", "seccomp", "userfaultfd", "perf_event_open", "ioctl", "keyctl")
+    probed += ("fanotify_init", "socket", "setsockopt")
+    tampering = ("unshare", "setns", "open_tree", "ptrace", "process_vm_readv", "pidfd_getfd")
+    tampering += ("bpf", "open_by_handle_at", *(["foreign ABI"] if "x32_open" in refused else []))
+    assert found == {
+        *(("syscall", "allow", "failed", errno.ENOSYS, name) for name in absent),
+        *(("syscall", "allow", "failed", errno.EPERM, name) for name in probed),
+        *(("tamper", "breach", "denied", errno.EPERM, name) for name in tampering),
+    }
+
+
+def test_what_the_kernel_itself_refuses_is_not_put_down_to_the_filter(aw):
+    source = """
+    import os
+    for attempt in (lambda: os.setuid(4242), lambda: os.setpgid(1, 1), lambda: os.nice(-5)):
+        try:
+            attempt()
+        except OSError as error:
+            print(error.errno)
+    """
+    assert str(errno.EPERM) in aw.python(None, source).stdout.split()
+    assert aw.events(op="syscall") == aw.breaches() == []
 
 
 def test_uid_0_has_no_capability_and_gains_none(run, work):

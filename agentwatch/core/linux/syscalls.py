@@ -79,6 +79,8 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "inotify_add_watch": (254, 27),
     "inotify_init1": (294, 26),
     "inotify_rm_watch": (255, 28),
+    "io_setup": (206, 0),
+    "io_submit": (209, 2),
     "io_uring_enter": (426, 426),
     "io_uring_register": (427, 427),
     "io_uring_setup": (425, 425),
@@ -175,6 +177,11 @@ def machine() -> str:
 def number(name: str, on: str | None = None) -> int | None:
     """A syscall's number on this machine, or on another of MACHINES."""
     return NUMBERS[name][MACHINES.index(on or machine())]
+
+
+def name(wanted: int) -> str | None:
+    """Of this machine's syscall with that number, if it is among `NUMBERS`."""
+    return next((each for each in NUMBERS if number(each) == wanted), None)
 
 
 def syscall(name: str, *args: object) -> int:

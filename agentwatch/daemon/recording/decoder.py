@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.daemon.recording import details, inference
+from agentwatch.daemon.recording import details, inference, refused_syscalls
 from agentwatch.daemon.recording.details import Details
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
@@ -116,6 +116,9 @@ class Decoder:
 
     def _row(self, run: LiveRun, action: RawAction, seen: details.Seen) -> EventRow | None:
         try:
+            if abi.OPS[action.op] == "syscall":
+                known = refused_syscalls.recognise(action, seen.rest)
+                return self._conclude(run, known[0], seen.time, known[1]) if known else None
             found = self._find(run, action, seen)
             return self._conclude(run, action, seen.time, found) if found else None
         except Exception:
@@ -192,8 +195,7 @@ class Decoder:
 def _is_sandboxes(run: LiveRun, action: RawAction, found: Details) -> bool:
     """Whether it fails in the agent alone as well. Codex's own filter refuses sockets."""
     filtered = abi.OPS[action.op] == "connect" and found.path and action.error == errno.EPERM
-    of_socket = found.extra.get("syscall") == "socket" or (filtered and not found.forbidden)
-    if of_socket and (call := run.calls.get(action.call)):
+    if filtered and not found.forbidden and (call := run.calls.get(action.call)):
         return call.profile.scopes[0].where == SANDBOX
     return found.rule == SANDBOX and bool(found.path)
 

@@ -88,7 +88,7 @@ def is_named(call: Call, event: Event) -> bool:
 
 def is_settled(event: Event) -> bool:
     """Whether no policy has a say: an exit, a refused syscall, a pipe, or a path not known."""
-    if event.rule == UNRESOLVED or event.tried in ("exit", "tamper"):
+    if event.rule == UNRESOLVED or event.tried in ("exit", "tamper", "syscall"):
         return True
     unnamed = event.path_resolved is False and event.rule is None
     return unnamed and not event.errno and not event.is_breach
