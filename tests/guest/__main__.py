@@ -22,6 +22,8 @@ def _arguments() -> argparse.Namespace:
     add("--engine", choices=["auto", "lsm", "tracepoint", "bcc"], default="auto")
     add("--headers", action="store_true", help="lay in the kernel's headers; bcc implies it")
     add("--no-btf", action="store_true", help="hide /sys/kernel/btf")
+    add("--suite", help="boot the kernel of this Debian suite, such as trixie-backports")
+    add("--preempt", choices=["none", "voluntary", "lazy", "full"], help="the kernel's preempt=")
     add("--show", metavar="PATH", action="append", default=[], help="a host path under /tmp")
     add("--cpus", type=int, default=1, help="more are slower on a busy host (1)")
     add("--timeout", metavar="SECONDS", type=float, default=1800)
@@ -74,6 +76,8 @@ def main() -> int:
         btf=not options.no_btf,
         cpus=options.cpus,
         time_limit=options.timeout,
+        suite=options.suite,
+        preempt=options.preempt,
     )
     try:
         return guest.run(_CHECKOUT / ".cache" / "guest")

@@ -38,11 +38,13 @@ class Guest:
     btf: bool
     cpus: int
     time_limit: float
+    suite: str | None = None
+    preempt: str | None = None
 
     def run(self, cache: Path) -> int:
         """The command's exit status. Its output goes to ours as it comes."""
         _check_host()
-        kernel = packages.kernel(cache)
+        kernel = packages.kernel(cache, self.suite)
         with tempfile.TemporaryDirectory(prefix="agentwatch-guest-") as name:
             scratch = Path(name)
             self._pack_initramfs(cache, kernel, scratch)
@@ -91,13 +93,14 @@ class Guest:
 
     def _qemu(self, kernel: Path, scratch: Path) -> list[str]:
         lsm = "lsm=landlock,yama" + (",bpf" if self.bpf_lsm else "")
+        preempt = [f"preempt={self.preempt}"] if self.preempt else []
         view = "local,id=host,path=/,readonly=on,security_model=none,multidevs=remap"
         return [
             *("qemu-system-x86_64", "-accel", "tcg,tb-size=1024", "-cpu", "Nehalem"),
             *("-smp", str(self.cpus), "-m", "3G", "-rtc", "base=utc,clock=host"),
             *("-nodefaults", "-no-reboot", "-nic", "none", "-display", "none"),
             *("-kernel", f"{kernel}/image", "-initrd", f"{scratch}/initramfs"),
-            *("-append", " ".join([*_KERNEL_ARGUMENTS, lsm])),
+            *("-append", " ".join([*_KERNEL_ARGUMENTS, lsm, *preempt])),
             *("-fsdev", view, "-device", "virtio-9p-pci,fsdev=host,mount_tag=host"),
             *("-serial", f"file:{scratch}/console", "-device", "virtio-serial-pci"),
             *("-chardev", "stdio,id=output,signal=off"),

@@ -5,7 +5,7 @@ import lzma
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 _XZ_MAGIC = b"\xfd7zXZ\x00"
@@ -15,15 +15,20 @@ class GuestError(Exception):
     """The guest could not be prepared, or did not finish."""
 
 
-def kernel(cache: Path) -> Path:
-    """The folder that holds the kernel's packages, and `image`, which QEMU boots."""
+def kernel(cache: Path, suite: str | None = None) -> Path:
+    """The folder that holds the kernel's packages, and `image`, which QEMU boots.
+
+    `suite` is one of Debian's, such as `trixie-backports`, in place of this machine's own.
+    """
 
     def fill(folder: Path) -> None:
-        _unpack(_versioned_dependencies(_image_metapackage()), folder)
-        (packed,) = folder.glob("boot/vmlinuz-*")
+        apt = _apt_options(suite, folder / "apt") if suite else []
+        _unpack(_versioned_dependencies(_image_metapackage(apt), apt), folder, apt)
+        shutil.rmtree(folder / "apt", ignore_errors=True)
+        (packed,) = folder.rglob("vmlinuz*")
         (folder / "image").write_bytes(_uncompressed(packed.read_bytes()))
 
-    return _cached(cache / "kernel", fill)
+    return _cached(cache / (f"kernel-{suite}" if suite else "kernel"), fill)
 
 
 def release(kernel_folder: Path) -> str:
@@ -85,24 +90,45 @@ def _cached(folder: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _image_metapackage() -> str:
+def _apt_options(suite: str, folder: Path) -> list[str]:
+    """Lists of apt's for that suite alone, from the mirror that this machine uses."""
+    targets = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    if not (mirrors := subprocess.check_output(targets, text=True).split()):
+        raise GuestError(f"the kernel of {suite} needs a Debian mirror among apt's sources")
+    (folder / "lists/partial").mkdir(parents=True)
+    (folder / "sources.list").write_text(f"deb {mirrors[0]} {suite} main\n")
+    settings = {
+        "Dir::Etc::sourcelist": folder / "sources.list",
+        "Dir::Etc::sourceparts": "-",
+        "Dir::State::lists": folder / "lists",
+        "Dir::State::status": "/dev/null",
+        "Dir::Cache": folder,
+    }
+    options = [f"-o{name}={value}" for name, value in settings.items()]
+    update = subprocess.run(["apt-get", *options, "update"], capture_output=True, text=True)
+    if update.returncode:
+        raise GuestError(f"could not list the packages of {suite}:\n{update.stderr}")
+    return options
+
+
+def _image_metapackage(apt: Sequence[str]) -> str:
     for name in ("linux-image-amd64", "linux-image-virtual"):  # Debian's, Ubuntu's
-        if _versioned_dependencies(name):
+        if _versioned_dependencies(name, apt):
             return name
     raise GuestError("apt knows no kernel package. Run: sudo apt-get update")
 
 
-def _versioned_dependencies(package: str) -> list[str]:
+def _versioned_dependencies(package: str, apt: Sequence[str] = ()) -> list[str]:
     """What `package` needs, at any depth, among the packages of one kernel release."""
-    listing = subprocess.run(["apt-cache", "depends", package], capture_output=True, text=True)
+    listing = subprocess.run(["apt-cache", *apt, "depends", package], capture_output=True, text=True)
     pattern = r"^ +Depends: (linux-(?:image|binary|modules|headers)-\d\S+)$"
     direct = re.findall(pattern, listing.stdout, re.MULTILINE)
-    return sorted({*direct, *(deep for name in direct for deep in _versioned_dependencies(name))})
+    return sorted({*direct, *(deep for name in direct for deep in _versioned_dependencies(name, apt))})
 
 
-def _unpack(packages: list[str], folder: Path) -> None:
+def _unpack(packages: list[str], folder: Path, apt: Sequence[str] = ()) -> None:
     fetch = subprocess.run(
-        ["apt-get", "download", *packages], cwd=folder, capture_output=True, text=True
+        ["apt-get", *apt, "download", *packages], cwd=folder, capture_output=True, text=True
     )
     if fetch.returncode:
         raise GuestError(
