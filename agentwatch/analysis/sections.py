@@ -9,6 +9,7 @@ from agentwatch.analysis.grant_use import GrantUse
 from agentwatch.analysis.mentions import Mentions
 from agentwatch.records import outcomes
 from agentwatch.records.call import Call, Signal
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
 
@@ -39,17 +40,19 @@ class Section:
     unmentioned: list[FoldedEvent] = field(default_factory=list)
     outlived: list[Process] = field(default_factory=list)
     files: CallFiles = field(default_factory=CallFiles)
+    alerts: list[Incident] = field(default_factory=list)
+    partial: bool = False  # it has only the events of a time window
 
     @property
     def unused(self) -> list[ReportedGrant]:
         """Leaves out `everywhere`: it serves all calls, so no one call is expected to use it."""
-        if self.call and self.call.pruned:
+        if self.partial or (self.call and self.call.pruned):
             return []
         return [grant for grant in self.granted if not grant.used and grant.scope != "everywhere"]
 
     @property
     def incident(self) -> bool:
-        return bool(self.activity.breaches or (self.call and self.call.blocked))
+        return bool(self.activity.breaches or self.alerts or (self.call and self.call.blocked))
 
     @property
     def signals(self) -> list[Signal]:
@@ -93,6 +96,7 @@ class Section:
             "granted_by": self.bases,
             "actions": _actions_json(activity.allowed()),
             "breaches": _actions_json(activity.breaches),
+            "alerts": [alert.id for alert in self.alerts],
             "unmentioned": _actions_json(self.unmentioned),
             "outlived": [_process_json(process) for process in self.outlived],
             "unused_grants": [grant.to_json() for grant in self.unused],

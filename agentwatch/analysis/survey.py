@@ -11,12 +11,16 @@ from agentwatch.analysis.sections import ReportedGrant, Section, build
 from agentwatch.core.text import inert
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
+from agentwatch.records.operator import OperatorAction
 from agentwatch.records.outcomes import Fate, counted
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
-from agentwatch.store.query.reader import Reader
+from agentwatch.store.query.extent import Extent
+from agentwatch.store.query.reader import Filters, Reader
 
 LISTED = 1000  # distinct actions of each kind in one call
+_WHOLE = Extent()
 _CHAINS = 20
 _FILES_REMEMBERED = 50_000
 _EVENTS_PER_PROGRESS = 1000
@@ -69,13 +73,20 @@ class Survey:
         run: str | None = None,
         call: str | None = None,
         progress: Callable[[str, int, int], None] = lambda doing, done, total: None,
+        extent: Extent = _WHOLE,
     ) -> None:
-        self._reader, self._call, self._progress = reader, call, progress
+        self._reader, self._call, self._progress, self.extent = reader, call, progress, extent
         name = (run or "last") if call is None else reader.find_call(call, run).run
         self.run = reader.find_run(name) if name else None
         self.cwd: str | None = self.run.cwd if self.run else None
         self.totals = SurveyTotals()
         self._head = reader.head()
+        self._among: Filters = {
+            "run": self.run.id if self.run else None,
+            "call": call,
+            "through": self._head,
+        }
+        self._alerts = self.extent.alerts(reader, self._among)
         self._size = reader.counts(run=self.run.id, call=call).events if self.run else 0
         self._grants = Grants(reader, self.run)
         self._files: RunFiles | None = None
@@ -86,15 +97,17 @@ class Survey:
 
     def sections(self, listed: int = LISTED, diffs: DiffRoom | None = None) -> Iterator[Section]:
         """With no room for `diffs`, the changes to files are left out."""
-        reader, run = self._reader, self.run.id if self.run else None
+        reader = self._reader
         if self.run and diffs:
             self._files = RunFiles(reader, self.run, self._grants.rulebook(), diffs)
-        for call in reader.calls(run=run, call=self._call, through=self._head):
-            events = reader.events(run=run, call=call.uid, through=self._head)
+        for call in self.extent.calls(reader, self._among):
+            events = self.extent.events(reader, {**self._among, "call": call.uid})
             yield self._section(call, events, self._grants.of_call(call), listed)
         if self._call is None:
-            events = reader.events(run=run, outside=True, through=self._head)
-            yield self._section(None, events, self._grants.outside(), listed)
+            events = self.extent.events(reader, self._among, outside=True)
+            outside = self._section(None, events, self._grants.outside(), listed)
+            if outside.activity.processes or not self.extent.incident:
+                yield outside
 
     def _section(
         self, call: Call | None, events: Iterable[Event], usage: GrantUse, listed: int
@@ -109,6 +122,8 @@ class Survey:
                 self._progress("Reading events", self.totals.events, self._size)
         self._used |= usage.used
         section = build(call, activity, usage, self.run)
+        section.alerts = self._alerts.get(call.uid if call else None, [])
+        section.partial = self.extent.is_window
         if self._files:
             section.files = self._files.of_call(call.uid if call else None)
         self.totals.add(section)
@@ -152,7 +167,7 @@ class Survey:
         return sorted(chains, key=lambda chain: not chain.has_breach)
 
     def unused(self) -> list[ReportedGrant]:
-        if self._call is not None or (self.run and self.run.pruned):
+        if self._call is not None or self.extent != _WHOLE or (self.run and self.run.pruned):
             return []
         unused = (
             grant for grant in self._grants.all() if as_written(grant.source) not in self._used
@@ -161,6 +176,12 @@ class Survey:
 
     def undos(self) -> list[UndoRecord]:
         return list(self._reader.undos(run=self.run.id)) if self.run else []
+
+    def incidents(self) -> list[Incident]:
+        return self.extent.incidents(self._reader, self._among)
+
+    def actions(self) -> list[OperatorAction]:
+        return self.extent.actions(self._reader, self._among)
 
     def verdict(self) -> str:
         totals = self.totals
@@ -175,6 +196,8 @@ class Survey:
             text += f" ({', '.join(f'{n:,} {what}' for what, n in parts.items() if n)})"
         blocked = "would be blocked" if self.run and self.run.audit else "blocked"
         calls = f"{counted(totals.calls, 'call')} ({totals.blocked:,} {blocked})"
+        if alerts := sum(map(len, self._alerts.values())):
+            text += f", {counted(alerts, 'alert')}"
         return f"{calls}, {counted(totals.events, 'event')}, {text}"
 
     def limits(self) -> list[str]:
@@ -183,9 +206,16 @@ class Survey:
         lost = run.lost if run else 0
         no_diffs = self._files.gap if self._files else None
         rulebook, unapplied = self._grants.rulebook(), None
-        if run and run.ended and rulebook and not (totals.calls or run.pruned):
+        if (
+            run
+            and run.ended
+            and rulebook
+            and self.extent == _WHOLE
+            and not (totals.calls or run.pruned)
+        ):
             unapplied = tool_rules.unapplied(rulebook.bound)
         found = {
+            str(self.extent): self.extent != _WHOLE,
             "This call was seen at the gateway only, so there are no actions.": not run,
             "The run has not ended, or its end was not recorded.": run and not run.ended,
             "Older events of this run were pruned.": run and run.pruned,
@@ -221,5 +251,7 @@ class Survey:
             "not_prevented": totals.not_prevented,
             "signals": totals.signals,
             "unused_grants": [grant.to_json() for grant in self.unused()],
+            "incidents": [incident.to_json() for incident in self.incidents()],
+            "operator_actions": [action.to_json() for action in self.actions()],
             "limits": self.limits(),
         }

@@ -240,6 +240,11 @@ def run_state(run: Run) -> str:
     return "ended" if run.exit_code is None else f"exit {run.exit_code}"
 
 
+def run_end(run: Run) -> str:
+    """As `run_state`, with the reason for a stop."""
+    return stop(run.stopped_by, run.stop_reason) if run.ended and run.stopped_by else run_state(run)
+
+
 def stop(user: str, why: str | None) -> str:
     """Who stopped a run, and why. It is inert."""
     return f"stopped by {quoting.name(user)}" + (f": {quoting.clipped(why)}" if why else "")

@@ -8,23 +8,44 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident, IncidentNote
+from agentwatch.records.operator import LONGEST_WHY, OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui import cited_rules, lines, words
 
 _BREACHES, _RULES, _MEMBERS = 10, 3, 8
+_LONGEST = LONGEST_WHY + 400
 
 
 def note(one: IncidentNote) -> str:
     why = f": {one['why']}" if one["why"] else ""
     done = outcomes.DONE.get(one["action"], one["action"])
-    return quoting.clipped(f"{words.moment(one['time'])}  {done} by {one['user']}{why}", 2200)
+    return quoting.clipped(f"{words.moment(one['time'])}  {done} by {one['user']}{why}", _LONGEST)
 
 
 def standing(incident: Incident) -> str:
     """`high, open, 3 repeats`."""
     parts = incident.severity, incident.state, outcomes.repetition(incident)
     return quoting.clipped(", ".join(filter(None, parts)))
+
+
+def headline(incident: Incident) -> str:
+    return f"{quoting.name(incident.id)}  {standing(incident)}  {quoting.clipped(incident.summary)}"
+
+
+def alert(incident: Incident) -> str:
+    """For a line that stands under its call, and so need not name the tool."""
+    what = incident.summary.removeprefix(f"{incident.tool or 'the orchestrator'}: ")
+    return quoting.clipped(f"{incident.id} ({incident.severity})  {what}")
+
+
+def action(one: OperatorAction) -> str:
+    target = {"stop": "the run", "reload": "the policy"}.get(one.action, one.target)
+    if one.action in ("approve", "reject"):
+        target = f"{one.tool} [{one.call}]" if one.call_uid else "an action outside any call"
+    why = f": {one.why}" if one.why else ""
+    done = outcomes.DONE.get(one.action, one.action)
+    return quoting.clipped(f"{words.moment(one.time)}  {one.user} {done} {target}{why}", _LONGEST)
 
 
 def details(reader: Reader, incident: Incident) -> Iterator[tuple[str, str]]:
@@ -34,7 +55,7 @@ def details(reader: Reader, incident: Incident) -> Iterator[tuple[str, str]]:
     yield "state", standing(incident)
     yield "opened", words.moment(incident.time)
     if run:
-        where = quoting.clipped(f"{run.user}@{run.machine}, {outcomes.run_state(run)}")
+        where = quoting.clipped(f"{run.user}@{run.machine}, {outcomes.run_end(run)}")
         yield "run", f"{words.run_title(run)}, {where}"
     if incident.call_uid:
         call = reader.find_call(incident.call_uid)

@@ -9,9 +9,9 @@ from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
 from agentwatch.records.waiting import WaitingAction
-from agentwatch.ui import file_lines, words
+from agentwatch.ui import file_lines, incident_lines, words
 from agentwatch.ui.feeds.follower import Live
-from agentwatch.ui.feeds.steps import CallStep, EventStep, RunStep, Step
+from agentwatch.ui.feeds.steps import AlertStep, CallStep, EventStep, RunStep, Step
 
 _REMEMBERED = 100_000  # steps of runs and calls that have been said
 _LOOK_EVERY = 0.25  # seconds
@@ -25,7 +25,7 @@ def follow(
     teller = _Teller(loading)
 
     def is_new(step: Step) -> bool:
-        if isinstance(step, EventStep):
+        if isinstance(step, EventStep | AlertStep):
             return True
         known = (key := (step.kind, step.record.begin_seq)) in said
         said[key] = None
@@ -70,6 +70,8 @@ class _Teller:
                 return event.call, [_event(event)]
             self._folded[event.call_uid or event.run] += 1
             return None, []
+        if isinstance(step, AlertStep):
+            return step.record.call, [f"ALERT  {incident_lines.alert(step.record)}"]
         if isinstance(step, RunStep):
             self._runs[step.record.id] = step.record
             signals = (f"signal {words.signal_text(one)}" for one in step.record.signals or ())
@@ -104,10 +106,13 @@ def _waiting(action: WaitingAction) -> str:
 def _run(step: RunStep) -> str:
     run = step.record
     if step.kind == "run_end":
-        return f"run {run.id} ended: {outcomes.run_state(run)}, {run.lost:,} events lost"
+        return (
+            f"run {quoting.name(run.id)} ended: {outcomes.run_end(run)}, {run.lost:,} events lost"
+        )
     return (
         f"run {words.run_title(run)} began {words.moment(run.started)}"
-        f" ({run.mode}, {run.engine} engine): {quoting.command(run.command)}"
+        f" ({quoting.name(run.mode)}, {quoting.name(run.engine)} engine):"
+        f" {quoting.command(run.command)}"
         f"{' (older events were pruned)' if run.pruned else ''}"
     )
 

@@ -41,7 +41,8 @@ def caller(call: Call) -> str:
 
 
 def run_title(run: Run) -> str:
-    return f"{quoting.name(run.name)} ({run.id})" if run.name else run.id
+    shown = quoting.name(run.id)  # in a bundle, anyone may have chosen it
+    return f"{quoting.name(run.name)} ({shown})" if run.name else shown
 
 
 def signal_text(signal: Signal) -> str:

@@ -14,6 +14,7 @@ from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.judge import literals
 from agentwatch.policy.judge.rulebook import rulebook_of
 from agentwatch.policy.language.load import load
+from agentwatch.records import times
 from agentwatch.store.write.writer import Writer
 from tests.support import records
 
@@ -54,15 +55,18 @@ class Story:
         machine = Machine(cwd=str(self.work), state_dir=self.layout.root, path="/usr/bin:/bin")
         self._bound = bind(load("policy.yaml", str(self.work)), machine)
         self._writer = Writer(self.layout)
-        self._time = records.START
+        self.time = records.START
         self._run = self._calls = self._open = 0
 
     def rule(self, line: int) -> str:
         return f"{self._bound.tools['idle'].scope.where.rpartition(':')[0]}:{line}"
 
     def _now(self) -> int:
-        self._time += _TICK
-        return self._time
+        self.time += _TICK
+        return self.time
+
+    def moment(self) -> str:
+        return times.show(self._now())
 
     def record(self, *written: records.Record) -> None:
         self._writer.append(list(written), [], {})
@@ -184,3 +188,18 @@ def hostile(story: Story) -> None:
         story.did("rename", "out/" + HOSTILE, new_path=HOSTILE)
         story.breached("read", HOSTILE, rule=HOSTILE, labels=[HOSTILE])
     story.begin(HOSTILE, {HOSTILE: HOSTILE}, pending=True, **named)
+
+
+def leak(story: Story) -> None:
+    """One call reads a key, and a later one connects, which raises an alert."""
+    story.start(name="crew")
+    with story.call("first", {}):
+        pass
+    with story.call("read_document", {"path": "docs/deploy.key"}):
+        story.did("read", "docs/deploy.key")
+        first = story.time
+    with story.call("idle", {}):
+        pass
+    with story.call("shell", {"command": "post"}) as call:
+        story.did("connect", address="127.0.0.1", port=80)
+        story.record(records.alert(call, first=first, last=story.time))

@@ -1,7 +1,6 @@
 """`agentwatch watch` and `agentwatch replay`."""
 
 import os
-import pwd
 import sys
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -9,8 +8,18 @@ from functools import partial
 
 import click
 
-from agentwatch.cli.support import sudo
-from agentwatch.cli.support.store_access import ensure_access, ensure_readable, reading
+from agentwatch.cli.support import operator_name, sudo
+from agentwatch.cli.support.store_access import (
+    bundle_option,
+    ensure_access,
+    ensure_readable,
+    incident_option,
+    one_incident,
+    reading,
+    runs_during,
+    single_option,
+    window_options,
+)
 from agentwatch.core.layout import Layout
 from agentwatch.store import database
 
@@ -18,7 +27,7 @@ _loading = click.option("--loading", is_flag=True, help="Show library loading to
 
 
 @click.command()
-@click.option("--run", metavar="RUN", help="Only this run: an id, a prefix, a name or `last`.")
+@single_option("--run", "RUN", "Only this run: an id, a prefix, a name or `last`.")
 @_loading
 @click.pass_obj
 def watch(layout: Layout, run: str | None, loading: bool) -> None:
@@ -32,7 +41,7 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
     if not os.path.exists(layout.root) and not os.access(os.path.dirname(layout.root), os.W_OK):
         sudo.ensure_root()  # root will make it, closed to us, while we watch
     with database.explained(layout.store), closing(Live(layout, run)) as live:
-        control = Control(layout, _operator())
+        control = Control(layout, operator_name.who())
         if not _interactive():
             waiting = partial(control.waiting_actions, live.run)
             with suppress(KeyboardInterrupt):
@@ -47,9 +56,12 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
 
 
 @click.command()
-@click.argument("incident", required=False)
-@click.option("--call", metavar="ID", help="A call's id or uid.")
-@click.option("--run", metavar="RUN", help="A whole run, or the run to find --call in.")
+@click.argument("named", metavar="[INCIDENT]", required=False)
+@single_option("--call", "ID", "A call's id or uid.")
+@single_option("--run", "RUN", "A whole run, or the run to find --call in.")
+@incident_option
+@window_options
+@bundle_option
 @click.option(
     "--before",
     type=click.IntRange(0, 1000),
@@ -58,34 +70,54 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
     metavar="N",
     help="How many of the calls that led up to it.",
 )
+@click.option(
+    "--after",
+    type=click.IntRange(0, 1000),
+    default=0,
+    metavar="N",
+    help="How many of the calls that came next.",
+)
 @click.option("--paused", is_flag=True, help="Start paused.")
 @_loading
 @click.pass_obj
 def replay(
     layout: Layout,
-    incident: str | None,
+    named: str | None,
     call: str | None,
     run: str | None,
+    incident: str | None,
+    since: int | None,
+    until: int | None,
     before: int,
+    after: int,
     paused: bool,
     loading: bool,
 ) -> None:
-    """Play back an INCIDENT (its id, or `last`), a call or a run. Piped, it prints a timeline."""
+    """Play back an INCIDENT (its id, or `last`), a call, a run or a time window.
+
+    Piped, it prints a timeline.
+    """
     from agentwatch.ui import timeline
     from agentwatch.ui.feeds import excerpt
 
-    if (incident is None) == (call is None and run is None):
-        raise click.UsageError("give an INCIDENT, or else --call or --run")
+    incident, has_owner = one_incident(named, incident), (call, run) != (None, None)
+    if has_owner if incident is not None else not has_owner and (since, until) == (None, None):
+        raise click.UsageError("give an INCIDENT, or else --call, --run, --since or --until")
     with reading(layout) as reader:
         if incident is not None:
-            chosen = excerpt.of_incident(reader, incident, before)
+            chosen = excerpt.of_incident(reader, incident, before, after)
         elif call is not None:
-            chosen = excerpt.of_call(reader, reader.find_call(call, run), before)
+            chosen = excerpt.of_call(reader, reader.find_call(call, run), before, after)
         else:
-            chosen = excerpt.of_run(reader, run or "")
+            names = runs_during(reader, since, until) if run is None else [run]
+            chosen = excerpt.of_every_run(reader) if names[1:] else excerpt.of_run(reader, names[0])
+        chosen.since, chosen.until = since, until
         if not _interactive():
             _print([chosen.title])
             _print(timeline.lines(chosen.steps(), loading=loading))
+            if chosen.goes_on:
+                sys.stdout.flush()
+                click.echo("agentwatch: more calls came next; --after N shows them", err=True)
             return
         from agentwatch.ui.screen.replay_app import ReplayApp
 
@@ -106,11 +138,3 @@ def _print(lines: Iterable[str], *, flush: bool = False) -> None:
     file = output.console().file
     for line in lines:
         print(line, file=file, flush=flush)
-
-
-def _operator() -> str:
-    """Who approves: the person behind sudo, if there is one."""
-    uid = sudo.caller().credentials.uid
-    with suppress(KeyError):
-        return (uid == 0 and os.environ.get("SUDO_USER")) or pwd.getpwuid(uid).pw_name
-    return str(uid)

@@ -8,14 +8,26 @@ import click
 
 from agentwatch.cli.support import sudo
 from agentwatch.cli.support.meter import Meter
-from agentwatch.cli.support.store_access import reading
+from agentwatch.cli.support.store_access import (
+    bundle_option,
+    incident_option,
+    one_incident,
+    reading,
+    runs_during,
+    single_option,
+    window_options,
+)
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 
 
 @click.command()
-@click.option("--run", metavar="RUN", help="An id, a unique prefix or a name. Default: the last.")
-@click.option("--call", metavar="ID", help="Only this call: its id or uid.")
+@click.argument("named", metavar="[INCIDENT]", required=False)
+@single_option("--run", "RUN", "An id, a unique prefix or a name. Default: the last.")
+@single_option("--call", "ID", "Only this call: its id or uid.")
+@incident_option
+@window_options
+@bundle_option
 @click.option("--html", metavar="FILE", help="Write one self-contained page instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.option(
@@ -24,31 +36,55 @@ from agentwatch.core.layout import Layout
 @click.pass_obj
 def report(
     layout: Layout,
+    named: str | None,
     run: str | None,
     call: str | None,
+    incident: str | None,
+    since: int | None,
+    until: int | None,
     html: str | None,
     as_json: bool,
     everything: bool,
 ) -> None:
-    """Show what each call asked for and was granted, beside what it did."""
+    """Show what each call asked for and was granted, beside what it did.
+
+    With a time window and no run, it reports on every run of that time.
+    """
     from agentwatch.analysis.survey import Survey
+    from agentwatch.store.query.extent import Extent
     from agentwatch.ui import output
     from agentwatch.ui.report import terminal
 
     if html is not None and as_json:
         raise click.UsageError("choose one of --html and --json")
+    incident = one_incident(named, incident)
+    if incident is not None and (run, call) != (None, None):
+        raise click.UsageError("give an INCIDENT, or else --call or --run")
     silent = html is not None or not sys.stdout.isatty()  # else the report is its own progress
     with reading(layout) as reader, Meter(silent and sys.stderr.isatty()) as progress:
-        survey = Survey(reader, run, call, progress)
-        if html is not None:
-            from agentwatch.ui.report import page
+        runs, extent = [run], Extent(None, since, until)
+        if incident is not None:
+            found = reader.find_incident(incident)
+            runs, extent = [found.run], Extent(found.id, since, until)
+            call = None if found.run else found.call_uid
+        elif extent.is_window and (run, call) == (None, None):
+            runs = [*runs_during(reader, since, until)]
+        if html is not None and runs[1:]:
+            raise click.UsageError(
+                f"{len(runs)} runs lie in that time; give --html one, with --run"
+            )
+        for place, each in enumerate(runs):
+            survey = Survey(reader, each, call, progress, extent)
+            if html is not None:
+                from agentwatch.ui.report import page
 
-            _write(html, page.render(survey), layout)
-        elif as_json:
-            for record in survey.records():
-                print(json.dumps(record))
-        else:
-            terminal.show(output.console(), survey, None if everything else terminal.SHOWN)
+                _write(html, page.render(survey), layout)
+            elif as_json:
+                for record in survey.records():
+                    print(json.dumps(record))
+            else:
+                print(end="\n\n" if place else "")
+                terminal.show(output.console(), survey, None if everything else terminal.SHOWN)
 
 
 def _write(path: str, page: str, layout: Layout) -> None:

@@ -1,6 +1,7 @@
 """What the commands on the store share: getting at its files, and the query options."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -91,6 +92,16 @@ def note_empty_window(since: int | None, until: int | None) -> None:
     if since is not None and until is not None and since > until:
         ends = times.to_the_second(times.show(since)), times.to_the_second(times.show(until))
         click.echo("agentwatch: --since {} is after --until {}".format(*ends), err=True)
+
+
+def runs_during(reader: Reader, since: int | None, until: int | None) -> list[str]:
+    """The ids of the runs that overlap the window. If there is none, the command exits 1."""
+    found = [run.id for run in reader.runs(since=since, until=until)]
+    if not found:
+        note_empty_window(since, until)
+        click.echo("agentwatch: no run lies in that time; see `agentwatch runs`", err=True)
+        sys.exit(1)
+    return found
 
 
 def converted(convert: Callable[[str], _Value]) -> Callable[[Any, Any, str | None], _Value | None]:

@@ -47,6 +47,20 @@ def standing(db: sqlite3.Connection, incident: str) -> tuple[str | None, str]:
     return state, lead
 
 
+def changed(db: sqlite3.Connection, after: int, through: int) -> dict[str, str]:
+    new = "NOT INDEXED WHERE seq > ?1 AND seq <= ?2"
+    sql = f"SELECT incident, lead FROM incident_steps {new} ORDER BY seq"
+    leads: dict[str, str] = dict(db.execute(sql, (after, through)).fetchall())
+    owners = db.execute(
+        f"SELECT run, call FROM incident_rows {new}"
+        f" UNION SELECT run, call FROM spans {new} AND breaches > 0",
+        (after, through),
+    )
+    for name in {summary.incident_id(*owner) for owner in owners.fetchall()} - leads.keys():
+        leads[name] = standing(db, name)[1]
+    return leads
+
+
 def reopened(db: sqlite3.Connection, after: int, through: int) -> list[str]:
     """Those that became news in these seqs, having been a repeat or handled before."""
     found = db.execute(

@@ -22,6 +22,12 @@ from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
 from agentwatch.store.query.selection import END, Selection, Where, paged
 
+# When a call ended, or a process that outlived it last acted.
+_LAST_ACTIVE = (
+    f"max(coalesce((SELECT ended FROM call_ends e WHERE e.no = s.no), {END}),"
+    " coalesce((SELECT latest FROM spans x WHERE x.call = s.no ORDER BY batch DESC LIMIT 1), 0))"
+)
+
 
 class Listings:
     def __init__(self, db: sqlite3.Connection, records: Assembler, events: Events) -> None:
@@ -46,7 +52,7 @@ class Listings:
     def calls(self, selection: Selection, backwards: bool = False) -> Iterator[Call]:
         where = Where()
         where.owner("s.run", "s.no", selection)
-        where.during("s.started", "s.started", selection)
+        where.during("s.started", _LAST_ACTIVE if selection.overlapping else "s.started", selection)
         where.add("NOT EXISTS (SELECT 1 FROM call_begins x WHERE x.fulfils = s.no)")
         if selection.breaches:
             where.add("s.no IN (SELECT call FROM incident_rows)")  # far fewer than the calls
@@ -82,7 +88,7 @@ class Listings:
         return False
 
     def _incident_rows(self, selection: Selection, backwards: bool) -> Iterator[Fields]:
-        breached = self._breach_rows(selection, backwards)
+        breached = () if selection.alerts else self._breach_rows(selection, backwards)
         alerts = self._without_breaches("alert_rows", "s.call", selection, backwards)
         return heapq.merge(breached, alerts, key=lambda row: row["seq"], reverse=backwards)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.records import summary, values
+from agentwatch.records import values
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
 from agentwatch.records.event import Event, Op
@@ -61,7 +61,12 @@ class EventFilters(Filters, total=False):
     ops: tuple[Op, ...]  # any of these
 
 
+class CallFilters(Filters, total=False):
+    overlapping: bool  # with `since`: also those that began earlier and were still active
+
+
 class IncidentFilters(Filters, total=False):
+    alerts: bool  # only those that a rule raised
     states: tuple[IncidentState, ...]  # any of these
     severity: Severity | None  # this or graver
     grouped: bool  # one incident stands for its repeats
@@ -118,7 +123,7 @@ class Reader:
     def runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
         return self._list(Listings.runs, filters)
 
-    def calls(self, **filters: Unpack[Filters]) -> Iterator[Call]:
+    def calls(self, **filters: Unpack[CallFilters]) -> Iterator[Call]:
         return self._list(Listings.calls, filters)
 
     def events(self, **filters: Unpack[EventFilters]) -> Iterator[Event]:
@@ -277,10 +282,9 @@ class Reader:
     def changed(self, after: int, through: int = END) -> Changed:
         """The runs, calls and incidents that began or changed in these seqs, as they are now."""
 
-        def numbers(*sources: tuple[str, str], where: str = "1") -> list[Any]:
+        def numbers(*sources: tuple[str, str]) -> list[Any]:
             selects = (
-                f"SELECT {columns} FROM {table} NOT INDEXED"
-                f" WHERE seq > ?1 AND seq <= ?2 AND {where}"
+                f"SELECT {columns} FROM {table} NOT INDEXED WHERE seq > ?1 AND seq <= ?2"
                 for table, columns in sources
             )
             found = self.db.execute(" UNION ".join(selects), (after, through))
@@ -288,17 +292,25 @@ class Reader:
 
         runs = numbers(("run_starts", "no"), ("run_reloads", "run"), ("run_ends", "no"))
         calls = numbers(("call_begins", "no"), ("approvals", "call"), ("call_ends", "no"))
-        owners = numbers(("incident_rows", "call, run"))
-        owners += numbers(("spans", "call, run"), where="breaches > 0")
-        names = {summary.incident_id(run, call) for call, run in owners}
-        for step in numbers(("incident_steps", "incident, lead")):
-            names.update(step)
+        changed = self.changed_incidents(after, through)
+        names = {*changed, *changed.values()}
         found = [incident for name in names for incident in self._incident(name)]
         return Changed(
             runs=[run for (no,) in runs if (run := self._records.run(no))],
             calls=[call for (no,) in calls if (call := self._records.call(no))],
             incidents=sorted(found, key=lambda incident: (incident.time, incident.first_seq)),
         )
+
+    def changed_incidents(self, after: int, through: int) -> dict[str, str]:
+        """The id of each incident that began or changed in these seqs, and that of its group."""
+        return incidents.changed(self.db, after, through)
+
+    def have_runs_changed(self, after: int, through: int) -> bool:
+        sql = " UNION ALL ".join(
+            f"SELECT 1 FROM {table} WHERE seq > ?1 AND seq <= ?2"
+            for table in ("run_starts", "run_ends", "action_rows")
+        )
+        return bool(self.db.execute(sql + " LIMIT 1", (after, through)).fetchall())
 
     def selection(
         self,
@@ -312,7 +324,9 @@ class Reader:
         ops: tuple[Op, ...] = (),
         states: tuple[IncidentState, ...] = (),
         severity: Severity | None = None,
+        alerts: bool = False,
         grouped: bool = False,
+        overlapping: bool = False,
         breaches: bool = False,
         since: int | None = None,
         until: int | None = None,
@@ -330,7 +344,9 @@ class Reader:
             ops=ops,
             states=states,
             severity=severity,
+            alerts=alerts,
             grouped=grouped,
+            overlapping=overlapping,
             breaches=breaches,
             since=since,
             until=until,

@@ -25,10 +25,12 @@ class Selection:
     path: str | None = None  # events only: as `path` or as `new_path`
     pattern: PathPattern | None = None  # likewise
     ops: tuple[Op, ...] = ()  # events only: any of these
-    states: tuple[str, ...] = ()  # incidents only, as are the next three
+    states: tuple[str, ...] = ()  # incidents only, as are the next four
     severity: str | None = None  # this or graver
     group: str | None = None  # the id of its first incident
+    alerts: bool = False  # only those that a rule raised
     grouped: bool = False  # one incident stands for its group
+    overlapping: bool = False  # calls only: they need not begin between `since` and `until`
     breaches: bool = False
     since: int | None = None
     until: int | None = None

@@ -64,8 +64,17 @@ class Live:
         else:
             runs, calls, events = self._since(self.reader, after, head)
         self._note_changes(self.reader, after, head, runs, calls)
+        alerts = self.reader.incidents(
+            run=self.run,
+            alerts=True,
+            after=after or 0,
+            through=head,
+            last=_CALLS if after else _INCIDENTS,
+        )
+        ordered = _by_beginning(runs), _by_beginning(calls), _by_seq(events)
+        found = list(steps.merged(*ordered, alerts))
         self._seen = head
-        return list(steps.merged(_by_beginning(runs), _by_beginning(calls), _by_seq(events)))
+        return found
 
     def take_changes(self) -> tuple[dict[Owner, ChangeTally], list[UndoRecord]]:
         """Since the last time: the totals of each call that has changed files, and the undos."""

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 
 
@@ -29,22 +30,38 @@ class EventStep(NamedTuple):
     record: Event
 
 
-Step = RunStep | CallStep | EventStep
+class AlertStep(NamedTuple):
+    time: str
+    kind: Literal["alert"]
+    record: Incident
 
 
-def merged(runs: Iterable[Run], calls: Iterable[Call], events: Iterable[Event]) -> Iterator[Step]:
+Step = RunStep | CallStep | EventStep | AlertStep
+
+
+def merged(
+    runs: Iterable[Run],
+    calls: Iterable[Call],
+    events: Iterable[Event],
+    alerts: Iterable[Incident] = (),
+) -> Iterator[Step]:
     """Lazy. Each argument must be oldest first."""
     return heapq.merge(
         _in_order(map(_of_run, runs)),
         _in_order(map(_of_call, calls)),
         (EventStep(event.time, "event", event) for event in events),
+        (AlertStep(alert.time, "alert", alert) for alert in alerts),
         key=lambda step: step.time,
     )
 
 
 def _of_run(run: Run) -> list[Step]:
     steps: list[Step] = [
-        RunStep(run.started, "run_start", replace(run, ended=None, exit_code=None, signals=None))
+        RunStep(
+            run.started,
+            "run_start",
+            replace(run, ended=None, exit_code=None, signals=None, stopped_by=None),
+        )
     ]
     if run.ended:
         steps.append(RunStep(run.ended, "run_end", run))

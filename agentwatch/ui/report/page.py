@@ -11,7 +11,7 @@ from agentwatch.analysis.sections import Section
 from agentwatch.analysis.survey import Survey
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.run import Run
-from agentwatch.ui import file_lines, words
+from agentwatch.ui import file_lines, incident_lines, words
 from agentwatch.ui.report import phrases
 
 MAX_CALLS = 500  # without an incident, and as many again with one
@@ -71,6 +71,7 @@ def render(survey: Survey) -> str:
         times=times,
         words=words,
         file_lines=file_lines,
+        incident_lines=incident_lines,
         phrases=phrases,
     )
 

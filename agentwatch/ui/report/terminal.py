@@ -12,7 +12,8 @@ from agentwatch.analysis.custody import CustodyChain
 from agentwatch.analysis.sections import ReportedGrant, Section
 from agentwatch.analysis.survey import Survey
 from agentwatch.records import outcomes, quoting, times
-from agentwatch.ui import file_lines, lines, words
+from agentwatch.records.incident import Incident
+from agentwatch.ui import file_lines, incident_lines, lines, words
 from agentwatch.ui.report import phrases
 
 Rows = Iterable[tuple[str, Text]]
@@ -28,11 +29,19 @@ def show(console: Console, survey: Survey, limit: int | None) -> None:
     if survey.run:
         _line(console, lines.run_line(survey.run))
         _line(console, Text(phrases.setting(survey.run), lines.QUIET))
+    if incidents := survey.incidents():
+        rows: Rows = [*map(_incident, incidents[:limit])]
+        if limit and incidents[limit:]:
+            rows = [*rows, ("", Text(f"and {len(incidents) - limit:,} more (--all)", lines.QUIET))]
+        _block(console, Text("Incidents", "bold"), rows, _BULLET)
     for section in survey.sections(diffs=BRIEF if limit else FULL):
         _block(console, _heading(section), section_rows(section, cwd, limit))
     if undos := survey.undos():
         told = (("", Text(f"{one.id}  {file_lines.undo_text(one)}")) for one in undos)
         _block(console, Text("Undos", "bold"), told, _BULLET)
+    if actions := survey.actions():
+        told = (("", Text(incident_lines.action(one))) for one in actions)
+        _block(console, Text("What operators did", "bold"), told, _BULLET)
     for chain in survey.chains():
         show_chain(console, chain, cwd)
     if unused := survey.unused():
@@ -89,6 +98,7 @@ def section_rows(section: Section, cwd: str | None, limit: int | None = None) ->
     yield from _actions("did", section.did, cwd, limit)
     yield from _actions("unasked", section.unmentioned, cwd, limit)
     yield from _actions("BREACH", list(activity.breaches), cwd, None)
+    yield from _labelled("ALERT", map(incident_lines.alert, section.alerts))
     yield from file_lines.rows(section.files, cwd, "--all" if limit else "`agentwatch diff`")
     if call:
         yield from _labelled("outlived", (phrases.outlived(p, call) for p in section.outlived))
@@ -112,6 +122,11 @@ def grid(rows: Rows, indent: int = _LABEL) -> Table:
         style = lines.BREACH if label.isupper() else lines.QUIET
         table.add_row(Text("  " + label, lines.WARNING if label in _GAPS else style), text)
     return table
+
+
+def _incident(incident: Incident) -> tuple[str, Text]:
+    style = "" if incident.state == "open" else lines.QUIET
+    return "", Text(incident_lines.headline(incident), style)
 
 
 def _heading(section: Section) -> Text:

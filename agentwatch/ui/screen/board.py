@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from agentwatch.analysis.activity import Activity
 from agentwatch.records.call import Call
 from agentwatch.records.change import ChangeTally
-from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.waiting import WaitingAction
-from agentwatch.ui.feeds.steps import EventStep, RunStep, Step
+from agentwatch.ui.feeds.steps import AlertStep, EventStep, RunStep, Step
 
 MAX_ENTRIES = 400
 _ACTIONS = 100  # of each kind in one entry
@@ -30,6 +30,7 @@ class BoardEntry:
     version: int = 0  # rises with each change, so that its rows can be cached
     asked: WaitingAction | None = None
     changed: ChangeTally | None = None
+    alerts: dict[str, Incident] = field(default_factory=dict)
     undos: list[UndoRecord] = field(default_factory=list)
 
     @property
@@ -38,7 +39,9 @@ class BoardEntry:
 
     @property
     def incident(self) -> bool:
-        return bool(self.activity.breaches.total or (self.call and self.call.blocked))
+        return bool(
+            self.activity.breaches.total or self.alerts or (self.call and self.call.blocked)
+        )
 
 
 class Board:
@@ -51,16 +54,23 @@ class Board:
 
     def missing_call(self, step: Step) -> str | None:
         """The uid of an event's call, if it is not here. Put that call before applying the step."""
-        uid = step.record.call_uid if isinstance(step, EventStep) else None
+        uid = step.record.call_uid if isinstance(step, EventStep | AlertStep) else None
         return None if uid in self.entries else uid
 
     def apply(self, step: Step) -> None:
         if isinstance(step, EventStep):
             event = step.record
-            entry = self.entries.get(event.call_uid or "") or self._stretch(event)
+            entry = self.entries.get(event.call_uid or "")
+            entry = entry or self._stretch(event.run, event.seq, event.time)
             entry.activity.add(event)
             entry.version += 1
             self.breaches += event.is_breach
+        elif isinstance(step, AlertStep):
+            alert = step.record
+            entry = self.entries.get(alert.call_uid or "")
+            entry = entry or self._stretch(alert.run, alert.last_seq, alert.time)
+            entry.alerts[alert.id] = alert
+            entry.version += 1
         elif isinstance(step, RunStep):
             run = step.record
             if run.id not in self.runs:
@@ -104,11 +114,11 @@ class Board:
         self.asked = [BoardEntry(each.id, each.run, each.since, asked=each) for each in actions]
         return True
 
-    def _stretch(self, event: Event) -> BoardEntry:
-        entry = self._outside.get(event.run)
+    def _stretch(self, run: str | None, seq: int, time: str) -> BoardEntry:
+        entry = self._outside.get(run)
         if entry is None or entry.key not in self.entries:
-            entry = self._add(BoardEntry(f"outside {event.seq}", event.run, event.time))
-            self._outside[event.run] = entry
+            entry = self._add(BoardEntry(f"outside {seq}", run, time))
+            self._outside[run] = entry
         return entry
 
     def _add(self, entry: BoardEntry) -> BoardEntry:

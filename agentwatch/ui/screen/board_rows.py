@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from rich.text import Text
 
 from agentwatch.analysis.activity import FoldedEvent, foremost
 from agentwatch.records import outcomes, quoting, times
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
-from agentwatch.ui import file_lines, lines, words
+from agentwatch.ui import file_lines, incident_lines, lines, words
 from agentwatch.ui.screen.board import Board, BoardEntry
 
 _SHOWN = 6  # allowed actions, and breaches, under a call that is not opened
@@ -23,6 +25,7 @@ class Row(NamedTuple):
     text: Text | None = None  # None for an action, whose text depends on the width
     action: FoldedEvent | None = None
     cwd: str | None = None
+    incident: Incident | None = None
 
     def render(self, width: int) -> Text:
         if self.action is None:
@@ -91,16 +94,17 @@ class View:
         allowed = activity.allowed()
         if self.loading:
             allowed = sorted([*allowed, *activity.loading], key=lambda one: one.event.seq)
-        if not (entry.call or allowed or activity.breaches or entry.changed or entry.undos):
+        if not (entry.call or allowed or entry.incident or entry.changed or entry.undos):
             return []
         head = [Row((entry.key, "head"), entry, _head(entry, run)), *_notes(entry, run)]
         kinds = [
             [Row((entry.key, one.event.seq), entry, None, one, cwd) for one in actions]
             for actions in (allowed, activity.breaches)
         ]
+        alerts = list(_alerts(entry))
         if self.filter:
             named = run and self.filter.casefold() in words.run_title(run).casefold()
-            rows = (*head, *kinds[0], *kinds[1])
+            rows = (*head, *kinds[0], *kinds[1], *alerts)
             if not named and not any(row.matches(self.filter) for row in rows):
                 return []
         first = [
@@ -118,7 +122,7 @@ class View:
         ]
         shown.sort(key=lambda row: row.action.event.seq if row.action else 0)
         hidden = len(kinds[0]) + len(kinds[1]) - len(shown)
-        return [*head, *shown, *self._folded(entry, hidden), *_changes(entry)]
+        return [*head, *shown, *self._folded(entry, hidden), *alerts, *_changes(entry)]
 
     def _folded(self, entry: BoardEntry, hidden: int) -> Iterator[Row]:
         activity = entry.activity
@@ -165,6 +169,12 @@ def _notes(entry: BoardEntry, run: Run | None) -> Iterator[Row]:
     for place, signal in enumerate(call.signals[:_SHOWN]):
         text = _under(entry, "signal  " + words.signal_text(signal), "magenta")
         yield Row((entry.key, f"signal {place}"), entry, text)
+
+
+def _alerts(entry: BoardEntry) -> Iterator[Row]:
+    for alert in islice(entry.alerts.values(), _SHOWN):
+        text = _under(entry, f"ALERT   {incident_lines.alert(alert)}", lines.BREACH)
+        yield Row((entry.key, alert.id), entry, text, incident=alert)
 
 
 def _changes(entry: BoardEntry) -> Iterator[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from agentwatch.analysis.loading import is_loading
 from agentwatch.ui import words
-from agentwatch.ui.feeds.steps import CallStep, EventStep, Step
+from agentwatch.ui.feeds.steps import AlertStep, CallStep, EventStep, Step
 from agentwatch.ui.screen.board import Board
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 16, 64)
@@ -58,7 +58,7 @@ class Player:
         return min(max(gap, _SHORTEST), _LONGEST)
 
     def next_incident(self) -> int | None:
-        """The position of the next breach or block, round the end if need be."""
+        """The position of the next breach, block or alert, round the end if need be."""
         for distance in range(len(self)):
             place = (self.position + distance) % len(self)
             if _is_incident(self._frames[place][-1]):
@@ -75,4 +75,4 @@ def _shows(step: Step) -> bool:
 def _is_incident(step: Step) -> bool:
     if isinstance(step, CallStep):
         return step.kind != "call_end" and step.record.blocked
-    return isinstance(step, EventStep) and step.record.is_breach
+    return isinstance(step, AlertStep) or (isinstance(step, EventStep) and step.record.is_breach)

@@ -33,7 +33,7 @@ class ReplayApp(BoardApp):
         ("space  p", "play or pause"),
         ("← →", "one step back or on"),
         ("0-9  e", "seek to that tenth; to the end"),
-        ("x", "seek to the next breach or block"),
+        ("x", "seek to the next breach, block or alert"),
         ("+ -", "faster, slower"),
     ]
 
@@ -81,7 +81,9 @@ class ReplayApp(BoardApp):
             Text(f"{player.position}/{len(player)}{'+' if self._excerpt.cut else ''}"),
             Text(f"{times.date(player.time)} {times.clock(player.time)}" if player.time else ""),
         ]
-        if run:
+        if state == "END" and self._excerpt.goes_on:
+            parts.append(Text("more with --after", "cyan"))
+        elif run:
             lost = run.lost
             parts += [
                 Text(quoting.clipped(run.engine)),
@@ -109,7 +111,7 @@ class ReplayApp(BoardApp):
     def action_incident(self) -> None:
         position = self.player.next_incident()
         if position is None:
-            self.say("no breach or block here")
+            self.say("no breach, block or alert here")
             return
         self.paused = True
         self._go(position)

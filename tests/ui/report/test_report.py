@@ -9,7 +9,7 @@ from agentwatch.analysis.mentions import Mentions
 from agentwatch.analysis.survey import Survey
 from agentwatch.records import outcomes
 from agentwatch.store.query.reader import Reader
-from tests.support.story import ACTIVE, Story, hostile, ordinary
+from tests.support.story import ACTIVE, Story, hostile, leak, ordinary
 from tests.support.typed_records import an_event
 
 
@@ -192,3 +192,19 @@ def test_many_short_processes_do_not_hide_one_that_stays(story: Story) -> None:
         section, _ = survey.sections(listed=5)
         assert [process.pid for process in section.outlived] == [300]
         assert "Some calls had more processes than are listed." in survey.limits()
+
+
+def test_an_incidents_report_has_its_calls_and_who_dealt_with_it(story: Story, tmp_path) -> None:
+    leak(story)
+    story.did("read", "docs/unrelated")
+    story.cli("incidents", "close", "inc-a1", "--why", "<b>rotated</b>", check=True)
+    story.cli("export", "--bundle", str(tmp_path / "case"), check=True)
+    text = story.cli("report", "inc-a1", "--bundle", str(tmp_path / "case")).stdout
+    for part in "inc-a1  high, closed", "deploy.key", "ALERT    inc-a1", "closed inc-a1: <b>rot":
+        assert part in text
+    assert "idle" not in text and "unrelated" not in text and text.endswith("1 alert\n")
+    story.cli("report", "--html", "page.html", check=True)
+    assert "closed inc-a1: &lt;b&gt;rotated" in (story.work / "page.html").read_text()
+    summary = json.loads(story.cli("report", "--json").stdout.splitlines()[-1])
+    assert [each["state"] for each in summary["incidents"]] == ["closed"]
+    assert [each["action"] for each in summary["operator_actions"]] == ["close"]

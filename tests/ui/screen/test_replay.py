@@ -4,7 +4,7 @@ from agentwatch.store.query.reader import Reader
 from agentwatch.ui.feeds import excerpt
 from agentwatch.ui.screen.replay_app import ReplayApp
 from tests.support.screen import Operator, drive
-from tests.support.story import ACTIVE, Story, hostile, ordinary
+from tests.support.story import ACTIVE, Story, hostile, leak, ordinary
 
 
 def test_step_seek_and_speed(story: Story) -> None:
@@ -108,3 +108,60 @@ def test_bad_input_is_named(story: Story, arguments: tuple[str, ...], complaint:
     ordinary(story)
     done = story.cli("replay", *arguments)
     assert done.returncode == 2 and complaint in done.stderr
+
+
+def test_after_adds_what_came_next(story: Story) -> None:
+    ordinary(story)
+    plain = story.cli("replay", "inc-2")
+    assert "ls out" not in plain.stdout and "--after N" in plain.stderr
+    one = story.cli("replay", "inc-2", "--after", "1")
+    assert ":11434" in one.stdout and "BREACH write" in one.stdout and "wipe" not in one.stdout
+    rest = story.cli("replay", "--incident", "inc-2", "--after", "9")
+    assert "wipe" in rest.stdout and rest.stderr == ""
+
+
+def test_after_a_breach_outside_calls_come_the_next_calls_and_actions(story: Story) -> None:
+    story.start()
+    with story.call("earlier", {}):
+        pass
+    story.breached("read", "keys/id_rsa")
+    with story.call("later", {}):
+        pass
+    story.did("connect", address="127.0.0.1", port=9)
+    assert "later" not in story.cli("replay", "inc-r1").stdout
+    text = story.cli("replay", "inc-r1", "--after", "1", "--before", "0").stdout
+    assert "earlier" not in text
+    assert text.index("id_rsa  refused") < text.index("call later") < text.index("127.0.0.1:9")
+
+
+def test_an_alert_is_played_from_its_first_call_to_its_last(story: Story) -> None:
+    leak(story)
+    text = story.cli("replay", "inc-a1", "--before", "0").stdout
+    order = [text.index(part) for part in ("deploy.key", "call idle", "127.0.0.1:80", "ALERT  inc")]
+    assert order == sorted(order) and "call first" not in text
+
+    async def script(me: Operator) -> None:
+        await me.press("x")
+        assert "ALERT   inc-a1 (high)  key sent out: sent id.key" in me.cursor
+
+    with Reader(story.layout) as reader:
+        drive(ReplayApp(excerpt.of_incident(reader, "inc-a1", 0), paused=True), script)
+
+
+def test_a_window_spans_runs_and_keeps_the_call_that_was_open(story: Story) -> None:
+    story.start()
+    with story.call("over", {}):
+        pass
+    with story.call("long", {}):
+        story.did("read", "docs/early")
+        since = story.moment()
+        story.did("read", "docs/within")
+    story.start(name="second")
+    story.did("read", "docs/other")
+    until = story.moment()
+    story.did("read", "docs/late")
+    for command in "replay", "report":
+        text = story.cli(command, "--since", since, "--until", until).stdout
+        assert all(part in text for part in ("long", "within", "second", "docs/other")), text
+        assert not any(part in text for part in ("over ", "early", "docs/late", "never used")), text
+        assert story.cli(command, "--until", "2020-01-01").returncode == 1
