@@ -17,6 +17,7 @@ from agentwatch.core.text import inert
 from agentwatch.records import times
 from agentwatch.store import database
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 _HEADER = re.compile(r"([!#$%&'*+.^_`|~0-9A-Za-z-]+): *([ -~]*?) *")
 
 
@@ -78,46 +79,62 @@ def ship(
     """
     from agentwatch.store.export.shipping import clickhouse, cursor, destination, otlp, webhook
     from agentwatch.store.export.shipping.log import Log
-    from agentwatch.store.export.shipping.shipper import Shipper
+    from agentwatch.store.export.shipping.shipper import Shipped, Shipper, StoreMoved
     from agentwatch.store.export.shipping.sink import Sink
 
     place = destination.parse(url)
     ensure_access(layout.root, cursor.folder(layout), write=True)
+    meter, total = Meter(), Shipped()
+
+    def warn(text: str) -> None:
+        meter.clear()
+        click.echo(f"agentwatch: {inert(text)}", err=True)
+
+    def of_this_store(connection: destination.Connection, path: str) -> bool:
+        with reading(layout) as reader:
+            sink: Sink
+            if place.kind == "webhook":
+                sink = webhook.Webhook(connection, Log(reader), webhook.Spike(*spike))
+            else:
+                kind = otlp.Otlp if place.kind == "otlp" else clickhouse.ClickHouse
+                sink = kind(connection, Log(reader))
+            shipper = Shipper(sink, path, warn, meter)
+            shipper.shipped = total
+
+            def stop(number: int, frame: object) -> None:
+                signal.signal(number, signal.SIG_DFL)  # a second one does not wait
+                shipper.stop()
+
+            earlier = {number: signal.signal(number, stop) for number in _STOPS}
+            try:
+                return shipper.run(follow=follow)
+            except destination.Outage as outage:
+                warn(f"{outage}; nothing is lost, and the next `ship` goes on from here")
+                return False
+            finally:
+                for number, handler in earlier.items():
+                    signal.signal(number, handler)
+
     if follow:
         _await_store(layout)
+    with reading(layout):  # so that no cursor is made for a store that is not there
+        pass
     with (
-        reading(layout) as reader,
+        database.explained(layout.store),
         cursor.claimed(layout, place.identity, place.name) as path,
         contextlib.closing(destination.Connection(place, headers)) as connection,
-        Meter() as meter,
+        meter,
     ):
-        sink: Sink
-        if place.kind == "webhook":
-            sink = webhook.Webhook(connection, Log(reader), webhook.Spike(*spike))
-        else:
-            sink = (otlp.Otlp if place.kind == "otlp" else clickhouse.ClickHouse)(
-                connection, Log(reader)
-            )
-
-        def warn(text: str) -> None:
-            meter.clear()
-            click.echo(f"agentwatch: {inert(text)}", err=True)
-
-        def stop(number: int, frame: object) -> None:
-            signal.signal(number, signal.SIG_DFL)  # a second one does not wait
-            shipper.stop()
-
-        shipper = Shipper(sink, path, warn, meter)
-        signal.signal(signal.SIGINT, stop)
-        signal.signal(signal.SIGTERM, stop)
-        try:
-            finished = shipper.run(follow=follow)
-        except destination.Outage as outage:
-            warn(f"{outage}; nothing is lost, and the next `ship` goes on from here")
-            finished = False
+        while True:
+            try:
+                finished = of_this_store(connection, path)
+                break
+            except StoreMoved:
+                warn(f"{layout.store} was deleted or replaced; going on with the one in its place")
+                _await_store(layout)
     what = "alerts" if place.kind == "webhook" else "records"
-    click.echo(f"{shipper.shipped.sent:,} {what} sent to {inert(place.name)}")
-    if shipper.shipped.refused or not finished:
+    click.echo(f"{total.sent:,} {what} sent to {inert(place.name)}")
+    if total.refused or not finished:
         sys.exit(1)
 
 

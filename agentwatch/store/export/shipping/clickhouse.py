@@ -1,5 +1,6 @@
 """ClickHouse over HTTP: many machines into one table, which itself says where to resume."""
 
+import json
 import re
 
 from agentwatch.core.errors import AgentwatchError
@@ -8,9 +9,8 @@ from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.cursor import Cursor
 from agentwatch.store.export.shipping.destination import Connection
 from agentwatch.store.export.shipping.log import Log, LogEntry
-from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
+from agentwatch.store.export.shipping.sink import Parcel, Receipt, Sink, cut, encode
 
-_ROWS_AT_ONCE = 10_000
 _LATEST_DATETIME = (1 << 32) - 1  # seconds
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _TEXT_COLUMNS = (
@@ -26,6 +26,8 @@ _COLUMNS = (
 
 
 class ClickHouse(Sink):
+    most = 10_000
+
     def __init__(self, connection: Connection, log: Log) -> None:
         super().__init__(connection, log)
         names = [name for name in re.split("[/.]", connection.destination.url.path) if name]
@@ -56,13 +58,18 @@ class ClickHouse(Sink):
         # Some records, such as shared strings, make no row, so the cursor may be a little ahead.
         return seq if any(self.log.entries(seq, cursor.seq)) else max(seq, cursor.seq)
 
-    def pack(self, after: int, through: int, state: Fields) -> Parcel:
-        through, lines = self.gather(after, through, _ROWS_AT_ONCE, _row)
-        return Parcel(through, len(lines), "\n".join(lines).encode("ascii"), state)
+    def pack(self, after: int, through: int, state: Fields, most: int) -> Parcel:
+        first, through, lines = self.gather(after, through, most, _row)
+        return Parcel(first, through, len(lines), "\n".join(lines).encode("ascii"), state)
 
-    def send(self, parcel: Parcel) -> int:
+    def send(self, parcel: Parcel) -> Receipt:
         self._query(f"INSERT INTO {self._table} FORMAT JSONEachRow", parcel.body)
-        return 0
+        return Receipt()
+
+    def shortened(self, body: bytes) -> bytes:
+        row = json.loads(body)
+        data = cut(json.loads(row["data"])) | {"abridged": True}
+        return encode(cut(row) | {"data": encode(data)}).encode("ascii")
 
     def _ensure_table(self) -> None:
         """Creates only what is missing, so that an account that may only insert is enough."""

@@ -20,6 +20,8 @@ class Cursor:
     seq: int = 0  # all up to here is acknowledged
     sending: int | None = None  # the end of a request whose fate is not known
     state: Fields = field(default_factory=dict)
+    has_taken: bool = False  # so a refusal need not mean that the URL is wrong
+    errors: int = 0  # of the server's own, which may yet be some record's doing
 
 
 def folder(layout: Layout) -> str:

@@ -1,8 +1,11 @@
 """Where to ship: the URL's meaning, and HTTP with failures sorted into passing and lasting."""
 
 import ipaddress
+import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from hashlib import sha256
 
 import httpx
@@ -19,10 +22,30 @@ _DEFAULT_PORTS = {
 }
 _TIMEOUT = httpx.Timeout(30, connect=5)
 _LONGEST_REPLY = 1 << 16
+# OTLP/HTTP names the first four, and forbids a client to repeat a request after any other.
+_PASSING = (429, 502, 503, 504)
+_PASSING_ELSEWHERE = (408, 425)
+# ClickHouse answers 500 to most things. These codes blame a row: it does not parse, does not fit
+# its column, or breaks a constraint.
+_BAD_ROW = (6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 131, 395, 469)
 
 
 class Outage(AgentwatchError):
     """The destination did not take it, but may later."""
+
+    retry_after: float | None = None  # seconds, if it has said when
+
+
+class ServerError(Outage):
+    """It failed, and does not say whether that will pass or lies in the request."""
+
+
+class Refusal(AgentwatchError):
+    """It will never take this request, for what that holds."""
+
+
+class TooBig(Refusal):
+    """It may take a smaller one."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +118,46 @@ class Connection:
             return reply
         words = " ".join(reply[:300].decode("utf-8", "replace").split())
         problem = f"{name} answered {response.status_code} {words}".rstrip()
-        if response.is_server_error or response.status_code in (408, 425, 429):
-            raise Outage(problem)
-        raise AgentwatchError(f"{problem}; check the URL and the credentials")
+        failure = _failure(self.destination.kind, response.status_code, reply)
+        if failure is None:
+            raise AgentwatchError(f"{problem}; check the URL and the credentials")
+        if not issubclass(failure, Outage):
+            raise failure(problem)
+        wait = _retry_after(response.headers)
+        outage = failure(f"{problem}, and asks for {wait:.0f} s of rest" if wait else problem)
+        outage.retry_after = wait
+        raise outage
 
     def close(self) -> None:
         self._client.close()
+
+
+def _failure(kind: str, status: int, reply: bytes) -> type[AgentwatchError] | None:
+    """None if no request would fare better."""
+    if status == 413:
+        return TooBig
+    if status in _PASSING or (status in _PASSING_ELSEWHERE and kind != "otlp"):
+        return Outage
+    if kind == "clickhouse":
+        code = re.match(rb"Code: (\d{1,6})", reply)
+        if code and int(code[1]) in _BAD_ROW:
+            return Refusal
+        return Outage if status >= 500 else None
+    if status in (400, 422):
+        return Refusal
+    return ServerError if status >= 500 or status in _PASSING_ELSEWHERE else None
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    """A date counts from the receiver's own clock."""
+    text = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        return float(text)
+    then, now = map(parsedate_tz, (text, headers.get("Date", "")))
+    try:
+        return max(0, mktime_tz(then) - (mktime_tz(now) if now else time.time())) if then else None
+    except (OverflowError, ValueError):
+        return None
 
 
 def _is_local(host: str) -> bool:

@@ -9,15 +9,18 @@ from agentwatch.records import outcomes, values
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.log import LogEntry
-from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
+from agentwatch.store.export.shipping.sink import Parcel, Receipt, Sink, cut, encode
 
-_RECORDS_AT_ONCE = 500
 _INFO, _WARN, _ERROR = (9, "INFO"), (13, "WARN"), (17, "ERROR")
 
 
 class Otlp(Sink):
-    def pack(self, after: int, through: int, state: Fields) -> Parcel:
-        through, lines = self.gather(after, through, _RECORDS_AT_ONCE, _log_record)
+    most = 500
+    repeats_after_errors = False
+    errors_before_doubt = 1
+
+    def pack(self, after: int, through: int, state: Fields, most: int) -> Parcel:
+        first, through, lines = self.gather(after, through, most, _log_record)
         resource = {
             "service.name": "agentwatch",
             "service.instance.id": self.log.store,
@@ -27,15 +30,25 @@ class Otlp(Sink):
             f'{{"resourceLogs":[{{"resource":{encode({"attributes": _attributes(resource)})},'
             f'"scopeLogs":[{{"scope":{{"name":"agentwatch"}},"logRecords":[{",".join(lines)}]}}]}}]}}'
         )
-        return Parcel(through, len(lines), body.encode("ascii"), state)
+        return Parcel(first, through, len(lines), body.encode("ascii"), state)
 
-    def send(self, parcel: Parcel) -> int:
+    def send(self, parcel: Parcel) -> Receipt:
         reply = self.connection.post(parcel.body, key=self.key(parcel))
         # The protocol forbids sending a partly accepted request again.
         try:
-            return int(json.loads(reply)["partialSuccess"]["rejectedLogRecords"])
-        except (ValueError, KeyError, TypeError):
-            return 0
+            partial = json.loads(reply)["partialSuccess"]
+            refused = max(0, min(int(partial["rejectedLogRecords"]), parcel.records))
+            return Receipt(refused, str(partial.get("errorMessage", ""))[:300])
+        except (ValueError, KeyError, TypeError, OverflowError):
+            return Receipt()
+
+    def shortened(self, body: bytes) -> bytes:
+        request = json.loads(body)
+        (record,) = request["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
+        record["body"] = cut(record["body"])
+        mark = _attributes({"agentwatch.abridged": True})
+        record["attributes"] = [*map(cut, record["attributes"]), *mark]
+        return encode(request).encode("ascii")
 
 
 def _log_record(entry: LogEntry) -> Fields:

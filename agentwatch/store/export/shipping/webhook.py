@@ -2,6 +2,7 @@
 
 import heapq
 import html
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -13,7 +14,7 @@ from agentwatch.records import outcomes, quoting, summary, times
 from agentwatch.records.values import Fields
 from agentwatch.store.export.shipping.destination import Connection
 from agentwatch.store.export.shipping.log import Log, LogEntry
-from agentwatch.store.export.shipping.sink import Parcel, Sink, encode
+from agentwatch.store.export.shipping.sink import Parcel, Receipt, Sink, cut, encode
 from agentwatch.store.query import news
 from agentwatch.store.query.selection import Selection, Where, paged
 
@@ -48,7 +49,7 @@ class Webhook(Sink):
         self._spike = spike
         self._name_of = lru_cache(_RUNS_CACHED)(self._find_name)
 
-    def pack(self, after: int, through: int, state: Fields) -> Parcel:
+    def pack(self, after: int, through: int, state: Fields, most: int) -> Parcel:
         state = {"blocks": [], "quiet_until": 0, "waits": [], **state}
         conditions = {
             "call_begins": news.unmuted_block("call_begins.no"),
@@ -71,12 +72,15 @@ class Webhook(Sink):
                 alert = self._block(item, state)
             if alert:
                 alert = {"id": f"{self.log.store}:{item.seq}", **alert}
-                return Parcel(item.seq, 1, encode(alert).encode("ascii"), state)
-        return Parcel(through, 0, b"", state)
+                return Parcel(item.seq, item.seq, 1, encode(alert).encode("ascii"), state)
+        return Parcel(through, through, 0, b"", state)
 
-    def send(self, parcel: Parcel) -> int:
+    def send(self, parcel: Parcel) -> Receipt:
         self.connection.post(parcel.body, key=self.key(parcel))
-        return 0
+        return Receipt()
+
+    def shortened(self, body: bytes) -> bytes:
+        return encode(cut(json.loads(body)) | {"abridged": True}).encode("ascii")
 
     def _spans(self, after: int, through: int) -> Iterator[_BreachSpan]:
         where = Where()

@@ -114,7 +114,7 @@ def by_seq(entry):
 
 
 def test_an_insert_whose_answer_was_lost_is_not_repeated(server, filled, monkeypatch):
-    monkeypatch.setattr(clickhouse, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(clickhouse.ClickHouse, "most", 7)
     inserted = []
 
     class Unlucky(clickhouse.ClickHouse):

@@ -1,7 +1,11 @@
 import json
+import os
+import shutil
 import signal
 import subprocess
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Queue
 
@@ -26,7 +30,8 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.script, self.taken, self.arrivals = [], [], Queue()
-        self.reply = b"{}"
+        self.reply, self.headers, self.requests = b"{}", {}, []
+        self.judge = lambda body: 200
 
     def bodies(self):
         return [json.loads(body) for _, _, body in self.taken]
@@ -35,12 +40,15 @@ class Receiver(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        step = self.server.script.pop(0) if self.server.script else 200
+        step = self.server.script.pop(0) if self.server.script else self.server.judge(body)
+        self.server.requests.append((time.monotonic(), self.headers["Idempotency-Key"], body))
         if step == 200 or callable(step):
             self.server.taken.append((self.path, self.headers, body))
         if callable(step):
             return step()
         self.send_response(step)
+        for name, value in self.server.headers.items():
+            self.send_header(name, value() if callable(value) else value)
         self.send_header("Content-Length", str(len(self.server.reply)))
         self.end_headers()
         self.wfile.write(self.server.reply)
@@ -101,7 +109,7 @@ def test_otlp_gets_every_record_once_and_in_order(filled, receiver, tmp_path):
 
 def test_an_outage_loses_and_doubles_nothing(layout, writer, receiver):
     writer.append([r.run_start()], [r.event(f"/f/{n}") for n in range(1200)], {})
-    receiver.script = [200, 503, 429, 500, 503]
+    receiver.script = [200, 503, 429, 502, 503]
     assert "answered 503" in cli(layout, "ship", f"otlp://{receiver.address}", status=1).stderr
     cli(layout, "ship", f"otlp://{receiver.address}")
     assert [record["agentwatch.seq"] for record in log_records(receiver)] == seqs(layout)
@@ -225,6 +233,97 @@ def test_a_refusal_is_an_error_that_shows_no_secret_and_skips_nothing(filled, re
 def test_records_that_a_collector_rejects_are_reported(filled, receiver):
     receiver.reply = b'{"partialSuccess": {"rejectedLogRecords": "3"}}'
     assert "refused 3 records" in cli(filled, "ship", f"otlp://{receiver.address}", status=1).stderr
+
+
+def many(writer, *odd, count=40):
+    """Events, of which those at these places are unlike the others."""
+    paths = [f"/{'poison' if n in odd else 'f'}/{n}" for n in range(count)]
+    writer.append([r.run_start()], [r.event(path) for path in paths], {})
+    return paths
+
+
+def paths_of(receiver):
+    return [x["agentwatch.path"] for x in log_records(receiver) if "agentwatch.path" in x]
+
+
+@pytest.mark.parametrize("wait", ["2", lambda: formatdate(time.time() + 3, usegmt=True)])
+def test_retry_after_is_waited_for(filled, receiver, wait):
+    receiver.script, receiver.headers = [429], {"Retry-After": wait}
+    cli(filled, "ship", f"otlp://{receiver.address}")
+    (first, *request), (second, *again) = receiver.requests
+    assert (second - first >= 2, request) == (True, again)
+
+
+def test_a_long_retry_after_is_left_to_the_next_ship(filled, receiver):
+    receiver.script, receiver.headers = [503], {"Retry-After": "900"}
+    assert "900 s" in cli(filled, "ship", f"http://{receiver.address}", status=1).stderr
+    assert len(receiver.requests) == 1
+
+
+def test_otlp_never_gets_a_request_again_after_a_500_and_misses_nothing(filled, receiver):
+    receiver.script = [500]
+    assert "answered 500" in cli(filled, "ship", f"otlp://{receiver.address}", status=1).stderr
+    assert len(receiver.requests) == 1
+    cli(filled, "ship", f"otlp://{receiver.address}")
+    assert len({body for *_, body in receiver.requests}) == len(receiver.requests)
+    assert [record["agentwatch.seq"] for record in log_records(receiver)] == seqs(filled)
+
+
+def test_a_request_that_is_too_large_is_halved_and_a_record_abridged(layout, writer, receiver):
+    paths = many(writer, count=200)
+    writer.append([r.call_begin(args={"text": "x" * 50_000})], [r.event("/last")], {})
+    receiver.judge = lambda body: 413 if len(body) > 20_000 else 200
+    assert "long fields cut" in cli(layout, "ship", f"otlp://{receiver.address}").stderr
+    assert paths_of(receiver) == [*paths, "/last"]
+    assert [x["agentwatch.tool"] for x in log_records(receiver) if "agentwatch.abridged" in x] == [
+        "shell"
+    ]
+    assert len(receiver.requests) - len(receiver.taken) < 10
+    assert len({key for _, key, _ in receiver.requests}) == len(receiver.requests)
+
+
+@pytest.mark.parametrize(("status", "odd"), [(400, (0, 17, 18, 39)), (500, (17,))])
+def test_a_bad_record_blocks_no_other(layout, writer, receiver, status, odd):
+    paths, url = many(writer, *odd), f"otlp://{receiver.address}"
+    receiver.judge = lambda body: status if b"poison" in body else 200
+    if status == 500:
+        cli(layout, "ship", url, status=1)
+    assert cli(layout, "ship", url, status=1).stderr.count("is left out") == len(odd)
+    assert paths_of(receiver) == [path for path in paths if "poison" not in path]
+    assert cli(layout, "ship", url).stdout.startswith("0 records")
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+def test_a_bad_alert_blocks_no_other(filled, receiver, status):
+    receiver.judge = lambda body: status if b"run0001" in body else 200
+    assert "is left out" in cli(filled, "ship", f"http://{receiver.address}", status=1).stderr
+    assert [alert["run"] for alert in receiver.bodies()] == ["run0002"]
+
+
+@pytest.mark.parametrize(("status", "exit_status"), [(400, 2), (500, 1)])
+def test_a_receiver_that_refuses_everything_costs_no_record(filled, receiver, status, exit_status):
+    url = f"otlp://{receiver.address}"
+    receiver.judge = lambda body: status
+    for _ in range(2):
+        cli(filled, "ship", url, status=exit_status)
+    receiver.judge = lambda body: 200
+    cli(filled, "ship", url)
+    assert [record["agentwatch.seq"] for record in log_records(receiver)] == seqs(filled)
+
+
+def test_following_goes_on_in_a_store_that_was_put_back(filled, receiver):
+    with subprocess.Popen(command(filled, "ship", "-f", f"http://{receiver.address}")) as process:
+        try:
+            assert [receiver.arrivals.get(timeout=60) for _ in range(2)] == [200, 200]
+            shutil.copy(filled.store, filled.store + ".copy")
+            for side in "", "-wal", "-shm":
+                os.unlink(filled.store + side)
+            os.rename(filled.store + ".copy", filled.store)
+            add_run(filled, 3)
+            assert receiver.arrivals.get(timeout=60) == 200
+        finally:
+            process.terminate()
+    assert [alert["run"] for alert in receiver.bodies()] == ["run0001", "run0002", "run0003"]
 
 
 def test_prune_keeps_what_has_not_been_shipped(filled, receiver):
