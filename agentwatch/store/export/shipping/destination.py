@@ -40,11 +40,11 @@ class ServerError(Outage):
     """It failed, and does not say whether that will pass or lies in the request."""
 
 
-class Refusal(AgentwatchError):
+class BadRequest(AgentwatchError):
     """It will never take this request, for what that holds."""
 
 
-class TooBig(Refusal):
+class TooBig(BadRequest):
     """It may take a smaller one."""
 
 
@@ -141,10 +141,10 @@ def _failure(kind: str, status: int, reply: bytes) -> type[AgentwatchError] | No
     if kind == "clickhouse":
         code = re.match(rb"Code: (\d{1,6})", reply)
         if code and int(code[1]) in _BAD_ROW:
-            return Refusal
+            return BadRequest
         return Outage if status >= 500 else None
     if status in (400, 422):
-        return Refusal
+        return BadRequest
     return ServerError if status >= 500 or status in _PASSING_ELSEWHERE else None
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.store import database, rows
 from agentwatch.store.export.shipping import cursor as cursors
-from agentwatch.store.export.shipping.destination import Outage, Refusal, ServerError, TooBig
+from agentwatch.store.export.shipping.destination import BadRequest, Outage, ServerError, TooBig
 from agentwatch.store.export.shipping.sink import Parcel, Sink
 from agentwatch.store.progress import Progress, silent
 
@@ -140,7 +140,7 @@ class Shipper:
         cursors.save(self._path, cursor)
         try:
             self._send(parcel)
-        except (Refusal, ServerError) as error:
+        except (BadRequest, ServerError) as error:
             if isinstance(error, ServerError) and cursor.errors < self._sink.errors_before_doubt:
                 cursor.errors += 1
                 if not self._sink.repeats_after_errors:  # so it goes in halves
@@ -194,7 +194,7 @@ class Shipper:
         try:
             if isinstance(refusal, ServerError):
                 return self._send(parcel)
-        except (Refusal, ServerError) as error:
+        except (BadRequest, ServerError) as error:
             refusal = error
         self._pass(parcel, refusal)
 

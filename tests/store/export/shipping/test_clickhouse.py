@@ -16,6 +16,7 @@ from agentwatch.store.evidence import checkpoints
 from agentwatch.store.export.shipping import clickhouse, cursor, destination
 from agentwatch.store.export.shipping.log import Log
 from agentwatch.store.export.shipping.shipper import Shipper
+from agentwatch.store.export.shipping.sink import Receipt
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.writer import Writer
 from tests.support import records as r
@@ -123,7 +124,7 @@ def test_an_insert_whose_answer_was_lost_is_not_repeated(server, filled, monkeyp
             inserted.append(parcel.records)
             if len(inserted) in (1, 3):
                 raise destination.Outage("the connection was reset")
-            return 0
+            return Receipt()
 
     place = destination.parse(f"clickhouse://{server.address}/default/lost")
     with (
