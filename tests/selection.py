@@ -57,6 +57,7 @@ SLOW = [
     "store/evidence/test_verify.py::test_inserting_a_record_anywhere_is_found",
     "store/query/test_reader.py::test_event_filters_agree_with_filtering_by_hand",
     "undo/test_random_changes.py",
+    "ui/screen/lists",
     "ui/screen/test_watch.py::test_hostile_text_stays_text_on_every_page",
     "undo/accounts/test_tally.py",
     "undo/accounts/test_undos.py",

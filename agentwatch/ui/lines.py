@@ -61,7 +61,7 @@ def run_line(run: Run) -> Text:
     audit = "  AUDIT: nothing is stopped" if run.audit else ""
     return Text.assemble(
         (f"run {words.run_title(run)}", "bold"),
-        f"  {outcomes.run_state(run)}",
+        f"  {outcomes.run_end(run)}",
         (audit, WARNING),
         ("  pruned" if run.pruned else "", WARNING),
         (f"  {run.lost:,} LOST" if run.lost else "", BREACH),

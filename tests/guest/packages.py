@@ -120,10 +120,14 @@ def _image_metapackage(apt: Sequence[str]) -> str:
 
 def _versioned_dependencies(package: str, apt: Sequence[str] = ()) -> list[str]:
     """What `package` needs, at any depth, among the packages of one kernel release."""
-    listing = subprocess.run(["apt-cache", *apt, "depends", package], capture_output=True, text=True)
+    listing = subprocess.run(
+        ["apt-cache", *apt, "depends", package], capture_output=True, text=True
+    )
     pattern = r"^ +Depends: (linux-(?:image|binary|modules|headers)-\d\S+)$"
     direct = re.findall(pattern, listing.stdout, re.MULTILINE)
-    return sorted({*direct, *(deep for name in direct for deep in _versioned_dependencies(name, apt))})
+    return sorted(
+        {*direct, *(deep for name in direct for deep in _versioned_dependencies(name, apt))}
+    )
 
 
 def _unpack(packages: list[str], folder: Path, apt: Sequence[str] = ()) -> None:

@@ -25,6 +25,16 @@ class Operator:
         return "\n".join(self.lines)
 
     @property
+    def rows(self) -> str:
+        """What stands above the bar of lists."""
+        return self.text.rpartition("\n─")[0]
+
+    @property
+    def pins(self) -> list[str]:
+        """The lines between that bar and the keys."""
+        return self.text.rpartition("\n─")[2].splitlines()[1:-1]
+
+    @property
     def cursor(self) -> str:
         return next(line for line in self.lines if line.startswith(">"))
 

@@ -190,7 +190,7 @@ def hostile(story: Story) -> None:
     story.begin(HOSTILE, {HOSTILE: HOSTILE}, pending=True, **named)
 
 
-def leak(story: Story) -> None:
+def leak(story: Story, run: int = 1) -> None:
     """One call reads a key, and a later one connects, which raises an alert."""
     story.start(name="crew")
     with story.call("first", {}):
@@ -202,4 +202,4 @@ def leak(story: Story) -> None:
         pass
     with story.call("shell", {"command": "post"}) as call:
         story.did("connect", address="127.0.0.1", port=80)
-        story.record(records.alert(call, first=first, last=story.time))
+        story.record(records.alert(call, run=run, first=first, last=story.time))

@@ -16,7 +16,7 @@ from agentwatch.records.undo import UndoRecord
 from agentwatch.store.database import NoStore
 from agentwatch.store.query import change_totals
 from agentwatch.store.query.change_totals import Owner
-from agentwatch.store.query.reader import Reader
+from agentwatch.store.query.reader import EventFilters, Reader
 from agentwatch.ui.feeds import steps
 
 _RUNS, _CALLS, _INCIDENTS = 5, 60, 20  # shown on opening
@@ -75,6 +75,18 @@ class Live:
         found = list(steps.merged(*ordered, alerts))
         self._seen = head
         return found
+
+    def recall(self, run: str | None, uid: str | None) -> list[steps.Step]:
+        """An older call, or else the last calls of an older run, as far as `look` has got."""
+        if (reader := self.reader) is None:
+            return []
+        among: EventFilters = {"run": run, "call": uid, "through": self._seen or 0}
+        calls = reader.calls(run=run, call=uid, through=self._seen or 0, last=_CALLS)
+        events = [*islice(reader.events(**among | {"breaches": True}), _PER_CALL)]
+        events += reader.events(**among | {"last": _PER_CALL if uid else _EVENTS})
+        alerts = reader.incidents(run=run, call=uid, alerts=True, last=_INCIDENTS)
+        runs = [reader.find_run(run)] if run else []
+        return list(steps.merged(runs, calls, _by_seq(events), alerts))
 
     def take_changes(self) -> tuple[dict[Owner, ChangeTally], list[UndoRecord]]:
         """Since the last time: the totals of each call that has changed files, and the undos."""

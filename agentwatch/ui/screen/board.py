@@ -128,9 +128,9 @@ class Board:
         return entry
 
     def _forget(self) -> None:
-        """Drop a tenth, from the older half: quiet entries first, waiting calls last."""
-        older = list(self.entries.values())[: MAX_ENTRIES // 2]
-        older.sort(key=lambda entry: (entry.waiting, entry.incident))
+        """Drop a tenth, from the older half: quiet entries first, and never a waiting call."""
+        others = [entry for entry in self.entries.values() if not entry.waiting]
+        older = sorted(others[: len(others) // 2], key=lambda entry: entry.incident)
         for entry in older[: MAX_ENTRIES // 10]:
             del self.entries[entry.key]
         kept = {entry.run for entry in self.entries.values()}

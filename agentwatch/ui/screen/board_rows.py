@@ -12,10 +12,13 @@ from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.ui import file_lines, incident_lines, lines, words
+from agentwatch.ui.screen import filters
 from agentwatch.ui.screen.board import Board, BoardEntry
+from agentwatch.ui.screen.filters import ACTION_KEYS
 
 _SHOWN = 6  # allowed actions, and breaches, under a call that is not opened
 _SHOWN_OUTSIDE = 2  # a framework's own housekeeping would fill the screen
+_ENTRY_KEYS = [key for key in filters.KEYS if key not in ACTION_KEYS]
 _TIME = len("00:00:00 ")
 
 
@@ -65,7 +68,7 @@ class View:
             run = board.runs.get(entry.run or "")
             state = (
                 entry.version,
-                run and run.audit,
+                run and (run.id, run.audit),
                 self.filter,
                 self.search,
                 self.loading,
@@ -94,22 +97,32 @@ class View:
         allowed = activity.allowed()
         if self.loading:
             allowed = sorted([*allowed, *activity.loading], key=lambda one: one.event.seq)
+        wanted, breaches = filters.parse(self.filter), list(activity.breaches)
+        if wanted.terms and not wanted.fits(_facts(entry, run), _ENTRY_KEYS):
+            return []
+        if wanted.is_on_actions:
+            allowed, breaches = (
+                [one for one in some if wanted.fits(filters.of_event(one.event), ACTION_KEYS)]
+                for some in (allowed, breaches)
+            )
+            if wanted.needs_action and not (allowed or breaches):
+                return []
         if not (entry.call or allowed or entry.incident or entry.changed or entry.undos):
             return []
         head = [Row((entry.key, "head"), entry, _head(entry, run)), *_notes(entry, run)]
         kinds = [
             [Row((entry.key, one.event.seq), entry, None, one, cwd) for one in actions]
-            for actions in (allowed, activity.breaches)
+            for actions in (allowed, breaches)
         ]
         alerts = list(_alerts(entry))
-        if self.filter:
-            named = run and self.filter.casefold() in words.run_title(run).casefold()
+        if wanted.text:
+            named = run and wanted.is_in(words.run_title(run))
             rows = (*head, *kinds[0], *kinds[1], *alerts)
-            if not named and not any(row.matches(self.filter) for row in rows):
+            if not named and not any(row.matches(wanted.text) for row in rows):
                 return []
         first = [
             *foremost(allowed, _SHOWN if entry.call else _SHOWN_OUTSIDE),
-            *foremost(list(activity.breaches), _SHOWN),
+            *foremost(breaches, _SHOWN),
         ]
         seqs = {action.event.seq for action in first}
         shown = [
@@ -118,7 +131,7 @@ class View:
             for row in kind
             if row.key[1] in seqs
             or entry.key in self.opened
-            or any(wanted and row.matches(wanted) for wanted in (self.search, self.filter))
+            or any(text and row.matches(text) for text in (self.search, wanted.text))
         ]
         shown.sort(key=lambda row: row.action.event.seq if row.action else 0)
         hidden = len(kinds[0]) + len(kinds[1]) - len(shown)
@@ -135,6 +148,13 @@ class View:
         ]
         if any(parts):
             yield Row((entry.key, "folded"), entry, _under(entry, ", ".join(filter(None, parts))))
+
+
+def _facts(entry: BoardEntry, run: Run | None) -> filters.Facts:
+    breaches = entry.activity.breaches.total
+    state = outcomes.call_state(entry.call, run, breaches) if entry.call else breaches and "breach"
+    states = [state or None, "alert" if entry.alerts else None]
+    return filters.of_run(run) | filters.of_call(entry.call) | {"state": states}
 
 
 def _no_run(entry: BoardEntry) -> str:

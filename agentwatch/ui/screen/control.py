@@ -3,7 +3,9 @@
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.records.incident import Handling
 from agentwatch.records.waiting import WaitingAction
+from agentwatch.ui import handling
 
 # How long the daemon may take to answer.
 _STATUS_SECONDS, _DECIDE_SECONDS, _STOP_SECONDS = 2, 5, 15
@@ -19,6 +21,7 @@ class Control:
     """Its methods block, so the screen calls them on a thread."""
 
     def __init__(self, layout: Layout, approver: str) -> None:
+        self._layout = layout
         self._socket = layout.operator_socket
         self._approver = approver
 
@@ -33,16 +36,22 @@ class Control:
     def waiting_actions(self, run: str | None) -> list[WaitingAction]:
         return waiting_actions(self.status(), run)
 
-    def decide(self, op: str, uid: str, lasting: str = "once", under: str | None = None) -> None:
-        answer = {"approver": self._approver, "for": lasting, "under": under}
+    def decide(
+        self, op: str, uid: str, why: str | None, lasting: str = "once", under: str | None = None
+    ) -> None:
+        answer = {"approver": self._approver, "why": why, "for": lasting, "under": under}
         for waiting in self._ask(_DECIDE_SECONDS, op="approvals")["approvals"]:
             if waiting["uid"] == uid:
                 self._ask(_DECIDE_SECONDS, op=op, id=waiting["id"], **answer)
                 return
         raise AgentwatchError("it no longer waits")
 
-    def stop(self, run: str) -> None:
-        self._ask(_STOP_SECONDS, op="stop", run=run)
+    def stop(self, run: str, why: str | None) -> None:
+        self._ask(_STOP_SECONDS, op="stop", run=run, user=self._approver, why=why)
+
+    def handle(self, incident: str, how: Handling, why: str | None) -> str:
+        """It says what was done. This one needs no daemon."""
+        return handling.handle(self._layout, [incident], how, self._approver, why)[0]
 
     def _ask(self, seconds: float, **message: object) -> wire.Message:
         try:

@@ -17,7 +17,7 @@ from agentwatch.records.call import Call
 from agentwatch.records.run import Run
 from agentwatch.records.waiting import WaitingAction
 from agentwatch.store.query.reader import Reader
-from agentwatch.ui import words
+from agentwatch.ui import incident_lines, words
 from agentwatch.ui.report import terminal
 
 _INTERNAL = ("begin_seq", "end_seq")
@@ -56,6 +56,11 @@ def call(reader: Reader, record: Call, activity: Activity, run: Run | None) -> G
     # Only the report reads every event, so only it can say that a grant went unused.
     rows = terminal.section_rows(section, run.cwd if run else None)
     return Group(terminal.grid(row for row in rows if row[0] != "unused"), Text(), fields(record))
+
+
+def incident(reader: Reader, name: str) -> Table:
+    """As it is now, which a row of the stream may not know."""
+    return table(list(incident_lines.details(reader, reader.find_incident(name))))
 
 
 def action(asked: WaitingAction) -> Table:

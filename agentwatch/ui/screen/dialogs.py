@@ -8,11 +8,15 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from agentwatch.core.paths import ancestors
 from agentwatch.records import quoting
+from agentwatch.records.operator import LONGEST_WHY
 from agentwatch.records.waiting import WaitingAction
+
+# Only `y` says yes, so that a stray Enter approves nothing.
+_YES_OR_NO: list[BindingType] = [Binding("y", "dismiss(True)"), Binding("n", "dismiss(False)")]
 
 
 class Page(ModalScreen[bool]):
@@ -33,19 +37,57 @@ class Page(ModalScreen[bool]):
         return ()
 
 
-class Question(Page):
-    """Only `y` says yes, so that a stray Enter approves nothing."""
+class ExplainedPage(Page):
+    """With `e` a reason can be typed, for the record."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "dismiss(True)"),
-        Binding("n", "dismiss(False)"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("e", "explain", priority=True)]
+
+    def __init__(self, heading: str, body: RenderableType, keys: str) -> None:
+        super().__init__(heading, body, keys)
+        self.why: str | None = None
+        self._reason = Static(classes="heading")
+        self._input = Input(
+            placeholder="why: type, then Enter", compact=True, max_length=LONGEST_WHY
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from super().compose()
+        yield self._input
+
+    def above_body(self) -> ComposeResult:
+        self._reason.display = False
+        yield self._reason
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "explain" or self.focused is not self._input
+
+    def action_explain(self) -> None:
+        self._input.display = True
+        self.set_focus(self._input)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        event.stop()
+        self.why = event.value.strip() or None
+        self._input.display, self._reason.display = False, bool(self.why)
+        self._reason.update(Text(f"Why: {quoting.clipped(self.why)}", "yellow"))
+        self.set_focus(self.query_one(VerticalScroll))
+
+
+class ExplainedQuestion(ExplainedPage):
+    BINDINGS: ClassVar[list[BindingType]] = _YES_OR_NO
+
+    def __init__(self, heading: str, body: RenderableType) -> None:
+        super().__init__(heading, body, "y yes   n no   e give a reason")
+
+
+class Question(Page):
+    BINDINGS: ClassVar[list[BindingType]] = _YES_OR_NO
 
     def __init__(self, heading: str, body: RenderableType) -> None:
         super().__init__(heading, body, "y yes   n no")
 
 
-class ActionQuestion(Page):
+class ActionQuestion(ExplainedPage):
     """Asks for how long an action is allowed, and whether a folder above it is allowed with it."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -59,7 +101,7 @@ class ActionQuestion(Page):
 
     def __init__(self, action: WaitingAction, body: RenderableType) -> None:
         for_call = "" if action.call is None else "c for the call  "
-        keys = f"y once  {for_call}w for the whole run  +/- folder  n no"
+        keys = f"y once  {for_call}w whole run  +/- folder  e reason  n no"
         super().__init__("Allow this action?", body, keys)
         self._in_call = action.call is not None
         self._folders = [None, *ancestors(action.new_path or action.path)]
@@ -74,6 +116,7 @@ class ActionQuestion(Page):
     def above_body(self) -> ComposeResult:
         self._extent.display = False
         yield self._extent
+        yield from super().above_body()
 
     def action_widen(self, by: int) -> None:
         self._width = max(0, min(self._width + by, len(self._folders) - 1))

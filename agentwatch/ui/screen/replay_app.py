@@ -11,6 +11,7 @@ from agentwatch.ui import lines
 from agentwatch.ui.feeds.excerpt import Excerpt
 from agentwatch.ui.screen.app import BoardApp
 from agentwatch.ui.screen.player import SPEEDS, Player
+from agentwatch.ui.screen.row_list import in_turn
 
 MAX_EVENTS = 50_000  # held for seeking; breaches beyond them are still played
 _TICK = 0.05
@@ -18,7 +19,7 @@ _TICK = 0.05
 
 class ReplayApp(BoardApp):
     TITLE = "agentwatch replay"
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS: ClassVar[list[BindingType]] = in_turn(
         Binding("p,space", "pause"),
         Binding("right,full_stop", "step(1)"),
         Binding("left,comma", "step(-1)"),
@@ -27,7 +28,7 @@ class ReplayApp(BoardApp):
         Binding("x", "incident"),
         Binding("e", "seek(10)"),
         *(Binding(str(tenth), f"seek({tenth})") for tenth in range(10)),
-    ]
+    )
     KEYS = "? help  space play  ←→ step  0-9 seek  e end  x breach  +- speed  q quit"
     OWN_KEYS: ClassVar[list[tuple[str, str]]] = [
         ("space  p", "play or pause"),

@@ -23,29 +23,37 @@ from agentwatch.ui import lines, words
 from agentwatch.ui.feeds.follower import Live
 from agentwatch.ui.feeds.steps import Step
 from agentwatch.ui.screen import detail
-from agentwatch.ui.screen.app import BoardApp
+from agentwatch.ui.screen.board import BoardEntry
 from agentwatch.ui.screen.changes import Selected
 from agentwatch.ui.screen.control import Control, waiting_actions
-from agentwatch.ui.screen.dialogs import ActionQuestion, Page, Question
+from agentwatch.ui.screen.dialogs import (
+    ActionQuestion,
+    ExplainedPage,
+    ExplainedQuestion,
+    Page,
+    Question,
+)
+from agentwatch.ui.screen.lists.app import ListsApp
+from agentwatch.ui.screen.row_list import in_turn
 
 _LOOK_EVERY = 0.25
 _ASK_EVERY = 1.0
 _RATE_SAMPLES = 4  # answers of the daemon over which events a second are averaged
 
 
-class WatchApp(BoardApp):
+class WatchApp(ListsApp):
     TITLE = "agentwatch watch"
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS: ClassVar[list[BindingType]] = in_turn(
         Binding("p,space", "pause"),
         Binding("a", "decide('approve')"),
         Binding("r", "decide('reject')"),
         Binding("s", "stop"),
         Binding("d", "diff"),
         Binding("u", "undo"),
-    ]
-    KEYS = "? help  enter detail  / search  d diff  u undo  a/r approval  s stop  q quit"
+    )
     OWN_KEYS: ClassVar[list[tuple[str, str]]] = [
-        ("p  space", "pause the screen; the agent goes on"),
+        *ListsApp.OWN_KEYS,
+        ("p  space", "pause the stream; the agent goes on"),
         ("a  r", "approve or reject the selected call or action, else the longest waiting"),
         ("s", "stop the selected run"),
         ("d", "the selected call's changes to files, with diffs"),
@@ -53,12 +61,15 @@ class WatchApp(BoardApp):
     ]
 
     def __init__(self, live: Live, control: Control) -> None:
-        super().__init__()
-        self._live, self._control = live, control
+        super().__init__(live, control)
+        self._waiting_in_pause: list[BoardEntry] = []
         self.paused = False
         self._on_files: Worker[None] | None = None
         self._daemon: Message | None = None
         self._totals: deque[tuple[float, int]] = deque(maxlen=_RATE_SAMPLES)
+
+    def waiting(self) -> list[BoardEntry]:
+        return self._waiting_in_pause if self.paused else self.board.waiting()
 
     def reader(self) -> Reader | None:
         return self._live.reader
@@ -70,12 +81,12 @@ class WatchApp(BoardApp):
         self.run_worker(self._follow_daemon())
 
     def look(self) -> None:
-        if self.paused:
-            return
+        """A pause holds only the stream."""
         try:
-            steps = self._live.look()
+            steps = [] if self.paused else self._live.look()
             for step in steps:
-                self._apply(step)
+                self.apply(step)
+            has_news = bool(self._live.reader and self.overview.look(self._live.reader))
         except (AgentwatchError, QueryError) as error:
             self.say(f"cannot read the store: {error}")
             return
@@ -88,10 +99,10 @@ class WatchApp(BoardApp):
             self.board.put_changes(run, call, tally)
         for undo in undos:
             self.board.put_undo(undo)
-        if steps or changed or undos:
+        if steps or changed or undos or has_news:
             self.redraw()
 
-    def _apply(self, step: Step) -> None:
+    def apply(self, step: Step) -> None:
         if uid := self.board.missing_call(step):
             self._fetch(uid)
         self.board.apply(step)
@@ -114,13 +125,28 @@ class WatchApp(BoardApp):
                 self._totals.clear()
             else:
                 self._totals.append((time.monotonic(), daemon["events"]))
+            listed = daemon["approvals"] if daemon else ()
+            calls = {one["uid"] for one in listed if not WaitingAction.of(one)}
             if not self.paused:
-                listed = daemon["approvals"] if daemon else ()
-                self._catch_up({one["uid"] for one in listed if not WaitingAction.of(one)})
+                self._catch_up(calls)
                 if self.board.put_asked(waiting_actions(daemon, self._live.run)):
                     self.redraw()
+            elif daemon:
+                self._note_waiting(calls, waiting_actions(daemon, self._live.run))
+                self.redraw()
             self.redraw_bars()
             await asyncio.sleep(_ASK_EVERY)
+
+    def _note_waiting(self, calls: set[str], actions: list[WaitingAction]) -> None:
+        """In a pause the board stands still, so this keeps what waits apart from it."""
+        found = [entry for entry in self._waiting_in_pause if entry.key in calls]
+        found += (BoardEntry(each.id, each.run, each.since, asked=each) for each in actions)
+        for uid in calls - {entry.key for entry in found}:
+            with suppress(AgentwatchError, QueryError):  # not stored yet
+                call = self._live.reader.find_call(uid) if self._live.reader else None
+                if call and self._live.run in (None, call.run):
+                    found.append(BoardEntry(uid, call.run, call.started, call))
+        self._waiting_in_pause = sorted(found, key=lambda entry: entry.time)
 
     def _catch_up(self, waiting: set[str]) -> None:
         stale = waiting - self.board.entries.keys()
@@ -136,7 +162,7 @@ class WatchApp(BoardApp):
     def status(self) -> Text:
         daemon, runs = self._daemon, self.board.runs.values()
         lost = max(daemon["lost"] if daemon else 0, sum(run.lost for run in runs))
-        waiting = len(self.board.waiting())
+        waiting = len(self.waiting())
         engine = daemon["engine"] if daemon else next((r.engine for r in reversed(runs)), "")
         parts = [
             Text("PAUSED", "bold reverse") if self.paused else Text("live", "bold green"),
@@ -150,6 +176,8 @@ class WatchApp(BoardApp):
         ]
         if waiting:
             parts.append(Text(f"{waiting} WAITING", "bold reverse yellow"))
+        if unhandled := self.open_count():
+            parts.append(Text(f"{unhandled} OPEN", "bold reverse red"))
         if self._live.skipped:
             parts.append(Text(f"{self._live.skipped:,} not shown", lines.QUIET))
         return Text.assemble(" ", Text("  ").join(parts))
@@ -161,45 +189,47 @@ class WatchApp(BoardApp):
         return max(total - before, 0) / (now - then)
 
     def action_pause(self) -> None:
-        self.paused = not self.paused
+        self.paused, self._waiting_in_pause = not self.paused, self.board.waiting()
         self.look()
-        self.redraw_bars()
+        self.redraw()
 
-    def action_decide(self, op: str) -> None:
+    async def action_decide(self, op: str) -> None:
         row = self.listing.selected
-        waiting = [row.entry] if row and row.entry.waiting else self.board.waiting()
+        waiting = [row.entry] if row and row.entry.waiting else self.waiting()
         if waiting and waiting[0].asked:
-            self._decide_action(op, waiting[0].asked)
+            await self._decide_action(op, waiting[0].asked)
             return
         call = waiting[0].call if waiting else None
         if call is None:
             self.say("no call is waiting, and no action")
             return
-        self._confirm(
-            Question(f"{op.capitalize()} this call?", detail.request(call)),
+        await self._confirm(
+            ExplainedQuestion(f"{op.capitalize()} this call?", detail.request(call)),
             partial(self._control.decide, op, call.uid),
             f"{'approved' if op == 'approve' else 'rejected'} {words.caller(call)}",
         )
 
-    def _decide_action(self, op: str, asked: WaitingAction) -> None:
+    async def _decide_action(self, op: str, asked: WaitingAction) -> None:
         body, what = detail.action(asked), f"{asked.op} {asked.target()}"
         decide = partial(self._control.decide, op, asked.id)
         if op == "reject":
-            self._confirm(Question("Reject this action?", body), decide, f"rejected {what}")
+            await self._confirm(
+                ExplainedQuestion("Reject this action?", body), decide, f"rejected {what}"
+            )
             return
         question = ActionQuestion(asked, body)
-        self._confirm(
-            question, lambda: decide(question.lasting, question.under), f"approved {what}"
+        await self._confirm(
+            question, lambda why: decide(why, question.lasting, question.under), f"approved {what}"
         )
 
-    def action_stop(self) -> None:
+    async def action_stop(self) -> None:
         row = self.listing.selected
-        run = self.board.runs.get(row.entry.run or "") if row else None
+        run = self.find_run(row.entry.run) if row else None
         if run is None or run.ended:
             self.say("select a row of a running run first")
             return
-        self._confirm(
-            Question("Stop this run, and kill all of its processes?", detail.fields(run)),
+        await self._confirm(
+            ExplainedQuestion("Stop this run, and kill all of its processes?", detail.fields(run)),
             partial(self._control.stop, run.id),
             f"stopped run {words.run_title(run)}",
         )
@@ -230,6 +260,9 @@ class WatchApp(BoardApp):
         if row is None or row.entry.run is None or row.entry.asked:
             self.say("select a row of a run first")
             return
+        if row.incident and row.incident.call_uid and not row.entry.call:
+            self.say("o shows its call in the stream, where d and u act on it")
+            return
         call = None if row.key[1] == "run" else row.entry.call
         selected = Selected(self._live.layout, row.entry.run, call.uid if call else None)
 
@@ -242,14 +275,21 @@ class WatchApp(BoardApp):
         if not self._on_files or self._on_files.is_finished:
             self._on_files = self.run_worker(guarded())
 
-    def _confirm(self, question: Page, request: Callable[[], None], done: str) -> None:
-        async def ask() -> None:
-            if await self.push_screen_wait(question):
-                try:
-                    await asyncio.to_thread(request)
-                except AgentwatchError as error:
-                    self.say(str(error))
-                else:
-                    self.say(done)
+    async def _confirm(
+        self, question: ExplainedPage, request: Callable[[str | None], None], done: str
+    ) -> None:
+        """It returns once the question is up, so that the next key goes there."""
 
-        self.run_worker(ask())
+        async def send() -> None:
+            try:
+                await asyncio.to_thread(request, question.why)
+            except AgentwatchError as error:
+                self.say(str(error))
+            else:
+                self.say(done)
+
+        def answered(yes: bool | None) -> None:
+            if yes:
+                self.run_worker(send())
+
+        await self.push_screen(question, answered)

@@ -49,7 +49,7 @@ def test_filters_search_and_detail(story: Story) -> None:
         await me.press("b")
         assert "docs/a.txt" not in me.text and "docs/b.txt" in me.text and "wipe" in me.text
         await me.press("escape", "f", *"engin", "enter")
-        assert "ls out" in me.text and "read_document" not in me.text
+        assert "ls out" in me.text and "read_document" not in me.rows
         await me.press("f", *"zz", "enter")
         assert "Nothing matches" in me.text
         await me.press("escape", "slash", *"rsa", "enter")
@@ -93,7 +93,7 @@ def test_it_follows_the_store_until_paused_or_scrolled(story: Story) -> None:
         await me.press("home")
         story.breached("read", "keys/x", call=call)
         await me.sees("1 breach")
-        assert "run run0001" in me.cursor and "keys/x" not in me.text
+        assert "run run0001" in me.cursor and "keys/x" not in me.rows
         await me.press("end")
         await me.sees("BREACH  late")
 
@@ -166,3 +166,29 @@ def test_it_says_how_much_of_a_long_call_it_leaves_out(story: Story) -> None:
         assert "94 more (o), 2,900+ more in `agentwatch events`" in me.text
 
     drive(watch(story.layout), script)
+
+
+def test_terms_filter_calls_and_their_actions(story: Story) -> None:
+    ordinary(story)
+
+    async def script(me: Operator) -> None:
+        async def shown(typed: str) -> str:
+            app.choices.filter = typed
+            app.redraw()
+            await me.pilot.pause()
+            return me.rows
+
+        await me.press("f", *"tool:shell", "enter")
+        assert "ls out" in me.rows and "read_document" not in me.rows
+        rows = await shown("tool:read_* -state:breach")
+        assert "docs/a.txt" in rows and "docs/b.txt" not in rows and "ls out" not in rows
+        rows = await shown("path:keys run:CREW")
+        assert "keys/id_rsa" in rows and "read    ./docs" not in rows and "ls out" not in rows
+        rows = await shown("tool:wipe tool:shell out")
+        assert "ls out" in rows and "wipe" not in rows
+        assert "127.0.0.1:11434" in await shown("host::11434")
+        for typed in "tool:shel", "run:other", "tol:shell", "path:[":
+            assert "Nothing matches" in await shown(typed)
+
+    app = watch(story.layout)
+    drive(app, script)
