@@ -4,6 +4,7 @@
 #include "exec.bpf.c"
 #include "inet.bpf.c"
 #include "socket.bpf.c"
+#include "traffic.bpf.c"
 #include "sys_exit.bpf.c"
 #include "lsm.bpf.c"
 #include "warden.bpf.c"

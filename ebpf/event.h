@@ -31,7 +31,8 @@ GLOBAL int emit(struct work *w, u32 urgent)
 	if (!w)
 		return 0;
 
-	struct ring *ring = bpf_map_lookup_elem(&rings, &w->actor.run);
+	u32 run = w->actor.run; /* 6.1 takes no key from a function's pointer argument */
+	struct ring *ring = bpf_map_lookup_elem(&rings, &run);
 
 	if (!ring) {
 		count_loss(w->actor.run_slot);

@@ -1,19 +1,25 @@
-"""Who made and used a file, followed through renames, hard links and copies.
+"""Who made and used a file, followed through renames, hard links, copies and connections.
 
-The record holds opens, not bytes. So a copy is a call that read one file and wrote another, and
-is said to be no more than that.
+The record holds opens, not contents. So a copy is a call that read one file and wrote another, and
+is said to be no more than that. The same goes for a call that read a file and then sent data.
 """
 
 import bisect
+import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+from agentwatch.analysis.carriers import Carrier, Carriers, are_kin
 from agentwatch.analysis.loading import is_loading
+from agentwatch.core.paths import beneath
+from agentwatch.policy.matching import patterns
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields, clean
+from agentwatch.store.query.path_pattern import PathPattern
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.query.selection import END
 
@@ -21,15 +27,27 @@ MAX_STEPS = 500
 _MAX_FILES = 40  # followed for one chain
 _FEW = 5  # a call or process that read no more files than this may have copied any of them
 _CALL_EVENTS = 5000  # searched for what a call read and wrote
+_ARCHIVERS = ("tar", "bsdtar", "zip", "7z", "7za", "7zz", "cpio", "jar")
+_READS_FOLLOWED = 200  # of those in a folder, to their copies
 
 
 @dataclass
 class CustodyStep:
     event: Event
     sources: list[str] = field(default_factory=list)  # the files that a write may have copied
+    carrier: Carrier | None = None  # of a connection, whose `sources` it may have carried
+    after: int = 0  # the seq of a read that it follows, although it was opened before
+
+    @property
+    def place(self) -> tuple[int, bool]:
+        return max(self.event.seq, self.after), self.after > self.event.seq
 
     def to_json(self) -> Fields:
-        return self.event.to_json() | ({"sources": self.sources} if self.sources else {})
+        data = self.event.to_json() | ({"sources": self.sources} if self.sources else {})
+        if sent := self.carrier:
+            data |= {"bytes_sent": sent.bytes_sent, "bytes_received": sent.bytes_received}
+            data |= {"peer": sent.peer} if sent.peer else {}
+        return data
 
 
 @dataclass
@@ -48,7 +66,7 @@ class CustodyChain:
 
     def include(self, event: Event) -> None:
         if event.seq not in self.seqs:
-            bisect.insort(self.steps, CustodyStep(event), key=lambda step: step.event.seq)
+            bisect.insort(self.steps, CustodyStep(event), key=lambda step: step.place)
 
     def to_json(self) -> Fields:
         steps = [step.to_json() for step in self.steps]
@@ -60,6 +78,11 @@ def trace(reader: Reader, path: str, run: Run | None = None, at: int = END) -> C
     return _Tracer(reader, run).trace(clean(path), at)
 
 
+def trace_folder(reader: Reader, path: str, run: Run | None = None) -> CustodyChain:
+    """What was done to all that is in a folder, and where it went. Empty if it held nothing."""
+    return _Tracer(reader, run).trace_folder(path)
+
+
 class _Tracer:
     def __init__(self, reader: Reader, run: Run | None) -> None:
         self._reader = reader
@@ -69,6 +92,8 @@ class _Tracer:
         self._steps: dict[int, CustodyStep] = {}
         self._followed: set[tuple[bool, str, int]] = set()
         self._cut = False
+        self._carriers = Carriers(reader)
+        self._near: tuple[str | None, list[Event]] = None, []  # all that one call did
 
     def trace(self, path: str, at: int) -> CustodyChain:
         for event in self._touching(path, self._first, min(at, self._last), backwards=True):
@@ -77,7 +102,54 @@ class _Tracer:
                 gone = _ends(event, path) and _name_before(path, event) is None
                 self._forwards(*self._backwards(path, event.seq - 1 if gone else event.seq))
                 break
-        return CustodyChain(path, [self._steps[seq] for seq in sorted(self._steps)], self._cut)
+        return self._chain(path)
+
+    def trace_folder(self, path: str) -> CustodyChain:
+        """Where not all fits, what was sent comes first, then breaches, then the newest events."""
+        folder, pattern = clean(path), PathPattern(patterns.escape(path))
+        breaches, others = deque[Event](maxlen=MAX_STEPS // 2), deque[Event](maxlen=MAX_STEPS // 2)
+        leads: dict[tuple[object, ...], Event] = {}  # a call's first use of each file
+        count, has_files = 0, False
+        for event in self._reader.events(run=self._run, pattern=pattern, through=self._last):
+            if not (event.took_effect or event.is_breach):
+                continue
+            count += 1
+            has_files |= any(each != folder and beneath(each, folder) for each in event.paths)
+            (breaches if event.is_breach else others).append(event)
+            if event.took_effect and event.op == "read" and len(self._steps) < MAX_STEPS // 4:
+                self._sends(event)
+            if event.took_effect and (event.op in ("read", "write") or event.new_path):
+                leads.setdefault((event.call_uid or event.pid, event.op, event.paths), event)
+                if len(leads) > _READS_FOLLOWED:
+                    self._cut = bool(leads.pop(next(iter(leads))))
+        if not has_files:
+            return CustodyChain(folder)
+        for event in breaches:
+            self._note(event)
+        for event in leads.values():
+            self._beyond(folder, event)
+        for event in reversed(others):
+            self._note(event)
+        self._cut |= count > len(breaches) + len(others)
+        return self._chain(folder)
+
+    def _beyond(self, folder: str, event: Event) -> None:
+        """Follow what an event takes out of the folder, or brings into it."""
+        if event.op == "read":
+            self._copies(event)
+        elif event.op == "write":
+            sources = self._sources(event)
+            for path, source in sources.items() if self._note(event, sources) else ():
+                if not beneath(path, folder):
+                    self._note(source)
+        elif event.new_path and not beneath(event.new_path, folder):
+            self._forwards(event.new_path, event.seq)
+        elif event.path and not beneath(event.path, folder):
+            self._backwards(event.path, event.seq - 1)
+
+    def _chain(self, path: str) -> CustodyChain:
+        steps = sorted(self._steps.values(), key=lambda step: step.place)
+        return CustodyChain(path, steps, self._cut)
 
     def _backwards(self, name: str, through: int) -> tuple[str, int]:
         """Note how the file was made. Returns its first name, and the seq before it had that."""
@@ -115,15 +187,29 @@ class _Tracer:
             if _ends(event, name) or _name_before(name, event):
                 return
             if event.op == "read":
+                self._sends(event)
                 self._copies(event)
+
+    def _sends(self, read: Event) -> None:
+        for carrier in self._carriers.after(read):
+            if not (self._note(read) and self._note(carrier.event)):
+                return
+            step = self._steps[carrier.event.seq]
+            step.carrier, step.after = carrier, max(step.after, read.seq)
+            if read.path and read.path not in step.sources and len(step.sources) < _FEW:
+                step.sources.append(read.path)
 
     def _copies(self, read: Event) -> None:
         """Follow the files that may have been copied from the one that was read."""
         around = self._around(read)
         written = _first_by_path(event for event in around if event.op == "write")
-        for path, write in islice(written.items(), _MAX_FILES):
+        likeliest = sorted(written.items(), key=lambda each: not _is_plainly_copied(read, each[1]))
+        for path, write in likeliest[:_MAX_FILES]:
             sources = self._sources(write, around)
+            if read.path and _is_plainly_copied(read, write):
+                sources.setdefault(read.path, read)
             if read.path in sources:
+                self._note(read)
                 self._note(write, sources)
                 self._forwards(path, write.seq)
 
@@ -138,12 +224,14 @@ class _Tracer:
         labelled = _first_by_path(read for read in reads if read.labels)
         sources = _first_by_path(own or reads) | labelled
         if len(sources) > _FEW:
-            sources = labelled
+            sources = labelled | _first_by_path(r for r in reads if _is_plainly_copied(r, write))
         self._cut |= len(sources) > _FEW
         return dict(islice(sources.items(), _FEW))
 
     def _around(self, event: Event) -> list[Event]:
         """What the event's call did; outside calls, what its process did at about that time."""
+        if event.call_uid and event.call_uid == self._near[0]:
+            return self._near[1]
         if event.call_uid:
             events = partial(self._reader.events, call=event.call_uid)
         else:
@@ -152,14 +240,17 @@ class _Tracer:
             *events(through=event.seq, last=_CALL_EVENTS),
             *islice(events(after=event.seq), _CALL_EVENTS),
         ]
-        return [
+        found = [
             e
             for e in near
-            if (event.call_uid or e.pid == event.pid)
+            if (event.call_uid or are_kin(e, event))
             and e.path
             and e.took_effect
             and not is_loading(e)
         ]
+        if len(near) < _CALL_EVENTS:
+            self._near = event.call_uid, found
+        return found
 
     def _enter(self, forwards: bool, name: str, seq: int) -> bool:
         """Whether to follow this name from here: not twice, and not beyond the limit."""
@@ -194,6 +285,16 @@ class _Tracer:
             name, after=after, through=through, backwards=backwards, changes_only=changes_only
         )
         return (event for event in events if self._run in (None, event.run))
+
+
+def _is_plainly_copied(read: Event, write: Event) -> bool:
+    """However many files were read: `cp -r` keeps their names, and an archive holds them all."""
+    if read.path == write.path:
+        return False
+    if os.path.basename(read.program or "") in _ARCHIVERS:
+        return read.pid in (write.pid, write.ppid) and write.seq < read.seq
+    names = {os.path.basename(event.path or "") for event in (read, write)}
+    return read.pid == write.pid and read.seq < write.seq and len(names) == 1
 
 
 def _first_by_path(events: Iterable[Event]) -> dict[str, Event]:

@@ -14,7 +14,9 @@ from agentwatch.policy.compile.compiler import Compiled, compile_policy
 from agentwatch.policy.language.load import Document
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
+from agentwatch.store.query.flows import Flow
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class History:
     calls: Mapping[str, Call]  # by uid, oldest first
     events: Callable[[], Iterator[Event]]
     network: LocalNetwork  # a name from /etc/hosts takes no query, so an event may not carry it
+    flows: Callable[[], Iterator[Flow]] | None = None  # each reading; None if none were taken
+    alerts: tuple[Incident, ...] = ()  # that it raised
 
     @cached_property
     def disk(self) -> Disk:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agentwatch.authoring.history import History
 from agentwatch.core.errors import AgentwatchError
@@ -11,6 +12,7 @@ from agentwatch.policy.binding.network import LocalNetwork
 from agentwatch.policy.bound import Bound
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.store.query.flows import flows, is_counted
 from agentwatch.store.query.reader import Reader
 
 
@@ -38,4 +40,7 @@ def _history(reader: Reader, layout: Layout, run: Run, head: int, network: Local
     def events() -> Iterator[Event]:
         return map(Event.exact, reader.events(run=run.id, through=head))
 
-    return History(run, machine, policies, calls, events, network)
+    readings = partial(flows, reader, every_reading=True, run=run.id, through=head)
+    counted = readings if is_counted(reader, run.id) else None
+    alerts = tuple(each for each in reader.incidents(run=run.id, through=head) if each.alert)
+    return History(run, machine, policies, calls, events, network, counted, alerts)

@@ -20,6 +20,7 @@ _MODULES = {
     "checkpoint": "reading.evidence",
     "daemon": "operating.daemon",
     "demo": "running.demo",
+    "destinations": "reading.destinations",
     "diff": "undoing.diff",
     "doctor": "operating.doctor",
     "drill": "policies.drill",

@@ -14,3 +14,11 @@ def in_bytes(text: str) -> int:
     number, unit, binary = match.groups()
     power = "KMGT".index(unit.upper()) + 1 if unit else 0
     return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def shown(count: int) -> str:
+    """Exact below 10 kB, and otherwise to three or four digits."""
+    if count < 10_000:
+        return f"{count:,} B"
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:,.1f} {'kMGT'[power - 1]}B"

@@ -56,6 +56,7 @@ class Daemon:
             self.engine, writer, self.journal, self.runs.live, self.calls.close_all, self._on_stored
         )
         self.calls.catch_up = self.recorder.catch_up
+        self.runs.on_finish.append(self.recorder.traffic.collect)
         self.intake = Intake(layout, self.journal, self.recorder, self.runs.live, last_run)
         self.runs.on_forget.append(self.intake.note_end)
         self.lifetime = Lifetime(self.runs, transient, self.intake.is_behind)
@@ -75,6 +76,7 @@ class Daemon:
         writer.migrate()
         for run in self.runs.live.values():
             self.recorder.signals.recall(layout, run)
+            self.recorder.alerts.recall(layout, run)
         self.recorder.start()
         self.intake.start()
 
@@ -104,6 +106,7 @@ class Daemon:
         self.lifetime.leave()
         for listener in self._listeners:
             listener.close()
+        self.recorder.traffic.collect()
         stored = self.recorder.flush(_LAST_FLUSH)
         if stored:
             self.intake.stop()
@@ -126,6 +129,7 @@ class Daemon:
         now = time.monotonic()
         self.calls.approvals.expire()
         self.calls.sweep()
+        self.recorder.traffic.tick()
         if self._has_memory_to_free:
             self._has_memory_to_free = False
             memory.give_back()

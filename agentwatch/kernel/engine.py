@@ -5,7 +5,7 @@ import os
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
-from agentwatch.kernel import abi, libbpf, loader, questions, upload
+from agentwatch.kernel import abi, libbpf, loader, questions, traffic, upload
 from agentwatch.kernel.arena import Arena
 from agentwatch.kernel.events.feeds import Feeds
 from agentwatch.kernel.maps import HashMap, shared_array
@@ -51,6 +51,12 @@ class Engine:
         self.hosts = HashMap(fds["hosts"], abi.HOST_KEY, "Q")
         self.own = HashMap(fds["own"], abi.HOST_KEY, "Q")
         self.askers = HashMap(fds["askers"], "II", abi.ASKER)
+        self.flows: traffic.FlowTable | None = None
+        self._hooks = _CGROUP_ATTACH_TYPES
+        if (flows := traffic.open_map(pins)) is not None:
+            self._fds.append(flows)
+            self.flows = traffic.FlowTable(flows)
+            self._hooks = _CGROUP_ATTACH_TYPES | traffic.ATTACH_TYPES
         self._levels: dict[int, int] = {}
         self.has_judge = questions.is_pinned(pins)
         self.pending = questions.pending_entries(pins) if self.has_judge else None
@@ -100,7 +106,7 @@ class Engine:
         self.attach()
         folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for hook, attach_type in _CGROUP_ATTACH_TYPES.items():
+            for hook, attach_type in self._hooks.items():
                 libbpf.attach_cgroup(self._programs[f"cgroup-{hook}"], folder, attach_type)
         finally:
             os.close(folder)

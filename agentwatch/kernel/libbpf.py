@@ -45,6 +45,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_map_lookup_elem": (c_int, c_int, c_char_p, c_void_p),
     "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
     "bpf_map_delete_elem": (c_int, c_int, c_char_p),
+    "bpf_map_lookup_and_delete_elem": (c_int, c_int, c_char_p, c_void_p),
     "bpf_map_get_next_key": (c_int, c_int, c_char_p, c_void_p),
 }
 

@@ -8,7 +8,7 @@ import struct
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
-from agentwatch.kernel import abi, bcc, libbpf
+from agentwatch.kernel import abi, bcc, libbpf, traffic
 from agentwatch.kernel.questions import PIN_FOLDER
 
 BTF = "/sys/kernel/btf/vmlinux"
@@ -67,7 +67,7 @@ class Loader:
         with contextlib.closing(libbpf.Object(_image(engine), types)) as code:
             wanted = {}
             for name, section, program in code.programs():
-                kind = section.partition("/")[0]
+                kind = section.partition("/")[0].removesuffix("_skb")
                 if kind in _HOOKED and kind != engine:
                     lib.bpf_program__set_autoload(program, False)
                 elif section == _JUDGE:
@@ -81,7 +81,7 @@ class Loader:
             code.load()
             for kind in ("maps", "programs", "links", PIN_FOLDER):
                 os.mkdir(f"{self._pins}/{kind}")
-            for name in (*MAPS, "rings"):
+            for name in (*MAPS, "rings", traffic.MAP):
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
                 libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")

@@ -20,8 +20,14 @@ class HashMap:
         self._lib = libbpf.library()
 
     def get(self, *key: Any) -> tuple[Any, ...] | None:
+        return self._read(self._lib.bpf_map_lookup_elem, key)
+
+    def pop(self, *key: Any) -> tuple[Any, ...] | None:
+        return self._read(self._lib.bpf_map_lookup_and_delete_elem, key)
+
+    def _read(self, look_up: Any, key: tuple[Any, ...]) -> tuple[Any, ...] | None:
         value = self._buffer()
-        result = self._lib.bpf_map_lookup_elem(self._fd, self._key.pack(*key), value)
+        result = look_up(self._fd, self._key.pack(*key), value)
         if result == -errno.ENOENT:
             return None
         libbpf.checked(result, "reading a map")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound_formats import VERSIONS
 from agentwatch.policy.undo_rules import UndoRules
+from agentwatch.records.incident import Severity
 
 GUARD = "agentwatch:guard"
 SANDBOX = "agent:sandbox"  # the rule of a limit that a coding agent's own sandbox has
@@ -43,7 +44,7 @@ class NetworkRule(NamedTuple):
     forbid: bool
     text: str
     liftable: bool = False
-    excepts: tuple[str, ...] = ()  # targets that are lifted from it
+    excepts: tuple[str, ...] = ()  # targets that are lifted from it, or that an alert leaves out
 
 
 class ArgumentRule(NamedTuple):
@@ -102,6 +103,28 @@ class BoundTool(NamedTuple):
     sha256: str | None
 
 
+class BoundStep(NamedTuple):
+    """One step of an alert. Its rules' verbs are those of `models.WATCHED`."""
+
+    files: tuple[FileRule, ...] = ()
+    network: tuple[NetworkRule, ...] = ()
+    signals: tuple[tuple[str, ...], ...] = ()  # a kind, and a pattern for the detail
+    excepts: tuple[str, ...] = ()  # bound patterns that no rule on files matches
+    tools: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    not_by: tuple[str, ...] = ()
+    skip_searches: bool = False
+
+
+class BoundAlert(NamedTuple):
+    name: str
+    rule: str
+    severity: Severity
+    then: BoundStep
+    after: BoundStep | None = None
+    within: str = "call"
+
+
 @dataclass(frozen=True)
 class Bound:
     name: str
@@ -128,6 +151,7 @@ class Bound:
     isolate: str = "auto"  # of the tools that are not listed
     temporary: tuple[str, ...] = ()  # the machine's temporary folders, resolved
     private: tuple[str, ...] = ()  # folders in whose place the run has empty ones of its own
+    alerts: tuple[BoundAlert, ...] = ()
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
@@ -174,7 +198,10 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "every_tool": (_ONE, BoundScope),
         "tools": (_BY_NAME, BoundTool),
         "undo": (_ONE, UndoRules),
+        "alerts": (_TUPLE, BoundAlert),
     },
+    BoundAlert: {"then": (_ONE, BoundStep), "after": (_ONE, BoundStep)},
+    BoundStep: {"files": (_TUPLE, FileRule), "network": (_TUPLE, NetworkRule)},
     BoundTool: {"scope": (_ONE, BoundScope), "roles": (_BY_NAME, BoundScope)},
     BoundScope: {
         "files": (_TUPLE, FileRule),

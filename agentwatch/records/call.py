@@ -10,6 +10,12 @@ Decision = Literal["allow", "block", "log", "constrain"]
 Attribution = Literal["exact", "inferred"]
 Origin = Literal["agent", "gateway"]
 
+SIGNAL_KINDS = (
+    *("injection", "tampered_arguments", "secret_in_arguments", "role_changed"),
+    *("unrequested_call", "arguments_changed", "description_changed", "labelled_argument"),
+    *("mass_deletion", "runs_later"),
+)
+
 
 class Signal(TypedDict):
     """Something suspicious about a call. It informs, and stops nothing."""

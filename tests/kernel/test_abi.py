@@ -7,7 +7,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from agentwatch.kernel import abi, questions
+from agentwatch.kernel import abi, questions, traffic
 from agentwatch.policy import tables
 
 EBPF = Path(__file__).parents[2] / "ebpf"
@@ -23,6 +23,8 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "sizeof(struct literal)": abi.LITERAL.size,
         "sizeof(struct question)": questions.QUESTION.size,
         "sizeof(struct pending)": ctypes.sizeof(questions.PendingEntry),
+        "sizeof(struct flow_key)": struct.calcsize(traffic.KEY),
+        "sizeof(struct flow)": struct.calcsize(traffic.VALUE),
         "FORBID(EXEC_BIT)": tables.Bit.FORBID_EXEC,
         "FOLDER_WRITE_BIT": tables.Bit.FOLDER_WRITE,
         "FILE_FORBID_READ_BIT": tables.Bit.FILE_FORBID_READ,
@@ -52,7 +54,7 @@ def test_both_sides_agree_on_every_layout_and_constant():
             if type(value) is int and re.search(rf"(define|[{{,\t]) ?{name}\b", header):
                 facts[name] = value
     assert {"E_KILL_RUN", "MAX_CALLS", "MAX_LITERALS", "LITERAL_TREE", "Q_ASKED"} <= facts.keys()
-    source = '#include "abi.h"\n#include "question.h"\n' + "".join(
+    source = '#include "abi.h"\n#include "question.h"\n#include "flow.h"\n' + "".join(
         f'_Static_assert({name} == {int(value)}u, "{name}");\n' for name, value in facts.items()
     )
     command = ["cc", "-fsyntax-only", "-w", f"-I{EBPF}", "-xc", "-"]

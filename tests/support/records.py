@@ -118,6 +118,14 @@ def alert(call: int = 1, **changes: Any) -> Record:
     return opening.alert_record(call=call, **{**fields, "summary": "sent id.key", **changes})
 
 
+def flow(call: int = 1, **changes: Any) -> Record:
+    when = changes.pop("time", START + 2 * SECOND)
+    fields = {"run": 1, "call": call, "flow": when, "first": when, "time": when, "last_sent": when}
+    fields |= {"pid": 100, "program": "/usr/bin/python3", "protocol": "tcp", "inbound": 0}
+    fields |= {"host": None, "address": "127.0.0.1", "port": 80, "connections": 1, "reused": 0}
+    return "flow", {**fields, "bytes_sent": 100, "bytes_received": 10, **changes}
+
+
 def write_run(writer: Writer, no: int = 1, start: int = START) -> None:
     """A whole run: a clean call, one with breaches, a blocked one and an approved one."""
     first = 4 * no - 3
@@ -200,9 +208,10 @@ def add_gap(layout: Layout, no: int = 1) -> None:
 
 
 def add_on_call(layout: Layout, no: int = 1) -> None:
-    """An alert, a wait and an approval in a run that `write_run` has made."""
+    """An alert, a wait, an approval and a flow in a run that `write_run` has made."""
     time, first = START + (no - 1) * 86400 * SECOND + SECOND, 4 * no - 3
     wait = {"run": no, "call": first + 3, "time": time, "id": "w1", "deadline": time + SECOND}
     approval = actions.action_record("approve", "w1", "bob", "fine", run=no, when=time)
     with closing(Writer(layout)) as writer:
         writer.append([alert(first, run=no, last=time), ("wait", wait), approval], [], {})
+        writer.append([flow(first, run=no, time=time)], [], {})

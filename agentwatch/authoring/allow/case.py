@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentwatch.authoring.history import History
 from agentwatch.authoring.recorded import histories
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
@@ -28,6 +29,12 @@ class IncidentCase(NamedTuple):
 
 def read(reader: Reader, layout: Layout, name: str) -> IncidentCase:
     incident = reader.find_incident(name)
+    if incident.alert is not None:
+        raise AgentwatchError(
+            f"{incident.id} is an alert, so nothing was stopped. To hear no more of it, run"
+            f" `agentwatch incidents mute {incident.id}`, or change `{incident.alert}` under"
+            " `alerts` in the policy"
+        )
     if incident.run is None:
         call = reader.find_call(incident.call_uid or "").exact()
         return IncidentCase(incident, _at_a_gateway(call, layout), None)

@@ -14,6 +14,7 @@ from agentwatch.core.text import inert
 from agentwatch.records.outcomes import counted, short_target
 
 if TYPE_CHECKING:
+    from agentwatch.authoring.alerts import TriedAlert
     from agentwatch.authoring.history import History
     from agentwatch.authoring.simulate import Difference
     from agentwatch.store.query.reader import Reader
@@ -50,10 +51,11 @@ def learn(layout: Layout, runs: tuple[str, ...], pin: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, one a call or event.")
 @click.pass_obj
 def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) -> None:
-    """Judge stored history under FILE, and list what would change or still be stopped.
+    """Judge stored history under FILE, and list what would change, be stopped or raise an alert.
 
     Exit 1 if it has a breach or a block. Nothing is run, and no daemon is needed.
     """
+    from agentwatch.authoring.alerts import tried
     from agentwatch.authoring.simulate import outcomes
     from agentwatch.cli.support.store_access import reading
 
@@ -62,19 +64,28 @@ def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) ->
     with reading(layout) as reader:
         for history in _histories(reader, layout, runs):
             groups: dict[tuple[object, ...], _Group] = defaultdict(_Group)
-            for outcome in outcomes(history, history.compiled(document)):
+            compiled = history.compiled(document)
+            for outcome in outcomes(history, compiled):
                 totals.update([outcome.now, *["change"] * (outcome.was != outcome.now)])
                 if as_json:
                     print(json.dumps(_record(history.run.id, outcome)))
                 else:
-                    groups[_kind(outcome)].add(outcome)
+                    count = outcome.event.count if outcome.event else 1
+                    groups[_kind(outcome)].add(_line(outcome), count, outcome.is_stopped)
+            for alert in tried(history, compiled):
+                totals.update([alert.now, *["change"] * (alert.was != alert.now)])
+                if as_json:
+                    print(json.dumps(_alert_record(history.run.id, alert)))
+                else:
+                    groups[alert.was, alert.now, alert.alert].add(_alert_line(alert), 1, False)
             totals["run"] += 1
             if groups:
                 click.echo(inert(f"run {history.run.id} {history.run.name or ''}".rstrip()))
             for group in sorted(groups.values(), key=lambda group: not group.is_stopped):
                 group.show()
     if not as_json:
-        counts = ", ".join(counted(totals[word], word) for word in ("change", "breach", "block"))
+        words = ["change", "breach", "block", *["alert"] * bool(totals["alert"])]
+        counts = ", ".join(counted(totals[word], word) for word in words)
         click.echo(inert(f"{counted(totals['run'], 'run')} under {document.name}: {counts}"))
     sys.exit(1 if totals["breach"] or totals["block"] else 0)
 
@@ -102,9 +113,8 @@ class _Group:
         self._lines: Counter[str] = Counter()
         self._more = 0
 
-    def add(self, outcome: "Difference") -> None:
-        self.is_stopped, line = outcome.is_stopped, _line(outcome)
-        count = outcome.event.count if outcome.event else 1
+    def add(self, line: str, count: int, is_stopped: bool) -> None:
+        self.is_stopped = is_stopped
         if line in self._lines or len(self._lines) < _SHOWN:
             self._lines[line] += count
         else:
@@ -129,6 +139,23 @@ def _line(outcome: "Difference") -> str:
     who = f"{call.tool} {call.id}" if call else "orchestrator"
     what = f"{event.op} {short_target(event)}" if event else "the call"
     return f"{change:<15}  {who}: {what}  ({reason})"
+
+
+def _alert_line(alert: "TriedAlert") -> str:
+    change = "still alert" if alert.was == alert.now else f"{alert.was} -> {alert.now}"
+    who = f"{alert.call.tool} {alert.call.id}" if alert.call else "orchestrator"
+    where = f", {alert.rule}" if alert.rule else ""
+    return f"{change:<15}  {who}: {alert.summary}  ({alert.alert}, {alert.severity}{where})"
+
+
+def _alert_record(run: str, alert: "TriedAlert") -> dict[str, Any]:
+    from agentwatch.records import values
+
+    call, fields = alert.call, alert._asdict()
+    fields |= {"call": call and call.id, "call_uid": call and call.uid}
+    fields |= {"tool": call and call.tool, "role": call and call.role}
+    fields["reason"] = f"{alert.alert}: {alert.summary}"
+    return values.with_exact({"kind": "alert", "run": run, **fields})
 
 
 def _record(run: str, outcome: "Difference") -> dict[str, Any]:

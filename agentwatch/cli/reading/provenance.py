@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from agentwatch.cli.support import sudo
-from agentwatch.cli.support.store_access import reading
+from agentwatch.cli.support import operator, sudo
+from agentwatch.cli.support.store_access import bundle_option, reading
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 
@@ -15,12 +15,14 @@ from agentwatch.core.text import inert
 @click.command()
 @click.argument("path")
 @click.option("--run", metavar="RUN", help="Look only in this run.")
+@bundle_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, one event a step.")
 @click.pass_obj
 def provenance(layout: Layout, path: str, run: str | None, as_json: bool) -> None:
-    """Show which calls made and used a file, through renames, links and copies.
+    """Show which calls made and used a file or folder, and which connections may have carried it.
 
-    The file need not exist any more. Exits 1 if no event names it.
+    It is followed through renames, links and copies, and need not exist any more. Exits 1 if no
+    event names it.
     """
     from agentwatch.analysis import custody
     from agentwatch.ui import output
@@ -28,11 +30,16 @@ def provenance(layout: Layout, path: str, run: str | None, as_json: bool) -> Non
 
     if not path:
         raise click.BadParameter("it is empty", param_hint="PATH")
+    if path.partition("/")[0] == "~":  # it was quoted
+        path = sudo.caller().environment.get("HOME", os.path.expanduser("~")) + path[1:]
     with reading(layout) as reader:
+        operator.await_counts(layout)
         within = None if run is None else reader.find_run(run)
         with sudo.as_caller():  # events hold resolved paths, but a link may be newer than they are
             names = dict.fromkeys((os.path.realpath(path), os.path.abspath(path)))
-        chains = (custody.trace(reader, name, within) for name in names)
+            is_file = os.path.isfile(path)
+        traces = [custody.trace] if is_file else [custody.trace_folder, custody.trace]
+        chains = (trace(reader, name, within) for trace in traces for name in names)
         chain = next((chain for chain in chains if chain.steps), None)
     if chain is None:
         print(f"agentwatch: no recorded event names {inert(next(iter(names)))}", file=sys.stderr)

@@ -6,8 +6,10 @@ from agentwatch.cli.support.sudo import ensure_root
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.store.query.bundled import BundleLayout
 
 _INTAKE_WAIT = 30.0
+_COUNTS_WAIT = 2.0
 
 
 def ask(layout: Layout, message: wire.Message) -> wire.Message:
@@ -32,3 +34,15 @@ def await_changes(layout: Layout) -> None:
     ):
         sock.settimeout(_INTAKE_WAIT)
         wire.ask(sock, {"op": "take_in"})
+
+
+def await_counts(layout: Layout) -> None:
+    """Has a daemon, if there is one within reach, record the bytes that live runs have sent."""
+    if isinstance(layout, BundleLayout):
+        return
+    with (
+        contextlib.suppress(AgentwatchError, OSError),
+        wire.connect(layout.operator_socket) as sock,
+    ):
+        sock.settimeout(2 * _COUNTS_WAIT)
+        wire.ask(sock, {"op": "flush", "timeout": _COUNTS_WAIT})

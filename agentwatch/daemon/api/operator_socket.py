@@ -188,6 +188,8 @@ class Operator:
 
     def _flush(self, message: Message, run: int | None = None) -> Message:
         recorder = self._daemon.recorder
+        if run is None:
+            recorder.traffic.collect()
         if not recorder.flush(message.get("timeout", _STORE_WAIT), run):
             why = recorder.stalled or "it is locked, or very slow"
             raise AgentwatchError(f"the store has not taken the last records yet: {why}")

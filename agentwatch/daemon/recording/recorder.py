@@ -13,9 +13,11 @@ from collections.abc import Callable
 from functools import partial
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.daemon.recording.alerting import Alerting
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
+from agentwatch.daemon.recording.traffic import TrafficReader
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel.engine import Engine
 from agentwatch.kernel.events import brakes
@@ -34,7 +36,8 @@ _POLL = 0.05
 _IDLE_POLL = 1.0
 _RETRY = 0.25
 _CATCH_UP = 5.0
-_LATE = ("call_end", "run_end")
+_ENDS = ("call_end", "run_end")
+_LATE = (*_ENDS, "flow")
 
 
 def resume(engine: Engine, writer: Writer) -> None:
@@ -61,6 +64,8 @@ class Recorder:
         self._decoder = Decoder(engine, runs, on_exit)
         self._on_stored = on_stored
         self.signals = EffectSignals(runs)
+        self.alerts = Alerting(runs, counted=bool(engine.flows))
+        self.traffic = TrafficReader(engine, journal, runs)
         self._wake = os.eventfd(0)
         self._progress = threading.Condition()
         self._stopping = threading.Event()
@@ -138,7 +143,7 @@ class Recorder:
                 feed.commit(end)
             self.events += len(rows)
             for entry in entries:
-                if entry.kind in _LATE:
+                if entry.kind in _ENDS:
                     self._on_stored(entry)
             self._journal.stored(entries)
             with self._progress:
@@ -162,7 +167,9 @@ class Recorder:
     ) -> bool:
         first = [(e.kind, e.fields) for e in entries if e.kind not in (*_LATE, "resolve")]
         late = [(e.kind, e.fields) for e in entries if e.kind in _LATE]
-        self.signals.note(first, rows, late)
+        self.signals.note(first, rows, [each for each in late if each[0] in _ENDS])
+        self.traffic.name(rows, late)
+        self.alerts.note(first, rows, late)
         positions = self._journal.positions(entries) | {f.name: end for f, end in ends.items()}
         positions |= {position_name(each["no"]): 0 for kind, each in late if kind == "run_end"}
         self._busy_since = time.monotonic()

@@ -45,6 +45,7 @@ class Runs:
         self.live: dict[int, LiveRun] = {}
         self.lost = 0  # events lost by runs that have ended
         self.idle_since = time.monotonic()
+        self.on_finish: list[Callable[[int], None]] = []  # before the end is journalled
         self.on_forget: list[Callable[[str], None]] = []
 
     def find(self, run_id: str | None) -> LiveRun | None:
@@ -238,6 +239,8 @@ class Runs:
                 return
             run.ending = True
         self._remove_cgroup(run)
+        for finish in self.on_finish:
+            finish(run.no)
         self._calls.close_all(run)
         lost = self.lost_by(run)
         record = {"no": run.no, "ended": time.time_ns(), "exit_code": exit_code, "lost": lost}

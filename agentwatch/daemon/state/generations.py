@@ -12,7 +12,12 @@ from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile import trees
-from agentwatch.policy.compile.compiler import Compiled, CompiledProfile, compile_policy
+from agentwatch.policy.compile.compiler import (
+    Compiled,
+    CompiledProfile,
+    alert_targets,
+    compile_policy,
+)
 from agentwatch.policy.tables import KnownFile, PathLiteral, Tables
 
 
@@ -91,6 +96,8 @@ def put_entry(engine: Engine, run: LiveRun, policy: Generation) -> int:
     owner, narrowing = (run.no, policy.no), 0
     if run.warden and compiled.narrowing:
         narrowing = _put_profile(engine, run, policy, compiled.narrowing)
+    if run.names:  # for an alert on `public` or `self`, the run must know the machine's addresses
+        run.names.expect(each for each in alert_targets(compiled.bound) if each.host is None)
     asks = compiled.on_ungranted == "ask"
     refuses = any(tool.refuses for tool in compiled.bound.tools.values())
     temporary = compiled.bound.temporary if run.holds_changes else ()

@@ -8,6 +8,7 @@ from agentwatch.core.layout import RUN_PYTHON
 from agentwatch.core.paths import ancestors, beneath
 from agentwatch.policy import pitfalls
 from agentwatch.policy.binding import oversize
+from agentwatch.policy.binding.alert_rules import bind_alerts
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.binding.temporary_folders import temporary_folders
@@ -91,6 +92,7 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         undo=bind_undo(
             policy.undo, machine, binder.places, private, (*document.bases, document.name)
         ),
+        alerts=bind_alerts(policy.alerts, binder.places),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )

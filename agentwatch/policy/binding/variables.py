@@ -192,7 +192,7 @@ class Variables:
         yield Found(self._machine.environment.get("XDG_CACHE_HOME", self._machine.home + "/.cache"))
 
     def _certificates(self) -> Iterator[Found]:
-        return self._listed(*_TRUST)
+        return self._listed(*_TRUST, "NODE_EXTRA_CA_CERTS", "PIP_CERT")
 
     def _libraries(self) -> Iterator[Found]:
         return (found._replace(rest="**/*.so*") for found in self._listed("LD_LIBRARY_PATH"))

@@ -172,3 +172,10 @@ def _targets(rules: tuple[NetworkRule, ...]) -> tuple[Target, ...]:
         for rule in rules
         for target in targets.of_rule(rule.text, rule.excepts, verbs.PAIRS[rule.verb][rule.forbid])
     )
+
+
+def alert_targets(bound: Bound) -> list[Target]:
+    """Every target that the policy's alerts name."""
+    steps = (step for alert in bound.alerts for step in (alert.after, alert.then) if step)
+    texts = (text for step in steps for rule in step.network for text in (rule.text, *rule.excepts))
+    return [target for text in texts for target in targets.parse(text)]

@@ -22,6 +22,7 @@ _OF_POLICY = (
     "unknown_tools",
     "redact",
     "undo",
+    "alerts",
 )
 _OF_ROLE = ("args", "approval", "log", "drop_env")
 _OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import yaml
 
 from agentwatch.core.layout import PACKAGE
-from agentwatch.policy.language import rolefirst, yaml_reader, yaml_writer
+from agentwatch.policy.language import alerts, rolefirst, yaml_reader, yaml_writer
 from agentwatch.policy.language.merge import merge
 from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Rules, Scope
 from agentwatch.policy.language.validate import validate
@@ -158,6 +158,7 @@ class _Expansion:
             policy = merge(policy, layer, warnings)
         update: dict[str, Any] = {key: getattr(policy, key) or v for key, v in _DEFAULTS.items()}
         update |= {"extends": [], "expect": own.expect, "description": own.description}
+        update["alerts"] = alerts.in_force(policy.alerts, warnings)
         for key in _SCOPES:
             # A missing grant is the user's to add, so it is reported against their file.
             where = getattr(own, key).where or own.where

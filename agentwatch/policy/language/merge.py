@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from agentwatch.policy.language import alerts
 from agentwatch.policy.language.fields import Model
 from agentwatch.policy.language.models import Approval, PolicyFile, Role, Rules, Tool
 from agentwatch.policy.matching import role_names
@@ -89,6 +90,8 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
                 fate = "narrowed or shut out" if role_names.is_pattern(role) else "shut out"
                 warnings.append(f"{own.where}: role `{role}` is {fate} by the list at {base.where}")
         return roles
+    if name == "alerts":
+        return alerts.merged(old, new, warnings)
     if name == "args":
         return {key: old.get(key, []) + new.get(key, []) for key in {**old, **new}}
     if name == "tools":

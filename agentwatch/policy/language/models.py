@@ -26,10 +26,12 @@ from agentwatch.policy.language.fields import (
 )
 from agentwatch.policy.language.yaml_reader import typed
 from agentwatch.policy.matching import expressions, patterns, targets
-from agentwatch.policy.mistakes import quote
+from agentwatch.policy.mistakes import quote, suggest
+from agentwatch.records.call import SIGNAL_KINDS
 
 BUILTIN = "builtin:"
 VERBS = ("exec", "read", "write", "connect", "listen")
+WATCHED = (*VERBS, "delete", "send", "run_download", "signal")  # the verbs of an alert's steps
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
@@ -118,6 +120,41 @@ def _skipped(text: str) -> str:
     if PLACEHOLDER.fullmatch(text):
         raise ValueError(f"{quote(text)}: an argument cannot name what undo skips")
     return text
+
+
+def _watched(text: str) -> str:
+    if PLACEHOLDER.fullmatch(text):
+        raise ValueError(f"{quote(text)}: an argument cannot name what an alert watches")
+    return text
+
+
+def _signal(text: str) -> str:
+    if text not in SIGNAL_KINDS:
+        raise ValueError(f"{quote(text)} is no signal; {suggest(text, SIGNAL_KINDS)}")
+    return text
+
+
+def _program_name(text: str) -> str:
+    if "/" in text:
+        raise ValueError(f"{quote(text)} is a path; give the program's name alone")
+    return patterns.check(text)
+
+
+def _alerts(value: Any) -> Any:
+    if value is not None and not isinstance(value, dict):
+        raise ValueError(
+            "give each alert a name, as `NAME: {then: {exec: [nc]}}`;"
+            " `NAME: false` turns a built-in one off"
+        )
+    return as_table(value)
+
+
+def _alert(value: Any) -> Any:
+    if isinstance(value, dict | Alert):
+        return value
+    if fold(str(value)) not in _NO:
+        raise ValueError("write a rule such as {then: {exec: [nc]}}, or false")
+    return Alert.model_construct(where=getattr(value, "where", ""), enabled=False)
 
 
 def _number(value: Any) -> Any:
@@ -323,6 +360,83 @@ class Undo(Model):
     skip: Many[Annotated[Path, AfterValidator(_skipped)]] = []
 
 
+WatchedText = Annotated[Path, AfterValidator(_watched)]
+WatchedPlace = Annotated[str, AfterValidator(_target), AfterValidator(_watched)]
+
+
+class WatchedPath(Model):
+    shorthand: ClassVar[str] = "path"
+
+    path: WatchedText
+    except_: Many[WatchedText] = Field(default=[], alias="except")
+
+
+class WatchedProgram(Model):
+    shorthand: ClassVar[str] = "program"
+
+    program: WatchedText
+    except_: Many[WatchedText] = Field(default=[], alias="except")
+    args: Annotated[Alternatives | None, BeforeValidator(_alternatives)] = None
+
+
+class WatchedTarget(Model):
+    shorthand: ClassVar[str] = "target"
+
+    target: WatchedPlace
+    except_: Many[WatchedPlace] = Field(default=[], alias="except")
+
+
+class WatchedSignal(Model):
+    shorthand: ClassVar[str] = "kind"
+
+    kind: Word[Annotated[str, AfterValidator(_signal)]]
+    detail: Annotated[str, AfterValidator(patterns.check)] | None = None
+
+
+class WatchedStep(Model):
+    """An action matches if any of the verbs names it, and the other keys admit who did it."""
+
+    exec: Many[WatchedProgram] = []
+    read: Many[WatchedPath] = []
+    write: Many[WatchedPath] = []
+    delete: Many[WatchedPath] = []
+    connect: Many[WatchedTarget] = []
+    listen: Many[WatchedTarget] = []
+    send: Many[WatchedTarget] = []
+    run_download: Many[WatchedTarget] = []
+    signal: Many[WatchedSignal] = []
+    except_: Many[WatchedText] = Field(default=[], alias="except")
+    tools: Many[Name] = []
+    by: Many[Annotated[Name, AfterValidator(_program_name)]] = []
+    not_by: Many[Annotated[Name, AfterValidator(_program_name)]] = []
+    skip_searches: bool = False
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "WatchedStep":
+        for verb in ("send", "run_download"):
+            for rule in getattr(self, verb):
+                if rule.target.startswith("unix:"):
+                    raise Misplaced(rule, f"`{verb}` is for hosts; a Unix socket takes `connect`")
+        for rule in (*self.connect, *self.listen, *self.send, *self.run_download):
+            if len({text.startswith("unix:") for text in (rule.target, *rule.except_)}) > 1:
+                raise Misplaced(rule, "a Unix socket and a host cannot be each other's exception")
+        return self
+
+    def each(self) -> Iterator[tuple[str, Any]]:
+        return ((verb, rule) for verb in WATCHED for rule in getattr(self, verb))
+
+
+class Alert(Model):
+    """Under a built-in alert's name, it may hold only what is to differ."""
+
+    description: str | None = None
+    enabled: bool | None = None
+    severity: Word[Literal["low", "medium", "high"]] | None = None
+    after: WatchedStep | None = None
+    then: WatchedStep | None = None
+    within: Word[Literal["call", "run"]] | None = None
+
+
 class PolicyFile(Model):
     version: Annotated[Literal[1], BeforeValidator(_version)] = 1
     description: str | None = None
@@ -338,6 +452,11 @@ class PolicyFile(Model):
     orchestrator: Scope = Field(default_factory=Scope)
     every_tool: EveryTool = Field(default_factory=EveryTool)
     tools: Annotated[dict[Name, Tool], BeforeValidator(placed), BeforeValidator(as_table)] = {}
+    alerts: Annotated[
+        dict[Name, Annotated[Alert, BeforeValidator(_alert)]],
+        BeforeValidator(placed),
+        BeforeValidator(_alerts),
+    ] = {}
     policies: Annotated[list[RolePolicy] | None, BeforeValidator(as_list)] = None
     expect: Many[Expectation] = []
 

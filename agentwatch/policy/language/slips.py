@@ -9,9 +9,10 @@ from agentwatch.policy.mistakes import quote
 
 # Left empty, these lose nothing that their author could be counting on.
 _HEADINGS = {"description", "everywhere", "orchestrator", "every_tool", "tools", "allow", "expect"}
+_HEADINGS |= {"alerts"}
 _CHOICES = {"roles", "allowed_values", "within"}
 _CHECKS = {"args", "parameters"}
-_LISTS_OF_WORDS = {"roles", "allowed_values", "taints", "refuses"}
+_LISTS_OF_WORDS = {"roles", "allowed_values", "taints", "refuses", "tools", "by", "not_by"}
 _PADDED_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+0")
 
 

@@ -117,6 +117,11 @@ def path_word(pattern: str) -> str:
     return body + tail if body else "/" + ALL
 
 
+def text_word(pattern: str) -> str:
+    """For a name or a message, in which `*` stands for any text."""
+    return _flat(pattern).replace(NAME, ALL)
+
+
 def argv_word(program: str, arguments: Sequence[str]) -> str:
     """Matches the program's path and each argument, with a NUL after each."""
     word = path_word(program).translate(_IN_PROGRAM) + "\0"

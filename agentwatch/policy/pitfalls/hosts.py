@@ -15,7 +15,7 @@ _NO_WORDS = {
 
 
 def find(policy: models.PolicyFile) -> Iterator[str]:
-    own = [each for each in rules.written(policy) if isinstance(each.rule, models.TargetRule)]
+    own = [each for each in rules.written(policy) if each.is_target]
     forbidden = {
         (verb, targets.split_port(text)[0]) for side, verb, text, _ in own if side == "forbid"
     }

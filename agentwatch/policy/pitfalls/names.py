@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from agentwatch.policy.language import models
 from agentwatch.policy.mistakes import quote
-from agentwatch.policy.pitfalls import foreign
+from agentwatch.policy.pitfalls import foreign, rules
 
 _VARIABLES = re.compile(r"(?!\.\*)[\w*?\[\]!.%()-]+(?<!\.\*)", re.ASCII)
 
@@ -28,6 +28,10 @@ def find(policy: models.PolicyFile) -> Iterator[str]:
         if isinstance(scope, models.Role):
             yield from _of_arguments(scope)
     yield from _of_tools(policy.tools)
+    for step in rules.steps(policy) if policy.unknown_tools == "block" else ():
+        for name in step.tools:
+            if "*" not in name and name not in policy.tools:
+                yield f"{step.where}: the tool {quote(name)} is not under `tools`, so it never runs"
 
 
 def _of_arguments(scope: models.Role) -> Iterator[str]:

@@ -21,15 +21,15 @@ _EXTENSIONS = {".crt", ".jks", ".key", ".p12", ".pem", ".pfx", ".sqlite", ".tfst
 def find(policy: models.PolicyFile, bound: Bound) -> Iterator[str]:
     paths = _Paths(bound)
     for side, verb, text, rule in rules.written(policy):
-        if isinstance(rule, models.TargetRule):
+        if rule.shorthand == "target":
             if not text.startswith("unix:") or text.startswith("unix:@"):
                 continue
             text = text.removeprefix("unix:")
         program = verb == "exec"
-        narrowing = side == "forbid" and not getattr(rule, "files_only", False)
+        narrowing = side in ("forbid", "alert") and not getattr(rule, "files_only", False)
         if problem := paths.problem(text, program=program, narrowing=narrowing):
             yield f"{rule.where}: {quote(text)} {problem}"
-        for other in getattr(rule, "except_", ()):
+        for other in (each.removeprefix("unix:") for each in getattr(rule, "except_", ())):
             problem = paths.problem(other, program=program, narrowing=side == "allow", inside=text)
             if problem:
                 yield f"{rule.where}: the exception {quote(other)} {problem}"

@@ -6,13 +6,18 @@ from typing import NamedTuple
 from agentwatch.policy import lifting
 from agentwatch.policy.bound import GUARD, ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.language import models
+from agentwatch.policy.language.fields import Model
 
 
 class WrittenRule(NamedTuple):
-    side: str  # allow, forbid or lift
+    side: str  # allow, forbid, lift or alert
     verb: str
     text: str
-    rule: models.PathRule | models.ProgramRule | models.TargetRule
+    rule: Model
+
+    @property
+    def is_target(self) -> bool:
+        return self.rule.shorthand == "target"
 
 
 def is_own(rule: FileRule | NetworkRule | ArgumentRule) -> bool:
@@ -30,6 +35,14 @@ def written(policy: models.PolicyFile) -> Iterator[WrittenRule]:
                     rule.where.startswith(models.BUILTIN) or models.PLACEHOLDER.fullmatch(text)
                 ):
                     yield WrittenRule(side, verb, text, rule)
+    for step in steps(policy):
+        for verb, rule in step.each():
+            if verb != "signal" and not rule.where.startswith(models.BUILTIN):
+                yield WrittenRule("alert", verb, getattr(rule, rule.shorthand), rule)
+
+
+def steps(policy: models.PolicyFile) -> Iterator[models.WatchedStep]:
+    return (step for alert in policy.alerts.values() for step in (alert.after, alert.then) if step)
 
 
 def with_wider(bound: Bound) -> Iterator[tuple[BoundScope, tuple[BoundScope, ...]]]:

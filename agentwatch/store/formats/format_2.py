@@ -23,6 +23,15 @@ _TABLES = {
         run="run",
         time="time",
     ),
+    # One reading of a flow's totals. Of the rows with one `run` and `flow`, the last counts.
+    "flow_rows": ChainedTable(
+        "run INT, call INT, flow INT, first INT, time INT, last_sent INT, pid INT, program TEXT, "
+        "protocol TEXT, inbound INT, host TEXT, address TEXT, port INT, connections INT, "
+        "reused INT, bytes_sent INT, bytes_received INT, more TEXT",
+        "a count of bytes",
+        run="run",
+        time="time",
+    ),
     "alert_rows": ChainedTable(
         "no INT, run INT, call INT, time INT, alert TEXT, severity TEXT, summary TEXT, "
         "first_seq INT, last_seq INT, more TEXT",
@@ -61,6 +70,7 @@ _INDEXES = {
     "changes_by_run": "change_rows (run, call)",
     "undos_by_id": "undo_rows (id)",
     "gaps_by_run": "gap_rows (run, call)",
+    "flows_by_run": "flow_rows (run, flow)",
     "alerts_by_run": "alert_rows (run, call)",
     "alerts_by_no": "alert_rows (no)",
     "steps_by_incident": "incident_steps (incident)",
@@ -180,6 +190,17 @@ _UNDOS = f"""SELECT x.seq, x.id,
 FROM undo_rows x
 LEFT JOIN run_starts r ON r.no = x.run"""
 
+_FLOWS = f"""SELECT x.seq,
+  {format_1.shown_time("x.first")} AS first,
+  {format_1.shown_time("x.time")} AS last,
+  r.id AS run, c.id AS call, c.uid AS call_uid, c.tool, x.pid, x.program, x.protocol, x.inbound,
+  x.host, x.address, x.port, x.connections, x.reused, x.bytes_sent, x.bytes_received
+FROM flow_rows x
+LEFT JOIN run_starts r ON r.no = x.run
+LEFT JOIN call_begins c ON c.no = x.call
+WHERE NOT EXISTS (SELECT 1 FROM flow_rows n
+  WHERE n.run = x.run AND n.flow = x.flow AND n.seq > x.seq)"""
+
 FORMAT = format_1.FORMAT.extended(
     tables=_TABLES,
     indexes=_INDEXES,
@@ -188,6 +209,7 @@ FORMAT = format_1.FORMAT.extended(
         "calls": _CALLS,
         "changes": _CHANGES,
         "undos": _UNDOS,
+        "flows": _FLOWS,
         "incidents": _INCIDENTS,
         "actions": _ACTIONS,
     },

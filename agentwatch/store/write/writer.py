@@ -30,6 +30,7 @@ _KINDS = {
     "call_begin": ("call_begins", "no"),
     "approval": ("approvals", "call"),
     "call_end": ("call_ends", "no"),
+    "flow": ("flow_rows", None),
     "wait": ("wait_rows", None),
 }
 # The kinds whose highest number is kept in the chain's state, and its name there.

@@ -5,6 +5,7 @@ import os
 from agentwatch.analysis.activity import Process
 from agentwatch.analysis.custody import CustodyStep
 from agentwatch.analysis.sections import ReportedGrant
+from agentwatch.core import sizes
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -55,6 +56,10 @@ def actor(event: Event) -> str:
 
 
 def sources(step: CustodyStep, cwd: str | None) -> str:
-    """Why a write counts as a possible copy."""
+    """Why a write counts as a possible copy, or a connection is in the chain."""
     paths = ", ".join(quoting.path(path, cwd) for path in step.sources)
+    if sent := step.carrier:
+        to = f" to {sent.peer}" if sent.peer else ""
+        amount = "" if sent.bytes_sent is None else f"sent {sizes.shown(sent.bytes_sent)}{to}, "
+        return f"{amount}may have carried {paths}"
     return paths and f"may be a copy of {paths}"

@@ -36,6 +36,7 @@ _SOURCES = {
     "change_rows": _LoggedTable("change", "time", run="run", call="call"),
     "gap_rows": _LoggedTable("gap", "time", run="run", call="call"),
     "undo_rows": _LoggedTable("undo", "time", run="run"),
+    "flow_rows": _LoggedTable("flow", "time", run="run", call="call"),
     "alert_rows": _LoggedTable("alert", "time", run="run", call="call"),
     "incident_steps": _LoggedTable("incident_step", "time", run="run", call="call"),
     "action_rows": _LoggedTable("action", "time", run="run", call="call"),
@@ -138,6 +139,9 @@ class Log:
             fields["undoable"] = bool(row["undoable"])
         elif table == "alert_rows":
             fields["incident"] = summary.alert_id(row["no"])
+        elif table == "flow_rows":
+            fields |= {name: times.show_optional(row[name]) for name in ("first", "last_sent")}
+            fields["inbound"] = bool(row["inbound"])
         elif table == "wait_rows":
             fields["deadline"] = times.show(row["deadline"])
         elif table == "checkpoints":
