@@ -4,13 +4,15 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.store import schema
 
 _BUSY_SECONDS = 30
+_INDEX_BYTES = 32 << 10  # of the log's index, which even a reader has to make
+_LEAST_ROOM = 2 * _INDEX_BYTES
 _WAL_KEPT = 4 << 20  # bytes; SQLite cuts a longer log back to this when it starts it afresh
 
 # What a query can raise besides, so that a screen can catch it without knowing the database.
@@ -51,7 +53,9 @@ class _OlderFile(sqlite3.Connection):
             self.execute(f"PRAGMA temp.user_version = {version}")
 
 
-def open_to_read(path: str, *, frozen: bool = False) -> sqlite3.Connection:
+def open_to_read(
+    path: str, *, frozen: bool = False, patience: float = _BUSY_SECONDS
+) -> sqlite3.Connection:
     """A read-only connection, on which a store of any released format looks like the newest.
 
     `frozen` is for a file that nothing writes, such as a bundle.
@@ -66,7 +70,7 @@ def open_to_read(path: str, *, frozen: bool = False) -> sqlite3.Connection:
         raise AgentwatchError(f"cannot read {path}: permission denied; try sudo")
     with explained(path):
         access = "immutable=1" if frozen or is_unattended(path) else "mode=ro"
-        db = _connect(path, access)
+        db = _connect(path, access, patience=patience)
         try:
             version = _version(db, path)
             if version == 0:
@@ -77,7 +81,7 @@ def open_to_read(path: str, *, frozen: bool = False) -> sqlite3.Connection:
         if version == schema.newest().version:
             return db
         db.close()
-        return _connect(path, access, _OlderFile)
+        return _connect(path, access, _OlderFile, patience)
 
 
 def open_to_write(path: str) -> sqlite3.Connection:
@@ -102,6 +106,13 @@ def open_to_write(path: str) -> sqlite3.Connection:
     return db
 
 
+def open_alone(path: str) -> sqlite3.Connection:
+    """A connection that keeps all others out, and so needs no index beside the file."""
+    db = _connect(path, "mode=rw", patience=1)
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
 def flush(path: str) -> None:
     """Put all that is committed on the disk, before anything outside comes to rely on it."""
     with suppress(FileNotFoundError), open(path + "-wal", "rb") as log:
@@ -113,17 +124,39 @@ def is_unattended(path: str) -> bool:
 
     The main file then holds everything, and can be read as if nothing wrote to it.
     """
-    return not os.path.exists(path + "-wal") and not os.access(os.path.dirname(path), os.W_OK)
+    folder = os.path.dirname(path)
+    has_log = os.path.exists(path + "-wal")
+    if has_log and os.path.getsize(path + "-wal"):
+        return False
+    has_index = os.path.exists(path + "-shm") and os.path.getsize(path + "-shm") >= _INDEX_BYTES
+    return (not has_index and is_full(folder)) or not (has_log or os.access(folder, os.W_OK))
+
+
+def is_full(folder: str) -> bool:
+    """Root may also use the blocks that a file system holds back."""
+    disk = os.statvfs(folder)
+    return bool(disk.f_blocks) and (
+        disk.f_bfree * disk.f_frsize < _LEAST_ROOM or (disk.f_files > 0 and not disk.f_ffree)
+    )
+
+
+def try_lock(path: str, patience: float) -> None:
+    """Raises if another process holds the store for that long."""
+    with closing(_connect(path, "mode=rw", patience=patience)) as db, transaction(db):
+        pass
 
 
 def _connect(
-    path: str, query: str, factory: type[sqlite3.Connection] = sqlite3.Connection
+    path: str,
+    query: str,
+    factory: type[sqlite3.Connection] = sqlite3.Connection,
+    patience: float = _BUSY_SECONDS,
 ) -> sqlite3.Connection:
     quoted = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
     return sqlite3.connect(
         f"file:{quoted}?{query}",
         uri=True,
-        timeout=_BUSY_SECONDS,
+        timeout=patience,
         isolation_level=None,
         check_same_thread=False,
         factory=factory,

@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, NoReturn
 
@@ -28,9 +29,10 @@ from agentwatch.records import times
 from agentwatch.records.outcomes import counted
 from agentwatch.store import database, keys
 from agentwatch.store.evidence import bundle as bundles
-from agentwatch.store.evidence import checkpoints
+from agentwatch.store.evidence import checkpoints, room
 from agentwatch.store.evidence import prune as pruning
 from agentwatch.store.evidence import verify as verifying
+from agentwatch.store.evidence.losses import Losses
 from agentwatch.store.evidence.verify import Broken, Verified
 from agentwatch.store.export import formats as exports
 from agentwatch.store.export import ocsf
@@ -41,6 +43,9 @@ from agentwatch.undo.keeping import retention
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_RUNS_NAMED = 5
+_NICE = 10
 
 
 @click.command()
@@ -96,11 +101,14 @@ def _verify_store(
 
 
 def _print_verified(verified: Verified, kept: int, *, trusted: bool, as_json: bool) -> None:
-    head, cut = verified.head, verified.prune
+    head, cut, losses = verified.head, verified.prune, verified.losses
     if as_json:
         facts = {"ok": True, "store": head.store, "key": head.key, "key_checked": trusted}
         facts.update(seq=head.seq, time=times.show(head.time), checkpoints=kept)
         facts.update(records=verified.records, events=verified.events)
+        facts.update(lost=sum(losses.lost.values()), lost_unknown=bool(losses.unknown))
+        facts.update(lost_by_run=losses.lost, lost_unknown_runs=losses.unknown)
+        facts.update(incomplete_calls=losses.incomplete_calls, open_runs=losses.open_runs)
         click.echo(json.dumps({**facts, "pruned_through": cut.get("through")}))
         return
     click.echo(f"ok: {verified.records:,} records, {verified.events:,} of them events")
@@ -108,10 +116,28 @@ def _print_verified(verified: Verified, kept: int, *, trusted: bool, as_json: bo
     if cut:
         what = "an extract" if cut["extract"] else f"pruned up to record {cut['through']}"
         click.echo(inert(f"{what} at {times.show(cut['time'])}: {cut['reason']}"))
+    for line in _of_losses(losses):
+        click.echo(inert(line))
     if kept:
         click.echo("it holds the checkpoint" if kept == 1 else f"it holds all {kept} checkpoints")
     if not trusted:
         click.echo("that key came with the records; give --key to check whose it is")
+
+
+def _of_losses(losses: Losses) -> Iterator[str]:
+    def named(runs: Sequence[str]) -> str:
+        more = f" and {len(runs) - _RUNS_NAMED:,} more" if runs[_RUNS_NAMED:] else ""
+        return f"run{'s' if runs[1:] else ''} {', '.join(runs[:_RUNS_NAMED])}{more}"
+
+    if losses.lost:
+        lost = counted(sum(losses.lost.values()), "event")
+        yield f"INCOMPLETE: {lost} lost, in {named(list(losses.lost))}"
+    if losses.unknown:
+        yield f"INCOMPLETE: an unknown number of events may be lost, in {named(losses.unknown)}"
+    if losses.incomplete_calls:
+        yield f"INCOMPLETE: {counted(losses.incomplete_calls, 'call')} may lack events"
+    if losses.open_runs:
+        yield f"{counted(losses.open_runs, 'run')} without an end, and so without a count of losses"
 
 
 @click.command()
@@ -236,13 +262,22 @@ def _bytes(text: str) -> int:
     "--max-size", metavar="SIZE", callback=converted(_bytes), help="Such as 500MB or 2GiB."
 )
 @click.option("--unshipped", is_flag=True, help="Also remove what `ship` has yet to deliver.")
+@click.option("--for-daemon", is_flag=True, hidden=True)
 @click.pass_obj
-def prune(layout: Layout, older_than: int | None, max_size: int | None, unshipped: bool) -> None:
+def prune(
+    layout: Layout, older_than: int | None, max_size: int | None, unshipped: bool, for_daemon: bool
+) -> None:
     """Remove the oldest records, and the files kept for their undo. What remains still verifies."""
     if older_than is None and max_size is None:
         raise click.UsageError("give --older-than, --max-size or both")
     _ensure_signing(layout)
-    operator.await_changes(layout)
+    if for_daemon:  # which blocks signals for a thread of its own to take
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.nice(_NICE)
+    elif os.path.exists(layout.store) and not database.is_full(layout.root):
+        operator.await_changes(layout)
+    if os.path.exists(layout.store):
+        room.make_some(layout.store)
     with reading(layout) as reader:
         behind = None if unshipped else cursor.slowest(layout, reader.store_id())
     before = None if older_than is None else time.time_ns() - older_than
@@ -250,7 +285,12 @@ def prune(layout: Layout, older_than: int | None, max_size: int | None, unshippe
     try:
         with Meter() as meter:
             done = pruning.prune(
-                layout, before=before, max_size=max_size, limit=limit, progress=meter
+                layout,
+                before=before,
+                max_size=max_size,
+                limit=limit,
+                progress=meter,
+                tell=lambda text: click.echo(f"agentwatch: {inert(text)}", err=True),
             )
     except Broken as broken:
         _refuse("nothing was pruned", broken)

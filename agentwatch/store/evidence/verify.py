@@ -11,8 +11,9 @@ from agentwatch.records import times
 from agentwatch.records.values import Fields, fits_integer
 from agentwatch.store import chain, hashing, schema
 from agentwatch.store.chain import Head
-from agentwatch.store.evidence import walk
+from agentwatch.store.evidence import losses, walk
 from agentwatch.store.evidence.checkpoints import Checkpoint
+from agentwatch.store.evidence.losses import Losses
 from agentwatch.store.evidence.walk import Broken
 from agentwatch.store.formats.description import StoreFormat
 from agentwatch.store.progress import Progress, silent
@@ -30,6 +31,7 @@ class Verified:
     records: int = 0
     events: int = 0
     prune: Fields = field(default_factory=dict)  # the newest, if there was one
+    losses: Losses = field(default_factory=lambda: Losses({}, [], 0, 0))
 
 
 def verify(
@@ -64,6 +66,7 @@ def verify(
         for checkpoint in kept:
             _check_kept(db, result, checkpoint)
         _check_file(db, progress)
+        result.losses = losses.of_store(db)
         return result
 
 

@@ -1,14 +1,21 @@
+import contextlib
+import json
 import os
+import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
+from agentwatch.core.layout import Layout
+from agentwatch.store import reserve
 from agentwatch.store.evidence import checkpoints, cutting
 from agentwatch.store.evidence.prune import prune
 from agentwatch.store.evidence.verify import Broken
 from agentwatch.store.write.writer import Writer
 from tests.support import records as r
+from tests.support.disks import SmallDisk
 from tests.support.stores import add_run, cli, copy, everything, sql, verified
 
 DAY = 86400 * r.SECOND
@@ -147,3 +154,59 @@ def test_bad_usage_removes_nothing(filled, arguments):
     cli(filled, "prune", *arguments, status=2)
     with closing(sqlite3.connect(filled.store)) as db:
         assert db.execute("SELECT count(*) FROM events").fetchone() == (18,)
+
+
+def dated(layout, *days):
+    """A run for each number of days from now."""
+    with closing(Writer(layout)) as writer:
+        for no, day in enumerate(days, 1):
+            r.write_run(writer, no, time.time_ns() + day * DAY)
+
+
+@pytest.mark.parametrize(
+    ("days", "left"),
+    [
+        ((365, -50, -40, -1), ["job4"]),
+        ((-50, 365, -1), ["job2", "job3"]),  # nothing shows that the second is old
+        ((-50, 365), ["job2"]),
+        ((-1, -400, -1), ["job1", "job2", "job3"]),  # a clock that fell behind costs nothing
+    ],
+)
+def test_a_wrong_clock_neither_holds_a_prune_up_nor_hastens_it(layout, days, left):
+    dated(layout, *days)
+    cli(layout, "prune", "--older-than", "30d")
+    assert [run["name"] for run in everything(layout)["runs"]] == left
+    verified(layout)
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Several times as large as the reserve on its disk."""
+    layout = Layout(tmp_path_factory.mktemp("large"))
+    with closing(Writer(layout)) as writer:
+        for no in range(1, 31):
+            events = [r.event(f"/f/{no}/{n:0300}", run=no) for n in range(1000)]
+            writer.append([r.run_start(no)], events, {}, [r.run_end(no)])
+        r.write_run(writer, 31, time.time_ns())
+    return layout
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("has_reserve", [True, False])
+@pytest.mark.parametrize("limit", [("--older-than", "1d"), ("--max-size", "1MB")])
+def test_it_works_on_a_full_disk(large, tmp_path, has_reserve, limit):
+    with SmallDisk(tmp_path / "disk", 40) as disk, contextlib.ExitStack() as stack:
+        layout = Layout(shutil.copytree(large.root, disk.folder / "state"))
+        if has_reserve:  # and a daemon, which has the store open
+            reserve.keep(layout.store)
+            reserve.give_up(layout.store, 6 << 20)
+            stack.enter_context(closing(Writer(layout)))
+        disk.fill()
+        assert len(cli(layout, "runs", "--json").stdout.splitlines()) == 31
+        said = cli(layout, "prune", *limit).stderr
+        assert os.path.getsize(layout.store) < 1_000_000 < shutil.disk_usage(layout.root).free
+        assert everything(layout)["runs"][-1]["name"] == "job31"
+        assert json.loads(cli(layout, "verify", "--json").stdout)["ok"]
+        assert sql(layout.store, "PRAGMA journal_mode") == [("wal",)]
+        assert ("a copy is kept" in said) != has_reserve
+        assert not any(os.path.exists(word) for word in said.split() if "-prune-" in word)
