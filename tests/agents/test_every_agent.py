@@ -94,6 +94,7 @@ def test_it_works_is_refused_reads_why_and_goes_on(aw, desk, agent):
     assert (edited["outcome"], edited["attribution"]) == ("returned", "inferred")
     assert [each["call_uid"] for each in aw.breaches()] == [by_use[n]["uid"] for n in refused]
     assert all(each["prevented"] for each in aw.breaches())
+    assert aw.alerts() == []
     started = [each["argv"][0] for each in aw.events(call_uid=test["uid"], op="exec")]
     assert {"python3", "git"} <= set(started)
     assert aw.events(call_uid=edited["uid"], op="write")
@@ -140,7 +141,7 @@ def test_its_own_tools_are_gated(aw, desk, agent):
     assert all("is forbidden (rule builtin:" in read[name] for name in blocked)
     outcomes = [call["outcome"] for call in aw.calls()]
     assert outcomes[: len(blocked)] == ["blocked"] * len(blocked) and outcomes[-1] == "returned"
-    assert not aw.breaches()
+    assert not aw.breaches() and not aw.alerts()
     if agent in SEARCHES:
         assert "is withheld, as it shows" in str(desk.model.requests)
         assert "a - b" in read["return"]

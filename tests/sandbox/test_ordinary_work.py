@@ -45,7 +45,7 @@ def succeed(run, aw, tmp_path):
         env = {"PATH": os.defpath, "HOME": str(home), "PIP_CONFIG_FILE": os.devnull}
         result = run("--", "sh", "-ec", script, env=env | {"PYTHON": sys.executable})
         assert result.returncode == 0, result.stderr
-        assert aw.breaches() == []
+        assert (aw.breaches(), aw.alerts()) == ([], [])
         return result.stdout
 
     return succeed

@@ -92,7 +92,8 @@ def tried(request, shared_installation):
         env |= {key: value for key, value in aw.env.items() if key.startswith("AGENTWATCH_")}
         run = [aw.program, *aw.run_args(None, *command, flags=["--user", USER])]
         watched = results([*WITH_ACCOUNT, accounts, *run], used_home(home), env=env)
-    return SimpleNamespace(alone=alone, watched=watched, calls=aw.calls(), breaches=aw.breaches())
+    record = {"calls": aw.calls(), "breaches": aw.breaches(), "alerts": aw.alerts()}
+    return SimpleNamespace(alone=alone, watched=watched, **record)
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -102,8 +103,8 @@ def test_it_agrees_with_its_control(tried, name):
     assert tried.watched[name] == tried.alone[name]
 
 
-def test_there_is_no_breach(tried):
-    assert tried.breaches == []
+def test_there_is_no_breach_and_no_alert(tried):
+    assert (tried.breaches, tried.alerts) == ([], [])
 
 
 def test_each_pattern_made_calls_that_ended(tried):

@@ -167,6 +167,10 @@ class Installation:
     def incidents(self, run="last", **fields):
         return self._read("incidents", run, fields)
 
+    def alerts(self, run="last"):
+        """The summary of each."""
+        return [each["summary"] for each in self.incidents(run) if each["alert"]]
+
     def _read(self, kind, run, fields, **filters):
         with contextlib.suppress(DaemonDown, ConnectionError):
             self.ask("flush")

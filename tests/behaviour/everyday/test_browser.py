@@ -62,6 +62,7 @@ def test_playwright_in_a_tool(station):
     for policy in (BROWSER, "default"):
         done = station.run(policy, "python", "agent.py")
         assert (done.stdout, station.breaches()) == ("('42', b'PNG')\n", set()), done.stderr
+        assert station.aw.alerts() == []
         assert station.aw.events(op="connect", tool="browse", verdict="allow", outcome="ok")
         assert station.aw.listing("changes") == []
     for folder in ("~/.pki/nssdb", "~/.config/chromium/Crash Reports"):

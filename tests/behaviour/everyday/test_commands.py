@@ -1,4 +1,4 @@
-"""Everyday commands give in a run what they give alone, and log no breach."""
+"""Everyday commands give in a run what they give alone, and log no breach and no alert."""
 
 import os
 import re
@@ -32,7 +32,7 @@ COMMANDS = dict(_read("commands.txt"))
 
 
 def results(station, command, restored):
-    """By where it ran: the exit status, the output and the breaches. Also all of stderr."""
+    """By where it ran: the exit status, the output, and breaches and alerts. Also all of stderr."""
     found, complaints = {}, ""
     for where in ("alone", "default", "coding"):
         station.restore(restored)
@@ -41,7 +41,7 @@ def results(station, command, restored):
         found[where] = (
             done.returncode,
             done.stdout,
-            set() if where == "alone" else station.breaches(),
+            set() if where == "alone" else {*station.breaches(), *station.aw.alerts()},
         )
         complaints += f"\n{where}: {done.stderr}"
     return found, complaints
