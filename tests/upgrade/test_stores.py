@@ -17,7 +17,9 @@ from agentwatch.store.evidence.verify import Broken
 from agentwatch.store.export.shipping.log import Log
 from agentwatch.store.formats import format_1
 from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.incidents import handling
 from agentwatch.store.write.writer import Writer
+from tests.support import records
 from tests.support.stores import add_run, lines, sql, verified
 from tests.support.trial_format import TRIAL, add_note
 
@@ -226,3 +228,25 @@ def test_a_release_without_the_format_refuses_a_migrated_store(trial, old, monke
     monkeypatch.setattr(schema, "FORMATS", schema.FORMATS[:-1])
     with pytest.raises(AgentwatchError, match="upgrade agentwatch"):
         Reader(old)
+
+
+def test_old_incidents_are_read_as_they_are_and_can_be_muted(samples):
+    old = Layout(samples / "plain")
+    with Reader(old) as reader:
+        found = list(reader.incidents())
+        viewed = reader.db.execute("SELECT id, severity, state FROM incidents").fetchall()
+        incident = next(each for each in found if each.breaches and each.call_uid)
+        breach = next(reader.events(incident=incident.id, breaches=True))
+    assert viewed == [(each.id, each.severity, each.state) for each in found]
+    with pytest.raises(handling.OlderFormat):
+        handling.handle(old, [incident.id], "mute", "ada", None)
+    migrate(old)
+    handling.handle(old, [incident.id], "mute", "ada", "known")
+    fields = {name: getattr(breach, name) for name in ("op", "outcome", "prevented")}
+    again = records.breach(breach.path, run=90, call=900, **fields)
+    with closing(Writer(old)) as writer:
+        begun = records.run_start(90), records.call_begin(900, run=90, tool=incident.tool)
+        writer.append(begun, [again], {})
+    with Reader(old) as reader:
+        assert reader.find_incident("inc-900").state == "muted"
+    verified(old)

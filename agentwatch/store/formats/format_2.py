@@ -127,11 +127,22 @@ _NOTES = f"""(SELECT json_group_array(json_object('time', {format_1.shown_time("
     SELECT time, user, step AS action, why FROM incident_steps
       WHERE incident = i.id AND user IS NOT NULL AND step != 'answered'
     UNION ALL SELECT time, user, action, why FROM action_rows
-      WHERE i.alert IS NULL AND run IS nullif(i.run, 0) AND coalesce(call, 0) = i.call
-        AND action = 'reject'
+      WHERE i.alert IS NULL AND EXISTS (SELECT 1 FROM incident_steps
+        WHERE incident = i.id AND step = 'answered') AND run IS nullif(i.run, 0)
+        AND coalesce(call, 0) = i.call AND action = 'reject'
     ORDER BY time)) AS notes"""
 
-_OWN_BREACHES = "FROM spans WHERE breaches > 0 AND call = x.call AND run = x.run"
+
+def _breached(name: str, which: str, own: str) -> str:
+    """`own` finds an incident's spans. Calls and runs each need their own index for that."""
+    spans = f"FROM spans WHERE breaches > 0 AND {own}"
+    return f"""SELECT seq, {name} AS id, run, call, time,
+    NULL AS alert, NULL AS severity, NULL AS summary,
+    (SELECT coalesce(sum(breaches), 0) {spans}) AS breaches,
+    (SELECT min(first_breach) {spans}) AS first_seq,
+    (SELECT max(last_breach) {spans}) AS last_seq
+  FROM incident_rows x WHERE {which}"""
+
 
 # It says what `query/assembler.py` says, but for `summary`, which names only the first breach.
 _INCIDENTS = f"""SELECT i.id,
@@ -152,12 +163,9 @@ _INCIDENTS = f"""SELECT i.id,
   nullif(s.lead, i.id) AS repeat_of,
   {_NOTES}
 FROM (
-  SELECT seq, CASE call WHEN 0 THEN 'inc-r' || run ELSE 'inc-' || call END AS id, run, call, time,
-    NULL AS alert, NULL AS severity, NULL AS summary,
-    (SELECT coalesce(sum(breaches), 0) {_OWN_BREACHES}) AS breaches,
-    (SELECT min(first_breach) {_OWN_BREACHES}) AS first_seq,
-    (SELECT max(last_breach) {_OWN_BREACHES}) AS last_seq
-  FROM incident_rows x
+  {_breached("'inc-' || call", "call > 0", "call = x.call")}
+  UNION ALL
+  {_breached("'inc-r' || run", "call = 0", "run = x.run AND +call = 0")}
   UNION ALL
   SELECT seq, 'inc-a' || no, run, call, time, alert, severity, summary, 0, first_seq, last_seq
   FROM alert_rows) i

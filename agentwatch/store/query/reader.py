@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -92,7 +93,8 @@ class Reader:
 
     def _open(self) -> None:
         frozen = isinstance(self.layout, BundleLayout)
-        self._unattended = not frozen and database.is_unattended(self.path)
+        may_change = not frozen and os.path.exists(self.path)
+        self._unattended = may_change and database.is_unattended(self.path)
         self.db = database.open_to_read(self.path, frozen=frozen)
         self._written = os.stat(self.path).st_mtime_ns
         self._events = Events(self.db)
@@ -207,16 +209,10 @@ class Reader:
         """The ids of the repeats and handled incidents that have become news in these seqs."""
         return incidents.reopened(self.db, after, through)
 
-    def count_open(self, run: str | None = None) -> dict[str, int]:
+    def count_open(self) -> dict[str, int]:
         """By severity, how many incidents are open and no repeats."""
-        where = Where()
-        where.add("run = ?", run and self.find_run(run).id)
-        found = self.db.execute(
-            "SELECT severity, count(*) FROM incidents"
-            f" WHERE state = 'open' AND repeat_of IS NULL AND {where} GROUP BY 1",
-            where.arguments,
-        )
-        return dict(found.fetchall())
+        sql = "SELECT severity FROM incidents WHERE state = 'open' AND repeat_of IS NULL"
+        return Counter(severity for (severity,) in self.db.execute(sql))
 
     def tools_like(self, name: str) -> list[str]:
         """The recorded tools whose names are nearest to this one, which itself comes first."""

@@ -235,3 +235,23 @@ def test_states_outlive_a_prune_and_go_into_a_bundle(scene, tmp_path):
         "inc-a1": ("acknowledged", None),
         "inc-3": ("muted", "inc-1"),
     }
+
+
+def test_the_work_grows_only_in_step_with_the_incidents(scene):
+    """Counts SQLite's instructions, which do not depend on the machine's load."""
+
+    def instructions(runs):
+        for run in runs:
+            scene.start(run)
+            scene.breach(0, f"/{run}", run=run)
+            scene.call("/a")
+        ticks = []
+        with Reader(scene.layout) as reader:
+            reader.db.set_progress_handler(lambda: ticks.append(1), 100)
+            reader.db.execute("SELECT * FROM incidents").fetchall()
+            assert reader.count_open() == {"high": runs[-1]}
+            assert len(list(reader.incidents(grouped=True))) == runs[-1]
+        return len(ticks)
+
+    few, many = instructions(range(2, 22)), instructions(range(22, 202))
+    assert many < 12 * few
