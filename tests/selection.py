@@ -65,6 +65,7 @@ SLOW = [
     "analysis/threats/test_file_effects.py::test_a_new_daemon_catches_up",
     "authoring/allow/test_allow.py",
     "behaviour/test_asking.py",
+    "behaviour/faults/test_store_faults.py",
     "behaviour/test_durability.py",
     "behaviour/test_on_call.py",
     "behaviour/test_starting.py",

@@ -40,10 +40,10 @@ _MODULES = {
     "runs": "reading.query",
     "ship": "reading.ship",
     "status": "operating.daemon",
-    "stop": "operating.daemon",
+    "stop": "operating.stopping",
     "tools": "reading.tools",
     "undo": "undoing.undo",
-    "unload": "operating.daemon",
+    "unload": "operating.stopping",
     "verify": "reading.evidence",
     "watch": "operating.watch",
 }

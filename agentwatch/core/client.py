@@ -6,20 +6,26 @@ import contextlib
 import functools
 import hashlib
 import os
+import socket
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypedDict, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, cast
 
 from agentwatch.core import durations, wire
-from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown
+from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown, DaemonStuck
 from agentwatch.core.layout import RUN_SOCKET
 from agentwatch.core.wire import Message
 
 RESULT_PREFIX = 64 << 10  # how much of a result is screened for signals and labels
 _DAEMON_WAIT = 5.0
-_REPLY_TIMEOUT = 60  # seconds; the longest honest silence is a poll for an approval
+_SILENCE = 6.0  # seconds, after which the daemon is asked whether it lives; a poll takes five
+_PING_WAIT = 10.0
+_REPLY_TIMEOUT = 60
+_NAME_SHOWN = 1024
 _IDLE_CONNECTIONS = 8
+
+_Result = TypeVar("_Result")
 
 CallOutcome = Literal["returned", "raised", "killed", "blocked"]
 
@@ -105,6 +111,12 @@ class Client:
                     finished.append(self._finished.popleft())
         return self._ask(message, tool, call_id)
 
+    def refused(self, tool: object, call_id: object, role: object, reason: str) -> None:
+        """Puts a call on record that could not even be sent."""
+        names = {"tool": tool, "id": call_id, "role": role, "reason": reason}
+        told = {key: text[:_NAME_SHOWN] for key, text in names.items() if isinstance(text, str)}
+        self.deliver({"op": "refused", "tid": threading.get_native_id(), **told})
+
     def note_finished(self, token: object) -> None:
         """A call that was ended with `keep` has no work left. Safe within a finalizer."""
         self._finished.append(token)
@@ -153,6 +165,7 @@ class Client:
             reason = (
                 f"with its arguments it takes {error.size} bytes, and the limit is {error.limit}"
             )
+            self.refused(tool, call_id, message.get("role"), reason)
             raise Blocked(reason, tool, call_id) from None
         except (AgentwatchError, OSError) as error:
             raise Blocked(str(error), tool, call_id) from None
@@ -169,7 +182,7 @@ class Client:
                     self._catch_up()
                 return self._exchange(message)
             except TimeoutError:
-                raise DaemonDown(f"the daemon gave no answer in {_REPLY_TIMEOUT} s") from None
+                raise DaemonDown("timed out: the agentwatch daemon is stopped or stuck") from None
             except (ConnectionError, DaemonDown):
                 self.close_idle()
                 if deadline is None:  # perhaps only the connection was stale
@@ -189,6 +202,8 @@ class Client:
         for _attempt in range(2):
             try:
                 return self._exchange(message)
+            except (TimeoutError, DaemonStuck):
+                break
             except (OSError, AgentwatchError):
                 self.close_idle()
         self._undelivered.append(message)
@@ -221,9 +236,10 @@ class Client:
             inbox = wire.Inbox(wire.connect(self._path, _socket.socket))
             # Python then waits in poll. A thread that waits in recv is woken twice: also when
             # the peer takes the request.
-            inbox.sock.settimeout(_REPLY_TIMEOUT)
+            inbox.sock.settimeout(_SILENCE)
         try:
-            wire.send(inbox.sock, message, wire.MAX_MESSAGE)  # or its refusal looks like a crash
+            self._send(inbox.sock, wire.framed(message, wire.MAX_MESSAGE))
+            self._patiently(inbox.sock, inbox.await_data)
             reply = inbox.receive()
         except BaseException:
             inbox.sock.close()
@@ -233,6 +249,25 @@ class Client:
         else:
             inbox.sock.close()
         return reply
+
+    def _send(self, sock: socket.socket, frame: bytes) -> None:
+        left = memoryview(frame)
+        while left:
+            send = functools.partial(sock.send, left, socket.MSG_NOSIGNAL)
+            left = left[self._patiently(sock, send) :]
+
+    def _patiently(self, sock: socket.socket, step: Callable[[], _Result]) -> _Result:
+        """Waits for as long as the daemon shows signs of life."""
+        silences = 0
+        while True:
+            try:
+                return step()
+            except TimeoutError:
+                silences += 1
+                wait = max(_PING_WAIT, _daemon_wait())
+                is_late = silences * _SILENCE >= max(_REPLY_TIMEOUT, wait)
+                if is_late or not wire.is_answering(self._path, sock, wait):
+                    raise
 
     def close_idle(self) -> None:
         while True:

@@ -9,6 +9,10 @@ class DaemonDown(AgentwatchError):
     """No daemon answers on the socket."""
 
 
+class DaemonStuck(AgentwatchError):
+    """A daemon has the socket, and answers nothing."""
+
+
 class Blocked(AgentwatchError):
     """The call was not allowed to start: none of the tool's code ran."""
 

@@ -39,6 +39,9 @@ class Layout:
     def spool(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.spool"
 
+    def unmasked(self, run_id: str) -> str:
+        return f"{self.live}/{run_id}.calls"
+
     def warden_socket(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.warden"
 

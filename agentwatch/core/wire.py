@@ -1,20 +1,35 @@
 """Both sockets speak JSON objects, each behind its length as four big-endian bytes."""
 
+import _socket
+import contextlib
 import json
 import os
+import select
 import socket
+import struct
+import time
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.core.errors import AgentwatchError, DaemonDown
+from agentwatch.core.errors import AgentwatchError, DaemonDown, DaemonStuck
 
 Message = dict[str, Any]
 
 MAX_MESSAGE = 4 << 20
 _SUN_PATH_MAX = 107
+_SILENCE, _PING_WAIT = 2.0, 5.0  # seconds
+_LONGEST_WAIT = 600.0  # for a daemon that answers others
+_SEND_WAIT = struct.pack("ll", 20, 0)
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+_poll = select.poll  # before gevent replaces it with one that switches greenlets
 _decode = json.JSONDecoder().decode
+
+
+class Line(socket.socket):
+    """A connection that knows where it leads."""
+
+    path = ""
 
 
 class WireError(AgentwatchError):
@@ -28,10 +43,14 @@ class TooLarge(WireError):
 
 
 def send(sock: socket.socket, message: Message, limit: int | None = None) -> None:
+    sock.sendall(framed(message, limit), socket.MSG_NOSIGNAL)
+
+
+def framed(message: Message, limit: int | None = None) -> bytes:
     body = _encode(message).encode("ascii")
     if limit is not None and len(body) > limit:
         raise TooLarge(len(body), limit)
-    sock.sendall(len(body).to_bytes(4, "big") + body, socket.MSG_NOSIGNAL)
+    return len(body).to_bytes(4, "big") + body
 
 
 def receive(sock: socket.socket, limit: int = MAX_MESSAGE) -> Message:
@@ -65,6 +84,11 @@ class Inbox:
             raise WireError("a message is not a JSON object")
         return message
 
+    def await_data(self) -> None:
+        """After a time-out this can be tried again, as nothing is half read."""
+        if not self._data:
+            self._data += self.sock.recv(max(self._ahead, 1))
+
     def raw(self, size: int) -> bytes:
         return bytes(self._take(size))
 
@@ -91,10 +115,17 @@ def at_path(operation: Callable[[str], None], path: str) -> None:
         os.close(folder)
 
 
-def connect(path: str, kind: Callable[[int, int], Any] = socket.socket) -> socket.socket:
+def connect(path: str, kind: Callable[[int, int], Any] = Line) -> socket.socket:
     sock: socket.socket = kind(socket.AF_UNIX, socket.SOCK_STREAM)
+    if isinstance(sock, Line):
+        sock.path = path
     try:
+        # The queue of a listener that has stopped fills in the end.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_WAIT)
         at_path(sock.connect, path)
+    except BlockingIOError:
+        sock.close()
+        raise DaemonStuck(f"the daemon at {path} takes no more connections") from None
     except (FileNotFoundError, ConnectionRefusedError):
         sock.close()
         raise DaemonDown(
@@ -107,9 +138,53 @@ def connect(path: str, kind: Callable[[int, int], Any] = socket.socket) -> socke
 
 
 def ask(sock: socket.socket, message: Message, limit: int = 256 << 20) -> Message:
-    """One request and its reply. A reply of `{"error": text}` is raised."""
-    send(sock, message)
+    """One request and its reply. A reply of `{"error": text}` is raised, and so is DaemonStuck."""
+    try:
+        send(sock, message)
+    except BlockingIOError:
+        raise _stuck(sock) from None
+    patience = sock.gettimeout() or _LONGEST_WAIT
+    if isinstance(sock, Line) and patience > _SILENCE + _PING_WAIT:
+        deadline = time.monotonic() + patience
+        while not _is_readable([sock], _SILENCE):
+            if time.monotonic() > deadline or not is_answering(sock.path, sock, _PING_WAIT):
+                raise _stuck(sock)
     reply = receive(sock, limit)
     if "error" in reply:
         raise AgentwatchError(reply["error"])
     return reply
+
+
+def is_answering(path: str, asked: socket.socket, seconds: float) -> bool:
+    """Tells a slow request from a stuck daemon, which does not even refuse another."""
+    try:
+        with contextlib.closing(connect(path, _socket.socket)) as other:
+            send(other, {"op": "ping"})
+            return _is_readable([asked, other], seconds)
+    except DaemonStuck:
+        return False
+    except (DaemonDown, OSError):  # it is leaving, or this process is out of descriptors
+        return True
+
+
+def peer_pid(sock: socket.socket) -> int:
+    """0 if it is in no PID namespace that this process sees."""
+    pid: int = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+    return pid
+
+
+def _is_readable(sockets: list[socket.socket], seconds: float) -> bool:
+    waiting = _poll()
+    for sock in sockets:
+        waiting.register(sock, select.POLLIN)
+    return bool(waiting.poll(seconds * 1000))
+
+
+def _stuck(sock: socket.socket) -> DaemonStuck:
+    """Hangs up, so that the daemon drops the request and no late reply is taken for another's."""
+    pid = peer_pid(sock)
+    sock.shutdown(socket.SHUT_RDWR)
+    return DaemonStuck(
+        f"timed out: the daemon, pid {pid}, does not answer. It is stopped or stuck; continue it,"
+        " or kill it and start another, which adopts its runs"
+    )

@@ -1,6 +1,5 @@
 """Puts the daemon's parts together, tidies up while it runs, and takes them apart."""
 
-import contextlib
 import functools
 import logging
 import os
@@ -21,6 +20,9 @@ from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording import recorder
 from agentwatch.daemon.recording.intake import Intake
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
+from agentwatch.daemon.recording.storing.limits import StoreLimits
+from agentwatch.daemon.recording.storing.scribe import Scribe
+from agentwatch.daemon.recording.storing.upkeep import Upkeep
 from agentwatch.daemon.runs import adoption
 from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE, Lifetime
 from agentwatch.daemon.runs.registry import Runs
@@ -44,21 +46,28 @@ class Daemon:
         self.layout, self.engine = layout, engine
         self._has_memory_to_free = False
         self._listeners: list[Listener] = []
-        self._writer = writer = Writer(layout)
+        writer = Writer(layout)
         recorder.resume(self.engine, writer)
         self.journal = Journal(layout.journal, writer.position)
-        last_run, last_call = adoption.last_numbers(writer, self.journal)
+        last_run, last_call = adoption.last_numbers(layout, engine, writer, self.journal)
         self.signals = Signals(layout.live + "/results.db")
         self.calls = Calls(layout, self.engine, self.journal, last_call, self.signals)
         self.runs = Runs(layout, self.engine, self.journal, self.calls, last_run)
         self.runs.on_forget.append(self.signals.forget)
+        self._scribe = Scribe(layout, writer, self.runs.live)
         self.recorder = recorder.Recorder(
-            self.engine, writer, self.journal, self.runs.live, self.calls.close_all, self._on_stored
+            self.engine,
+            self._scribe,
+            self.journal,
+            self.runs.live,
+            self.calls.close_all,
+            self._on_stored,
         )
         self.calls.catch_up = self.recorder.catch_up
         self.runs.on_finish.append(self.recorder.traffic.collect)
         self.intake = Intake(layout, self.journal, self.recorder, self.runs.live, last_run)
         self.runs.on_forget.append(self.intake.note_end)
+        self._upkeep = Upkeep(layout, self._scribe, self.journal)
         self.lifetime = Lifetime(self.runs, transient, self.intake.is_behind)
         self._parts = DaemonParts(
             layout=layout,
@@ -66,6 +75,8 @@ class Daemon:
             passed_over=passed_over,
             journal=self.journal,
             recorder=self.recorder,
+            scribe=self._scribe,
+            upkeep=self._upkeep,
             intake=self.intake,
             calls=self.calls,
             runs=self.runs,
@@ -80,7 +91,7 @@ class Daemon:
         self.recorder.start()
         self.intake.start()
 
-    def serve(self, stops: set[signal.Signals]) -> None:
+    def serve(self, stops: set[signal.Signals], limits: StoreLimits) -> None:
         """Serves until the daemon is to leave. The caller has blocked the signals in `stops`."""
         threading.Thread(target=self._leave_on, args=(stops,), daemon=True).start()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -93,6 +104,7 @@ class Daemon:
             Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),
         ]
         _log.info("ready: engine %s, state in %s", self.engine.variant, layout.root)
+        self._upkeep.start(limits)
         _notify_service_manager()
         memory.settle()
         started = time.monotonic()
@@ -107,12 +119,12 @@ class Daemon:
         for listener in self._listeners:
             listener.close()
         self.recorder.traffic.collect()
-        stored = self.recorder.flush(_LAST_FLUSH)
+        stored = not self.recorder.drain(_LAST_FLUSH)
         if stored:
             self.intake.stop()
+        self._upkeep.stop()
         if self.recorder.stop(_RECORDER_EXIT):
-            with contextlib.suppress(Exception):  # the store is full or locked
-                self._writer.close()
+            self._scribe.close()
         with self.runs.lock:
             self.engine.settings.daemon_pid = 0
             if self.runs.live or not stored:

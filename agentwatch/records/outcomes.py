@@ -245,6 +245,19 @@ def run_end(run: Run) -> str:
     return stop(run.stopped_by, run.stop_reason) if run.ended and run.stopped_by else run_state(run)
 
 
+def loss(run: Run) -> str:
+    """`7 lost`, `events may be missing`, both, or nothing."""
+    counts = [f"{run.lost:,} lost"] if run.lost else []
+    unknown = [f"{'more' if run.lost else 'events'} may be missing"] if run.lost_unknown else []
+    return ", ".join(counts + unknown)
+
+
+def unknown_loss(run: Run) -> str:
+    """Completes a sentence. It is inert."""
+    causes = "; ".join(quoting.clipped(gap["cause"], 400) for gap in run.gaps or ())
+    return "events may be missing, uncounted" + (f", as {causes}" if causes else "")
+
+
 def stop(user: str, why: str | None) -> str:
     """Who stopped a run, and why. It is inert."""
     return f"stopped by {quoting.name(user)}" + (f": {quoting.clipped(why)}" if why else "")

@@ -134,7 +134,10 @@ def is_unattended(path: str) -> bool:
 
 def is_full(folder: str) -> bool:
     """Root may also use the blocks that a file system holds back."""
-    disk = os.statvfs(folder)
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
     return bool(disk.f_blocks) and (
         disk.f_bfree * disk.f_frsize < _LEAST_ROOM or (disk.f_files > 0 and not disk.f_ffree)
     )

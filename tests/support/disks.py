@@ -25,3 +25,11 @@ class SmallDisk:
 
     def clear(self):
         (self.folder / "filler").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def read_only(self):
+        syscalls.mount("", str(self.folder), "", syscalls.MS_REMOUNT | syscalls.MS_RDONLY, "")
+        try:
+            yield
+        finally:
+            syscalls.mount("", str(self.folder), "", syscalls.MS_REMOUNT, "")

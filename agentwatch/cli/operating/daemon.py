@@ -1,23 +1,43 @@
-"""`daemon`, `status`, `stop` and `unload`."""
+"""`daemon` and `status`."""
 
-import contextlib
 import json
 import os
-import select
 import signal
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from agentwatch.cli.support import operator
 from agentwatch.cli.support.sudo import ensure_root
-from agentwatch.core.errors import AgentwatchError, DaemonDown
+from agentwatch.core import durations, sizes
+from agentwatch.core.errors import DaemonDown, DaemonStuck
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux import syscalls
 from agentwatch.core.text import inert
 from agentwatch.records import times
 
-_EXIT_WAIT = 60
+_SMALLEST_STORE = 1_000_000
+
+
+def _age(context: object, parameter: object, text: str | None) -> float | None:
+    try:
+        seconds = durations.seconds(text) if text else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if seconds is not None and seconds < 1:
+        raise click.BadParameter("that would keep nothing; give an age such as 30d")
+    return seconds
+
+
+def _size(context: object, parameter: object, text: str | None) -> int | None:
+    try:
+        size = sizes.in_bytes(text) if text else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if size is not None and size < _SMALLEST_STORE:
+        raise click.BadParameter("it takes at least 1MB; give the size a unit, as in 500MB")
+    return size
 
 
 @click.command()
@@ -28,9 +48,25 @@ _EXIT_WAIT = 60
     envvar="AGENTWATCH_ENGINE",
     help="`auto` takes the best one that passes its self-test [AGENTWATCH_ENGINE].",
 )
+@click.option(
+    "--keep-for",
+    metavar="AGE",
+    callback=_age,
+    envvar="AGENTWATCH_KEEP_FOR",
+    help="Prune records that are older, such as 30d [AGENTWATCH_KEEP_FOR].",
+)
+@click.option(
+    "--max-size",
+    metavar="SIZE",
+    callback=_size,
+    envvar="AGENTWATCH_MAX_SIZE",
+    help="Prune the oldest records once the store is larger, such as 2GiB [AGENTWATCH_MAX_SIZE].",
+)
 @click.option("--transient", is_flag=True, hidden=True, help="Leave when the last run has ended.")
 @click.pass_obj
-def daemon(layout: Layout, engine: str, transient: bool) -> None:
+def daemon(
+    layout: Layout, engine: str, keep_for: float | None, max_size: int | None, transient: bool
+) -> None:
     """Watch runs, enforce their policies and keep the record. Stays in the foreground."""
     ensure_root()
     import logging
@@ -47,8 +83,10 @@ def daemon(layout: Layout, engine: str, transient: bool) -> None:
         if transient:
             return
         raise
+    from agentwatch.daemon.recording.storing.limits import StoreLimits
+
     try:
-        server.serve(stops)
+        server.serve(stops, StoreLimits(keep_for, max_size))
     finally:
         server.close()
     os._exit(0)  # threads may still be blocked on peers, and tearing Python down takes time
@@ -58,67 +96,49 @@ def daemon(layout: Layout, engine: str, transient: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.pass_obj
 def status(layout: Layout, as_json: bool) -> None:
-    """Say whether the daemon is up (exit 0) or not (exit 1)."""
+    """Say whether the daemon is up (exit 0) or not (exit 1), and what is wrong with the store."""
     try:
         state = {"up": True, **operator.ask(layout, {"op": "status"})}
     except (DaemonDown, ConnectionError):
-        state = {"up": False, "pid": None, "engine": None, "lost": None, "state_dir": layout.root}
-    if as_json:
-        print(json.dumps(state))
-    elif state["up"]:
-        print(f"up: pid {state['pid']}, engine {state['engine']}, lost {state['lost']}")
-        print(f"runs: {', '.join(state['runs']) or 'none'}")
-        if waiting := state.get("waiting_approvals"):
-            since = times.to_the_second(state["waiting_since"])
-            print(
-                f"waiting for approval: {waiting}, since {since}; see `agentwatch approvals list`"
-            )
-        if state["store_error"]:
-            print(f"the store takes no records: {inert(state['store_error'])}")
-    else:
-        print(f"down: no daemon serves {inert(layout.root)}; start one with `agentwatch daemon`")
+        state = _without_daemon(layout, None)
+    except DaemonStuck as error:
+        state = _without_daemon(layout, str(error))
+    print(json.dumps(state) if as_json else "\n".join(map(inert, _lines(state))))
     sys.exit(0 if state["up"] else 1)
 
 
-@click.command()
-@click.argument("run")
-@click.pass_obj
-def stop(layout: Layout, run: str) -> None:
-    """End a run, killing all of its processes."""
-    ensure_root()
-    from agentwatch.cli.support.store_access import reading
+def _without_daemon(layout: Layout, stuck: str | None) -> dict[str, Any]:
+    from agentwatch.store import health
 
-    with contextlib.suppress(AgentwatchError):  # a run may be too young to be in the store
-        operator.ask(layout, {"op": "flush", "timeout": 2})
-    with reading(layout) as reader:
-        found = reader.find_run(run).to_json()
-    if found["ended"]:
-        print(f"agentwatch: run {found['id']} has ended already", file=sys.stderr)
-        sys.exit(1)
-    try:
-        operator.ask(layout, {"op": "stop", "run": found["id"]})
-    except DaemonDown:
-        from agentwatch.daemon.state import saved
-
-        saved.kill(layout, found["id"])
-    except ConnectionError:  # it was a transient daemon's last run
-        pass
-    print(f"stopped run {found['id']}")
+    fault = health.examine(layout.store)
+    return {
+        "up": False,
+        "pid": None,
+        "engine": None,
+        "lost": None,
+        "state_dir": layout.root,
+        "store_error": fault and fault.text,
+        "store_fault": fault and fault.kind,
+        "stuck": stuck,
+    }
 
 
-@click.command()
-@click.pass_obj
-def unload(layout: Layout) -> None:
-    """End every run and the daemon, and remove all that this installation put in the kernel."""
-    ensure_root()
-    with contextlib.suppress(DaemonDown, ConnectionError, ProcessLookupError):
-        pid = operator.ask(layout, {"op": "status"})["pid"]
-        process = syscalls.pidfd_open(pid)
-        with contextlib.suppress(ConnectionError):
-            operator.ask(layout, {"op": "shutdown", "stop_runs": True})
-        select.select([process], [], [], _EXIT_WAIT)
-    if os.path.ismount(layout.pins):
-        from agentwatch.daemon.startup import unload_without_daemon
-
-        unload_without_daemon(layout)
-    print(f"nothing of {inert(layout.root)} is left in the kernel")
+def _lines(state: dict[str, Any]) -> Iterator[str]:
+    if state["up"]:
+        yield f"up: pid {state['pid']}, engine {state['engine']}, lost {state['lost']}"
+        yield f"runs: {', '.join(state['runs']) or 'none'}"
+    elif state["stuck"]:
+        yield f"stuck: {state['stuck']}"
+    else:
+        yield f"down: no daemon serves {state['state_dir']}; start one with `agentwatch daemon`"
+    if waiting := state.get("waiting_approvals"):
+        since = times.to_the_second(state["waiting_since"])
+        yield f"waiting for approval: {waiting}, since {since}; see `agentwatch approvals list`"
+    if runs := state.get("lost_unknown"):
+        yield f"may have lost events, uncounted: {', '.join(runs)}"
+    if runs := state.get("paused"):
+        yield f"paused until their events are recorded: {', '.join(runs)}"
+    if state["store_error"]:
+        yield f"store error: {state['store_error']}"
+    if state.get("prune_error"):
+        yield f"the store is not kept to its limits: {state['prune_error']}"

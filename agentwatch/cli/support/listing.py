@@ -27,7 +27,7 @@ _HASH_DIGITS = 12
 
 def _run(run: Run) -> tuple[object, ...]:
     state = outcomes.run_state(run)
-    lost = f", {run.lost} lost" if run.lost else ""
+    lost = f", {loss}" if (loss := outcomes.loss(run)) else ""
     command = _cut(shlex.join(map(str, run.command or ())), _WIDEST_DETAIL)
     started = _second(run.started)
     return run.id, run.name, started, run.user, run.mode, state + lost, command
@@ -38,6 +38,7 @@ def _call(call: Call) -> tuple[object, ...]:
     detail = _cut(to_json(call.args), _WIDEST_DETAIL)
     if decision != "allow" and call.reason:
         detail += f"  ({call.reason})"
+    detail += "  (events may be missing)" if call.complete is False else ""
     started = _second(call.started)
     return started, call.uid, call.id, call.tool, call.role, decision, call.outcome, detail
 

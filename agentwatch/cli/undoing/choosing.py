@@ -9,7 +9,7 @@ import click
 
 from agentwatch.cli.support import operator
 from agentwatch.cli.support.store_access import ensure_access, reading
-from agentwatch.core.errors import AgentwatchError, DaemonDown
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.paths import absolute
 from agentwatch.undo.history import RunHistory
@@ -41,7 +41,7 @@ def history_of(
     if call is not None and since is not None:
         raise click.UsageError("give --call or --from, not both")
     ensure_access(layout.undo, layout.undo + "/shelves")
-    with contextlib.suppress(DaemonDown, ConnectionError):
+    with contextlib.suppress(AgentwatchError, ConnectionError):
         operator.ask(layout, {"op": "flush", "timeout": 2})
     with reading(layout) as reader:
         yield RunHistory(layout, reader, run, since if call is None else call)

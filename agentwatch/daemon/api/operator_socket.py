@@ -1,6 +1,7 @@
 """The operator's socket: for root, and for no process in a run."""
 
 import os
+import select
 import socket
 from collections.abc import Callable
 
@@ -11,15 +12,18 @@ from agentwatch.daemon.api.gateway_requests import GatewayConnection
 from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import answer
 from agentwatch.daemon.calls import notices
+from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.recorder import NO_RUN
-from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.store.write.incidents.actions import action_record
 
 _STORE_WAIT = 60.0
+_FAILING_STORE_WAIT = 20.0
 _STOP_WAIT = 15.0
+# Whoever gave up on one of these was told that it failed.
+_ONLY_IF_AWAITED = ("approve", "reject", "reload", "prepare", "shutdown", "gateway_begin")
 
 
 class Operator:
@@ -31,6 +35,7 @@ class Operator:
         self._holds = False
         self._gateway = GatewayConnection(daemon)
         self._handlers: dict[str, Callable[[Message], Message]] = {
+            "ping": lambda message: {},
             "status": self._status,
             "hold": self._hold,
             "release": self._release,
@@ -59,6 +64,8 @@ class Operator:
             while True:
                 message = wire.receive(peer)
                 op = str(message.get("op"))
+                if op in _ONLY_IF_AWAITED and _has_hung_up(peer):
+                    return
                 if op in ("prepare", "hold") and not self._take_hold():
                     return  # this daemon is leaving; the client starts the next
                 wire.send(peer, self._handle(op, message))
@@ -98,6 +105,7 @@ class Operator:
 
     def _status(self, message: Message) -> Message:
         daemon = self._daemon
+        fault = daemon.scribe.fault()
         running, feeds = list(daemon.runs.live.values()), list(daemon.engine.feeds.open.values())
         return {
             "pid": os.getpid(),
@@ -112,7 +120,12 @@ class Operator:
             "ring_bytes": sum(feed.produced - feed.stored for feed in feeds),
             "paused": [run.id for run in running if daemon.engine.feeds.is_paused(run.no)],
             **daemon.calls.approvals.status(),
-            "store_error": daemon.recorder.stalled,
+            "store_error": fault and fault.text,
+            "store_fault": fault and fault.kind,
+            "lost_unknown": [run.id for run in running if gaps.has_any(run)],
+            "keep_for": daemon.upkeep.pruner.limits.keep_for,
+            "max_size": daemon.upkeep.pruner.limits.max_size,
+            "prune_error": daemon.upkeep.pruner.error,
             "transient": daemon.lifetime.transient,
             "state_dir": daemon.layout.root,
         }
@@ -155,11 +168,11 @@ class Operator:
         return reply | {"leaving": os.getpid() if daemon.lifetime.leave_if_unneeded() else None}
 
     def _stop(self, message: Message) -> Message:
-        run = self._run(message)
-        run.cgroup.kill()
-        if not run.gone.wait(SUPERVISOR_GRACE):  # its supervisor may be stopped
-            self._daemon.runs.finish(run, KILLED_EXIT_CODE)
-            run.gone.wait(_STOP_WAIT)
+        daemon = self._daemon
+        run = daemon.runs.find(message["run"]) if message.get("is_killed") else self._run(message)
+        if run:
+            daemon.lifetime.stop_runs(runs=[run])
+            daemon.recorder.drain(_STOP_WAIT, run.no, 1.0)
         return {}
 
     def _reload(self, message: Message) -> Message:
@@ -190,8 +203,9 @@ class Operator:
         recorder = self._daemon.recorder
         if run is None:
             recorder.traffic.collect()
-        if not recorder.flush(message.get("timeout", _STORE_WAIT), run):
-            why = recorder.stalled or "it is locked, or very slow"
+        is_killed = message.get("exit_code") == KILLED_EXIT_CODE  # then nobody is kept waiting
+        wait = message.get("timeout", _STORE_WAIT)
+        if why := recorder.drain(wait, run, 1.0 if is_killed else _FAILING_STORE_WAIT):
             raise AgentwatchError(f"the store has not taken the last records yet: {why}")
         return {}
 
@@ -202,5 +216,13 @@ class Operator:
     def _shutdown(self, message: Message) -> Message:
         if message.get("stop_runs"):
             self._daemon.lifetime.stop_runs()
+        if message.get("if_stored") and (why := self._daemon.recorder.drain()):
+            raise AgentwatchError(why)
         self._daemon.lifetime.leave()
         return {"pid": os.getpid()}
+
+
+def _has_hung_up(peer: socket.socket) -> bool:
+    state = select.poll()
+    state.register(peer, select.POLLHUP)
+    return bool(state.poll(0))

@@ -7,6 +7,8 @@ from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording.intake import Intake
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.recording.recorder import Recorder
+from agentwatch.daemon.recording.storing.scribe import Scribe
+from agentwatch.daemon.recording.storing.upkeep import Upkeep
 from agentwatch.daemon.runs.lifetime import Lifetime
 from agentwatch.daemon.runs.registry import Runs
 from agentwatch.kernel.engine import Engine
@@ -19,6 +21,8 @@ class DaemonParts:
     passed_over: dict[str, str]  # the better engines that could not be used, and why
     journal: Journal
     recorder: Recorder
+    scribe: Scribe
+    upkeep: Upkeep
     intake: Intake
     calls: Calls
     runs: Runs

@@ -43,6 +43,7 @@ class PendingApproval:
     run_no: int | None = None
     action: AskedAction | None = None  # None if it is the call itself that waits
     since: int = field(default_factory=time.time_ns)
+    began: float = field(default_factory=time.monotonic)  # the time of day may jump
     approver: str | None = None
     settled: threading.Event = field(default_factory=threading.Event)
 
@@ -56,6 +57,10 @@ class PendingApproval:
     @property
     def deadline(self) -> int:
         return self.since + int(self.timeout * 1e9)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.began + self.timeout - time.monotonic())
 
 
 class Approvals:
@@ -78,7 +83,7 @@ class Approvals:
 
     def wait(self, approval: PendingApproval, longest: float) -> bool:
         """Whether it is settled, after waiting for that at most `longest` seconds."""
-        approval.settled.wait(min(longest, max(0, approval.deadline - time.time_ns()) / 1e9))
+        approval.settled.wait(min(longest, approval.seconds_left))
         self.expire()
         return approval.settled.is_set()
 
@@ -159,9 +164,8 @@ class Approvals:
         self._settle(approval, False, reason, None)
 
     def expire(self) -> None:
-        now = time.time_ns()
         for each in list(self._waiting.values()):
-            if now >= each.deadline:
+            if not each.seconds_left:
                 self.withdraw(each, f"rejected: its approval timed out after {each.timeout:g} s")
 
     def record(self, call: int, decision: str, reason: str | None, approver: str | None) -> None:

@@ -88,6 +88,7 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
             unapplied = tool_rules.unapplied(bound or Bound.from_json(reader.bound(run_id)))
     totals = [outcomes.counted(counts.events, "event"), outcomes.counted(counts.breaches, "breach")]
     totals += [f"{run.lost:,} events LOST"] if run.lost else []
+    totals += [outcomes.unknown_loss(run)] if run.lost_unknown else []
     lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
     lines += [f"  {each.id}  {summary.with_repeats(each)}" for each in incidents[:_INCIDENTS_SHOWN]]
     if incidents:
@@ -102,6 +103,7 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
         **counts._asdict(),
         **blocked,
         "lost": run.lost,
+        "lost_unknown": run.lost_unknown,
         "warnings": warnings,
         "summary": lines + files + changed_files.told(layout, run_id),
     }

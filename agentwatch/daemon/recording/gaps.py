@@ -23,6 +23,11 @@ def mark(journal: Journal, run: LiveRun, cause: str) -> None:
         mark_numbers(journal, run.no, calls, cause)
 
 
+def has_any(run: LiveRun) -> bool:
+    """Whether this daemon has marked it."""
+    return run in _told
+
+
 def mark_numbers(journal: Journal, run: int, calls: Iterable[int], cause: str) -> None:
     """For a run that is gone. `cause` completes "events may be missing, as …"."""
     journal.add("gap", {"run": run, "calls": sorted(calls), "time": time.time_ns(), "cause": cause})

@@ -13,6 +13,7 @@ import itertools
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from agentwatch.kernel.events.feeds import SHARED, FeedPlace
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING_BYTES = 64 << 20
+_KEPT_FOR = 5.0  # seconds
+_OPEN = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 
 
 def _name_the_fields(entry: JsonObject) -> JsonObject:
@@ -35,6 +38,14 @@ def _name_the_fields(entry: JsonObject) -> JsonObject:
 
 
 _VERSIONS = Versions([_name_the_fields])
+
+
+def _body(after: FeedPlace | None, kind: str, fields: dict[str, Any]) -> str:
+    return _encode({"after": after, "kind": kind, "fields": fields})
+
+
+def _line(seq: int, body: str) -> bytes:
+    return f'{{"format":{_VERSIONS.newest},"seq":{seq},{body[1:]}\n'.encode("ascii")
 
 
 class JournalEntry(NamedTuple):
@@ -51,7 +62,10 @@ class Journal:
     def __init__(self, path: str, position: Callable[[str], int]) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._fd = os.open(path, _OPEN, 0o600)
+        self._stale_since: float | None = None
+        self._lacks_some = False  # the disk was full
+        self.was_damaged = False  # so records may be missing that an earlier daemon had kept
         self._size = self._waiting_bytes = 0
         self.last = self._highest_stored = position("journal")
         # By the feed that they wait for. Under None are those that wait for nothing.
@@ -85,11 +99,10 @@ class Journal:
         after: FeedPlace | None = None,
     ) -> None:
         """With `must`, raises unless the record is on disk, so the caller can stop in time."""
-        body = _encode({"after": after, "kind": kind, "fields": fields})  # slow, so not locked
+        body = _body(after, kind, fields)  # slow, so not locked
         with self._lock:
             entry = JournalEntry(self.last + 1, after, kind, fields, len(body))
-            start = f'"format":{_VERSIONS.newest},"seq":{entry.seq}'
-            line = f"{{{start},{body[1:]}\n".encode("ascii")
+            line = _line(entry.seq, body)
             if must and self._waiting_bytes > _MAX_WAITING_BYTES:
                 raise AgentwatchError("the store takes no records; see `agentwatch status`")
             try:
@@ -101,6 +114,7 @@ class Journal:
                     os.ftruncate(self._fd, self._size)
                 if must:
                     raise AgentwatchError(f"cannot write {self._path}: {error.strerror}") from None
+                self._lacks_some = True
             self._keep(entry)
 
     def due(
@@ -146,8 +160,33 @@ class Journal:
                 if not lane:
                     del self._lanes[key]
             if not self._lanes and self._size:
-                os.ftruncate(self._fd, 0)
-                self._size = 0
+                with contextlib.suppress(OSError):  # such as a disk that has turned read-only
+                    os.ftruncate(self._fd, 0)
+                    self._size, self._stale_since, self._lacks_some = 0, None, False
+            if self._size and due:
+                self._stale_since = self._stale_since or time.monotonic()
+
+    def tidy(self) -> None:
+        """Writes the file anew if it lacks a record, or has long held one that is stored.
+
+        Its records are not masked yet, and under steady load it is never empty.
+        """
+        with self._lock, contextlib.suppress(OSError):
+            is_stale = self._stale_since and time.monotonic() - self._stale_since > _KEPT_FOR
+            if not (is_stale or self._lacks_some or not os.fstat(self._fd).st_nlink):
+                return
+            entries = sorted(itertools.chain(*self._lanes.values()))
+            data = b"".join(_line(e.seq, _body(e.after, e.kind, e.fields)) for e in entries)
+            fd = os.open(draft := self._path + ".new", _OPEN | os.O_TRUNC, 0o600)
+            try:
+                if os.write(fd, data) == len(data):
+                    os.rename(draft, self._path)
+                    fd, self._fd = self._fd, fd
+                    self._size, self._stale_since, self._lacks_some = len(data), None, False
+            finally:
+                os.close(fd)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft)
 
     def close(self) -> None:
         os.close(self._fd)
@@ -161,8 +200,11 @@ class Journal:
             for line in lines:
                 try:
                     stored = json.loads(line[:-1])
-                except ValueError:  # nobody was told that this one was kept
-                    break
+                except ValueError:
+                    if not line.endswith(b"\n"):  # nobody was told that this one was kept
+                        break
+                    self.was_damaged, self._size = True, self._size + len(line)
+                    continue
                 if isinstance(stored, list):  # format 1 does not name its format
                     stored = {"format": 1, "row": stored}
                 entry = _VERSIONS.upgrade(stored, f"an entry of {self._path}")
@@ -171,6 +213,7 @@ class Journal:
                 if seq > self._highest_stored or (after and 0 < passed <= seq):
                     self._keep(JournalEntry(seq, after, entry["kind"], entry["fields"], len(line)))
         os.ftruncate(self._fd, self._size)
+        self._stale_since = time.monotonic() if self._size else None
 
     def _keep(self, entry: JournalEntry) -> None:
         self.last = max(self.last, entry.seq)

@@ -17,6 +17,7 @@ from agentwatch.daemon.recording.alerting import Alerting
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
+from agentwatch.daemon.recording.storing.scribe import Scribe
 from agentwatch.daemon.recording.traffic import TrafficReader
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel.engine import Engine
@@ -36,6 +37,7 @@ _POLL = 0.05
 _IDLE_POLL = 1.0
 _RETRY = 0.25
 _CATCH_UP = 5.0
+_DRAIN, _FAILING = 600.0, 2.0
 _ENDS = ("call_end", "run_end")
 _LATE = (*_ENDS, "flow")
 
@@ -54,7 +56,7 @@ class Recorder:
     def __init__(
         self,
         engine: Engine,
-        writer: Writer,
+        writer: Scribe,
         journal: Journal,
         runs: dict[int, LiveRun],
         on_exit: Callable[[LiveRun, int], None],
@@ -96,10 +98,21 @@ class Recorder:
                 timeout,
             )
 
+    def drain(
+        self, timeout: float = _DRAIN, run: int | None = None, if_failing: float = _FAILING
+    ) -> str | None:
+        """A flush that gives up sooner on a store that fails. It gives the reason if it does."""
+        began = time.monotonic()
+        while not self.flush(min(if_failing, timeout), run):
+            if self.stalled or time.monotonic() - began >= timeout:
+                return self.stalled or "it is very slow"
+        return None
+
     def catch_up(self, run: LiveRun) -> None:
         """A flush for a caller that should not be held up by a store that is locked or full."""
-        if self._busy_since is None or time.monotonic() - self._busy_since < _CATCH_UP:
-            self.flush(_CATCH_UP, run.no)
+        since = self._busy_since
+        if not self.stalled and (since is None or time.monotonic() - since < _CATCH_UP):
+            self.drain(_CATCH_UP, run.no, _RETRY)
 
     def stop(self, timeout: float) -> bool:
         """False if it is still waiting for the store. What is not stored stays for the next one."""

@@ -11,14 +11,21 @@ from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
+from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.recording.storing import unmasked
 from agentwatch.daemon.runs.registry import Runs
 from agentwatch.daemon.state import generations, saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
+from agentwatch.kernel.events.feeds import FeedPlace
 from agentwatch.policy.judge import literals
+from agentwatch.records import times
 from agentwatch.store.write.writer import Writer
+
+_VANISHED = "the run vanished with the kernel's state, as in a power cut"
+_STORE_LOST = "the store was deleted or rolled back while no daemon was up"
 
 
 class _Unfinished:
@@ -29,7 +36,7 @@ class _Unfinished:
         self.calls: dict[int, dict[str, Any]] = {
             call["no"]: call for no in (*self.runs, None) for call in writer.open_calls(no)
         }
-        self.ended_runs: set[int] = set()
+        self.ended_runs: dict[int, FeedPlace | None] = {}  # with where their events end
         self.ended_calls: set[int] = set()
         for entry in journal.waiting:
             kind, fields = entry.kind, entry.fields
@@ -39,12 +46,23 @@ class _Unfinished:
                 self.calls[fields["no"]] = dict(fields)
             elif kind == "approval" and fields["call"] in self.calls:
                 self.calls[fields["call"]]["pending"] = False
-            elif kind in ("run_end", "call_end"):
-                (self.ended_runs if kind == "run_end" else self.ended_calls).add(fields["no"])
+            elif kind == "run_end":
+                self.ended_runs[fields["no"]] = entry.after
+            elif kind == "call_end":
+                self.ended_calls.add(fields["no"])
 
 
-def last_numbers(writer: Writer, journal: Journal) -> tuple[int, int]:
-    """The highest run and call numbers in the store or the journal."""
+def last_numbers(
+    layout: Layout, engine: Engine, writer: Writer, journal: Journal
+) -> tuple[int, int]:
+    """The highest run and call numbers in use, which a store that was replaced may not know."""
+    last_run, last_call = _last_recorded(writer, journal)
+    if kept := [each["no"] for each in saved.saved_runs(layout)]:
+        return max(last_run, *kept), max(last_call, *(entry.no for entry in engine.calls))
+    return last_run, last_call
+
+
+def _last_recorded(writer: Writer, journal: Journal) -> tuple[int, int]:
     last = dict(zip(("run_start", "call_begin"), writer.last_numbers(), strict=True))
     for entry in journal.waiting:
         if entry.kind in last:
@@ -56,21 +74,50 @@ def adopt(
     layout: Layout, engine: Engine, writer: Writer, journal: Journal, runs: Runs, calls: Calls
 ) -> None:
     unfinished, now = _Unfinished(writer, journal), time.time_ns()
+    last_run, last_call = _last_recorded(writer, journal)
+    causes: dict[int, str] = {}  # of gaps, by run
+    vanished: set[int] = set()
     for kept in saved.saved_runs(layout):
-        if kept["no"] in unfinished.runs and engine.runs[kept["slot"]].no == kept["no"]:
-            run = runs.live[kept["no"]] = saved.restore(kept)
-            run.ending = run.no in unfinished.ended_runs
-            _adopt_tables(engine, run)
-            engine.feeds.adopt(run.no, run.spool(layout), writer.position)
+        no, in_slot = kept["no"], engine.runs[kept["slot"]].no
+        is_forgotten = no > last_run and kept.get("start") and kept.get("init")
+        if (no in unfinished.runs or is_forgotten) and in_slot in (no, 0):
+            run = runs.live[no] = saved.restore(kept)
+            run.ending = no in unfinished.ended_runs
+            if in_slot:
+                _adopt_tables(engine, run)
+            else:
+                _revive(engine, run, kept)
+                vanished.add(no)
+            engine.feeds.adopt(no, run.spool(layout), writer.position)
+            if is_forgotten:
+                journal.add("run_start", run.start | {"bound": run.policy.bound})
+            if is_forgotten or _is_ahead(engine, writer, run):
+                causes[no] = _STORE_LOST
+            elif not in_slot and not _has_all(engine, run, unfinished):
+                causes[no] = _VANISHED
+            elif journal.was_damaged:
+                causes[no] = "the daemon's journal was damaged"
         else:
             Cgroup(kept["cgroup"]).remove()
-            if engine.runs[kept["slot"]].no == kept["no"]:
+            if in_slot == no:
                 engine.forget(kept["slot"])
             saved.discard(layout, kept["id"])
     if runs.live:
-        _adopt_calls(engine, runs, calls, unfinished)
+        _adopt_calls(layout, engine, runs, calls, unfinished)
     for run in runs.live.values():
-        _resume(layout, engine, writer, journal, runs, run)
+        run.programs = {abi.program_hash(os.fsencode(p)): p for p in writer.programs(run.no)}
+        if unrecorded := [call for call in run.calls.values() if call.no > last_call]:
+            causes.setdefault(run.no, _STORE_LOST)
+        if any(call.granted for call in unrecorded):  # nobody could end it, and so its grants
+            run.fault = "the run was stopped, as the record of a call that was open is gone"
+            run.cgroup.kill()
+        if run.no in causes:
+            gaps.mark(journal, run, causes[run.no])
+        if run.no not in vanished:
+            _resume(layout, engine, journal, runs, run)
+    for no in unfinished.runs - runs.live.keys():
+        own = [call for call, record in unfinished.calls.items() if record["run"] == no]
+        gaps.mark_numbers(journal, no, own, _VANISHED)
 
     for no, record in unfinished.calls.items():
         if no in unfinished.ended_calls:
@@ -88,8 +135,31 @@ def adopt(
                 call,
                 "blocked" if record.get("decision") == "block" else outcome,
             )
-    for no in unfinished.runs - unfinished.ended_runs - runs.live.keys():
+    for no in unfinished.runs - unfinished.ended_runs.keys() - runs.live.keys():
         journal.add("run_end", {"no": no, "ended": now, "exit_code": None, "lost": None})
+    for no in vanished:
+        runs.finish(runs.live[no], None)
+
+
+def _revive(engine: Engine, run: LiveRun, kept: dict[str, Any]) -> None:
+    """For a run that the kernel has forgotten: it lives on here until its spool is stored."""
+    run.cgroup.remove()
+    engine.runs[run.slot] = abi.RunEntry(no=run.no, state=abi.KILLED)
+    run.skipped_before, run.init = engine.skipped(), 0
+    shift = kept.get("booted", saved.booted()) - saved.booted()
+    run.clock_shift = shift if abs(shift) > times.SECOND else 0
+
+
+def _is_ahead(engine: Engine, writer: Writer, run: LiveRun) -> bool:
+    """Whether the run's ring has given up events that this store does not have."""
+    feed = engine.feeds.open.get(run.no)
+    return bool(feed and feed.ring and feed.ring.stored > writer.position(feed.name))
+
+
+def _has_all(engine: Engine, run: LiveRun, unfinished: _Unfinished) -> bool:
+    """Whether it had ended, with nothing left in its ring."""
+    feed, end = engine.feeds.open.get(run.no), unfinished.ended_runs.get(run.no)
+    return bool(feed and end and end.feed == feed.key and end.position <= feed.stored)
 
 
 def _adopt_tables(engine: Engine, run: LiveRun) -> None:
@@ -99,7 +169,9 @@ def _adopt_tables(engine: Engine, run: LiveRun) -> None:
         engine.keep_watching(run.slot, run.cgroup.level)
 
 
-def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinished) -> None:
+def _adopt_calls(
+    layout: Layout, engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinished
+) -> None:
     entries = {
         e.no: (slot, e) for slot, e in enumerate(engine.calls) if e.run in runs.live and e.no
     }
@@ -118,6 +190,7 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
             engine.arena.adopt_literals(entry.literals)
         call = LiveCall(no, "", "", "", 0, policy, policy.compiled.residual, slot=slot)
         if record:
+            record = record | unmasked.of_call(layout, run.id, no)
             call.uid, call.id, call.tool, call.pid = (
                 record[k] for k in ("uid", "id", "tool", "pid")
             )
@@ -149,10 +222,7 @@ def _adopt_calls(engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinish
         engine.calls[slot].literals = 0
 
 
-def _resume(
-    layout: Layout, engine: Engine, writer: Writer, journal: Journal, runs: Runs, run: LiveRun
-) -> None:
-    run.programs = {abi.program_hash(os.fsencode(path)): path for path in writer.programs(run.no)}
+def _resume(layout: Layout, engine: Engine, journal: Journal, runs: Runs, run: LiveRun) -> None:
     run.names = HostNames(layout, engine, journal, run)
     # A crash in a reload may have left the record a step ahead of the kernel.
     engine.runs[run.slot].policy = generations.install(engine, run, run.policy)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE, Runs
+from agentwatch.daemon.state.live import LiveRun
 
 SUPERVISOR_GRACE = 5.0  # seconds for a supervisor to come and report its run's exit code
 
@@ -42,12 +43,12 @@ class Lifetime:
                 return True
         return False
 
-    def stop_runs(self, grace: float = SUPERVISOR_GRACE) -> None:
-        """Kills every run. If a supervisor does not report the end in time, records it here."""
-        running = list(self._runs.live.values())
+    def stop_runs(self, grace: float = SUPERVISOR_GRACE, runs: list[LiveRun] | None = None) -> None:
+        """Kills these runs, or all. If a supervisor does not report in time, records the end."""
+        running = runs or list(self._runs.live.values())
         for run in running:
             run.cgroup.kill()
         deadline = time.monotonic() + grace
         for run in running:
-            if not run.gone.wait(max(0, deadline - time.monotonic())):
+            if not run.finished.wait(max(0, deadline - time.monotonic())):
                 self._runs.finish(run, KILLED_EXIT_CODE)

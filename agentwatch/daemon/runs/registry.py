@@ -140,6 +140,19 @@ class Runs:
                 generations={1: policy},
             )
             run.names = HostNames(self._layout, engine, self._journal, run)
+            run.start = {
+                "no": run.no,
+                "id": run.id,
+                "name": request["name"],
+                "machine": socket.gethostname(),
+                "user": request["user"],
+                "command": compiled.redact(list(machine["command"])),
+                "cwd": machine["cwd"],
+                "policy_sha256": compiled.sha256,
+                "engine": engine.name,
+                "mode": "audit" if audit else "enforce",
+                "started": time.time_ns(),
+            }
             self.live[run.no] = run
             try:
                 saved.save(self._layout, run)
@@ -148,21 +161,7 @@ class Runs:
                 engine.feeds.create(run.no, run.spool(self._layout))
                 cgroups.create(*os.path.split(run.cgroup.path))
                 engine.watch(run.slot, run.cgroup)
-                record = {
-                    "no": run.no,
-                    "id": run.id,
-                    "name": request["name"],
-                    "machine": socket.gethostname(),
-                    "user": request["user"],
-                    "command": compiled.redact(list(machine["command"])),
-                    "cwd": machine["cwd"],
-                    "policy_sha256": compiled.sha256,
-                    "bound": policy.bound,
-                    "engine": engine.name,
-                    "mode": "audit" if audit else "enforce",
-                    "started": time.time_ns(),
-                }
-                self._journal.add("run_start", record, must=True)
+                self._journal.add("run_start", run.start | {"bound": policy.bound}, must=True)
             except BaseException:
                 self.forget(run)
                 raise
@@ -245,6 +244,7 @@ class Runs:
         lost = self.lost_by(run)
         record = {"no": run.no, "ended": time.time_ns(), "exit_code": exit_code, "lost": lost}
         self._journal.add("run_end", record, after=self._engine.feeds.place(run.no))
+        run.finished.set()
 
     def lost_by(self, run: LiveRun) -> int:
         lost: int = self._engine.runs[run.slot].lost

@@ -102,6 +102,8 @@ class LiveRun:
     is_spooled: bool = False  # its supervisor has a spooler
     is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
     agent: str | None = None  # the coding agent that is wired
+    start: dict[str, Any] = field(default_factory=dict)  # its record, for when there is no store
+    clock_shift: int = 0  # for its events' times, if the machine has booted since
     is_heard: bool = False  # one of that agent's hooks has reported
     fault: str | None = None  # why the daemon has stopped the run
     windows: list[InferenceWindow] = field(default_factory=list)  # replaced, never changed
@@ -118,6 +120,7 @@ class LiveRun:
     names: RunNetwork | None = None
     orphaned: float | None = None  # since when no supervisor has been there
     ending: bool = False
+    finished: threading.Event = field(default_factory=threading.Event)  # its end is journalled
     gone: threading.Event = field(default_factory=threading.Event)
     lock: threading.RLock = field(default_factory=threading.RLock)
 

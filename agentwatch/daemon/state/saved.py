@@ -8,6 +8,7 @@ import dataclasses
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 
 from agentwatch.core.errors import AgentwatchError
@@ -38,6 +39,7 @@ _PLAIN = (
     "allowances",
     "agent",
     "is_heard",
+    "start",
 )
 _KNOWN_FILE = tuple(field.name for field in dataclasses.fields(KnownFile))
 
@@ -61,16 +63,25 @@ def save(layout: Layout, run: LiveRun) -> None:
         "format": _VERSIONS.newest,
         **{name: getattr(run, name) for name in _PLAIN},
         "cgroup": run.cgroup.path,
+        "booted": booted() + run.clock_shift,
         "trees": _stored_trees(run.trees),
         "generations": [_stored_generation(policy) for policy in run.generations.values()],
     }
     path = f"{layout.live}/{run.id}.json"
     try:
-        with open(path + ".new", "w", encoding="ascii") as file:
+        with open(path + ".new", "w", encoding="ascii", opener=_private) as file:
             file.write(json.dumps(saved))
         os.rename(path + ".new", path)
     except OSError as error:
         raise AgentwatchError(f"cannot write {path}: {error.strerror}") from None
+
+
+def booted() -> int:
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _stored_trees(trees: list[tuple[str, int]] | None) -> list[JsonObject] | None:
@@ -84,6 +95,7 @@ def _stored_generation(policy: Generation) -> JsonObject:
 
 def discard(layout: Layout, run_id: str) -> None:
     shutil.rmtree(layout.spool(run_id), ignore_errors=True)
+    shutil.rmtree(layout.unmasked(run_id), ignore_errors=True)
     of_names = (".leases", ".leases.new", ".hosts", ".resolv")
     for suffix in (*of_names, ".json", ".json.new", ".warden", ".keeper"):
         with contextlib.suppress(FileNotFoundError):

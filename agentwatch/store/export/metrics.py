@@ -14,10 +14,11 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.records import times
 from agentwatch.records.incident import SEVERITIES
-from agentwatch.store import database
+from agentwatch.store import database, health
+from agentwatch.store.health import StoreFault
 from agentwatch.store.query.reader import Reader
 
-_DAEMON_PATIENCE = 2  # seconds
+_DAEMON_PATIENCE = 3  # seconds
 _DECISIONS = ("allow", "block", "constrain", "log")
 _NEW = "seq > ?1 AND seq <= ?2"
 _WAITS = "coalesce(json_extract(more, '$.pending'), 0)"
@@ -43,6 +44,11 @@ _GAUGES = {
         "Runs that have not ended.",
         "SELECT count(*) FROM run_starts WHERE no NOT IN (SELECT no FROM run_ends)",
     ),
+    "lost_unknown_runs": (
+        "Runs that may have lost events, uncounted.",
+        "SELECT count(*) FROM (SELECT run FROM gap_rows"
+        " UNION SELECT no FROM run_ends WHERE lost IS NULL)",
+    ),
     "store_bytes": (
         "The size of the store.",
         "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
@@ -63,7 +69,10 @@ class StoreCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:
-            gauges = self._read()
+            try:
+                gauges, unread = self._read(), None
+            except AgentwatchError as error:
+                gauges, unread = {}, health.of_error(self._layout.store, error)
             totals = self._totals.copy()
         for name, (purpose, _) in _COUNTERS.items():
             yield CounterMetricFamily(f"agentwatch_{name}", purpose, totals[name])
@@ -79,10 +88,25 @@ class StoreCollector(Collector):
         for severity in SEVERITIES:
             unhandled.add_metric([severity], gauges.get(f"open {severity}", 0))
         yield unhandled
-        yield from _of_daemon(self._daemon_status())
+        status = self._daemon_status()
+        yield from _of_daemon(status)
+        yield from self._of_faults(status, unread)
+
+    def _of_faults(self, status: wire.Message, unread: StoreFault | None) -> Iterator[Metric]:
+        if "store_fault" in status:
+            kind = status["store_fault"] or (unread and unread.kind)
+        else:
+            fault = health.examine(self._layout.store) or unread
+            kind = fault and fault.kind
+        yield GaugeMetricFamily("agentwatch_store_error", "The store has a fault.", bool(kind))
+        faults = GaugeMetricFamily("agentwatch_store_fault", "Which one it has.", labels=["kind"])
+        for each in health.KINDS:
+            faults.add_metric([each], each == kind)
+        yield faults
 
     def _read(self) -> dict[str, float]:
         try:
+            database.open_to_read(self._layout.store, patience=health.LOCK_PATIENCE).close()
             with (
                 database.explained(self._layout.store),
                 Reader(self._layout) as reader,
@@ -117,6 +141,9 @@ def _of_daemon(status: wire.Message) -> Iterator[Metric]:
     waited = (time.time_ns() - times.parse(since)) / times.SECOND if since else 0
     for name, purpose, value in (
         ("daemon_up", "A daemon answers.", bool(status)),
+        ("unstored_bytes", "Events that wait for the store.", status.get("ring_bytes", 0)),
+        ("paused_runs", "Runs that wait for the store.", len(status.get("paused", ()))),
+        ("prune_error", "The store is not kept to its limits.", bool(status.get("prune_error"))),
         ("waiting_approvals", "What waits for a person.", status.get("waiting_approvals", 0)),
         ("longest_wait_seconds", "For how long the first of those has waited.", waited),
     ):

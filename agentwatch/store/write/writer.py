@@ -1,9 +1,12 @@
 """The daemon's end of the store."""
 
 import json
+import os
+import sqlite3
 import time
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from hashlib import sha256
 from typing import Any
 
@@ -69,6 +72,44 @@ class Writer:
         with database.explained(self._path):
             self._chain.migrate()
         self._packer.forget()  # the migration may have caught up with a prune
+
+    @property
+    def head(self) -> chain.Head:
+        return self._chain.head
+
+    def set_patience(self, seconds: float) -> None:
+        """With another process that holds the store."""
+        self._db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+    def try_lock(self) -> None:
+        with database.transaction(self._db):
+            pass
+
+    def copy_to(self, path: str) -> None:
+        """All of the store, also if its files have been deleted or moved."""
+        with suppress(sqlite3.Error):  # so that a file that was moved is whole without its log
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
+        with closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
+
+    def go_on_from(self, lost: "Writer", records: Records) -> None:
+        """In a new store: takes over the other's counters and positions, and stores these."""
+        state = lost._chain.state
+        with self._chain.extending():
+            self._chain.state.update({k: v for k, v in state.items() if k.startswith("last_")})
+        self.append(records, [], state.get("positions", {}))
+
+    def abandon(self) -> None:
+        """Closes it, and writes nothing more."""
+        self._closed = True
+        with suppress(sqlite3.Error):
+            self._db.close()
+
+    def policies(self, sha256: str) -> list[Fields]:
+        """As the fields of a `policy` record."""
+        found = rows.select(self._db, "policies", "sha256 = ?", sha256)
+        return [{"sha256": sha256, "text": values.exact(row, "text")} for row in found]
 
     def last_numbers(self) -> tuple[int, int]:
         """The highest run and call numbers ever stored, pruned ones included."""

@@ -1,0 +1,88 @@
+"""The kill switch. It reads the live runs' files and writes to their cgroups, and needs no more."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import Layout
+from agentwatch.core.linux import syscalls
+from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.daemon.state import saved
+from agentwatch.records.run import Run
+from agentwatch.store import database
+from agentwatch.store.query.reader import Reader
+
+_EXIT_WAIT = 10.0
+
+
+class KnownRun(NamedTuple):
+    """One whose end is not stored yet."""
+
+    no: int
+    id: str
+    name: str | None
+    started: int | None
+    command: list[str]
+    cgroup: Cgroup
+    init: int
+
+    @property
+    def is_alive(self) -> bool:
+        is_starting = not self.init and os.path.isdir(self.cgroup.path)
+        return is_starting or self.cgroup.populated()
+
+
+def known(layout: Layout) -> list[KnownRun]:
+    """Oldest first."""
+    found = []
+    for kept in saved.saved_runs(layout) if os.path.isdir(layout.live) else ():
+        start = kept.get("start") or {}
+        if not start and (stored := _stored(layout, kept["id"])):  # of the first release
+            start = {"name": stored.exact().name, "command": stored.command}
+        about = start.get("name"), start.get("started"), start.get("command", [])
+        found.append(KnownRun(kept["no"], kept["id"], *about, Cgroup(kept["cgroup"]), kept["init"]))
+    return sorted(found, key=lambda run: run.no)
+
+
+def named(layout: Layout, name: str) -> tuple[list[KnownRun], str | None]:
+    """The live runs that this names. If there are none: the id of an ended one, if it is known."""
+    runs = known(layout)
+    found = [run for run in runs if run.id == name] or [run for run in runs if run.name == name]
+    if not found:
+        stored = _stored(layout, name)
+        if name == "last" and runs and not (stored and _stored(layout, runs[-1].id)):
+            found = runs[-1:]
+        elif stored:
+            found = [run for run in runs if run.id == stored.id]
+            if not found:
+                return [], stored.id
+        elif name:
+            found = [run for run in runs if run.id.startswith(name)]
+    return [run for run in found if run.is_alive], found[-1].id if found else None
+
+
+def kill(runs: list[KnownRun]) -> list[KnownRun]:
+    """Gives those that still have a process, which is stuck in the kernel."""
+    for run in runs:
+        run.cgroup.kill()
+    return [run for run in runs if not run.cgroup.wait_empty(_EXIT_WAIT)]
+
+
+def supervisors(runs: list[KnownRun]) -> list[int]:
+    """A pidfd for the supervisor of each live run."""
+    found = []
+    for run in runs:
+        with contextlib.suppress(OSError), open(f"/proc/{run.init}/stat", "rb") as facts:
+            parent = int(facts.read().rpartition(b")")[2].split()[1])
+            if run.cgroup.populated():
+                found.append(syscalls.pidfd_open(parent))
+    return found
+
+
+def _stored(layout: Layout, name: str) -> Run | None:
+    with contextlib.suppress(AgentwatchError, OSError, database.QueryError):
+        database.open_to_read(layout.store, patience=0.2).close()
+        with database.explained(layout.store), Reader(layout) as reader:
+            return reader.find_run(name)
+    return None
