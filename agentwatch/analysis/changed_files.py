@@ -16,6 +16,7 @@ from agentwatch.records import values
 from agentwatch.records.change import FileChange
 from agentwatch.records.run import Run
 from agentwatch.records.values import Fields
+from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.reader import Reader
 from agentwatch.undo.changes import list_changes
 from agentwatch.undo.choice import Choice
@@ -71,6 +72,8 @@ class RunFiles:
         self._calls_left, self._lines_left = room.calls, room.all_lines
         self.gap: str | None = None  # why diffs are missing
         gap = "What was kept of the changed files has expired, so there are no diffs and no undo."
+        if isinstance(reader.layout, BundleLayout):
+            gap = "A bundle has no contents of files, so there are no diffs."
         try:
             history = RunHistory(reader.layout, reader, run.id)
             if history.is_kept:

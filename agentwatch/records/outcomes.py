@@ -263,6 +263,11 @@ def stop(user: str, why: str | None) -> str:
     return f"stopped by {quoting.name(user)}" + (f": {quoting.clipped(why)}" if why else "")
 
 
+def stop_notice(run: str, user: str, why: str | None) -> str:
+    """For the stopped run's own stderr."""
+    return f"run {run} was {stop(user, why)}"
+
+
 def repetition(incident: Incident) -> str:
     """`3 repeats`, `repeat of inc-4`, or nothing."""
     if incident.repeat_of:

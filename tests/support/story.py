@@ -200,6 +200,9 @@ def leak(story: Story, run: int = 1) -> None:
         first = story.time
     with story.call("idle", {}):
         pass
+    with story.call("copy", {}):
+        story.did("write", "out/copied")
+        copied = {"op": "write", "path": "out/copied", "pid": 100, "time": times.show(story.time)}
     with story.call("shell", {"command": "post"}) as call:
         story.did("connect", address="127.0.0.1", port=80)
-        story.record(records.alert(call, run=run, first=first, last=story.time))
+        story.record(records.alert(call, run=run, first=first, last=story.time, evidence=[copied]))

@@ -132,9 +132,11 @@ def incident_option(command: _Command) -> _Command:
     return single_option("--incident", "ID", purpose)(command)
 
 
-def window_options(command: _Command) -> _Command:
+def window_options(command: _Command, start: str = "since") -> _Command:
+    """`start` names the parameter that gets --since."""
     since = click.option(
         "--since",
+        start,
         metavar="TIME",
         callback=converted(times.parse),
         help="RFC 3339, a date, a time of today in UTC, or an age such as 10m.",

@@ -2,23 +2,38 @@
 
 import itertools
 import json
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import click
 
+from agentwatch.cli.support.store_access import (
+    bundle_option,
+    incident_option,
+    reading,
+    window_options,
+)
 from agentwatch.cli.undoing.choosing import choice_options, earlier_run, history_of, resolved
+from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.records import quoting
+from agentwatch.records import quoting, times
 from agentwatch.records.change import FileChange
+from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.undo.changes import list_changes
-from agentwatch.undo.choice import Choice
+from agentwatch.undo.choice import Choice, Chosen
 from agentwatch.undo.git_folders import git_folder_of, is_bookkeeping
+from agentwatch.undo.history import RunHistory
 
 
 @click.command()
 @choice_options
+@incident_option
+@partial(window_options, start="start")
+@bundle_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
 def changes(
@@ -27,12 +42,34 @@ def changes(
     call: str | None,
     since: str | None,
     paths: tuple[str, ...],
+    incident: str | None,
+    start: int | None,
+    until: int | None,
     as_json: bool,
 ) -> None:
     """List the files that each call of a run changed."""
-    with history_of(layout, run, call, since) as history:
-        found = list_changes(history, Choice(call, since, resolved(paths, history)))
+    if incident is not None and (run, call, since) != (None, None, None):
+        raise click.UsageError("give --incident, or else --run, --call or --from")
+    owners = None
+    if incident is not None:
+        with reading(layout) as reader:
+            named = reader.find_incident(incident)
+            run, owners = named.run, {named.call_uid}
+            owners.update(each.uid for each in reader.calls(incident=named.id))
+        if run is None:
+            raise AgentwatchError(f"{named.id} is a gateway's, which sees no changes to files")
+    with _history(layout, run, call, since) as history:
+        choice = Choice(call, since, resolved(paths, history))
+        is_bundled = isinstance(layout, BundleLayout)
+        found = _recorded(history, choice) if is_bundled else list_changes(history, choice)
         hint = "" if found or run or call or since else earlier_run(history)
+    found = [
+        change
+        for change in found
+        if (owners is None or change.call_uid in owners)
+        and (start is None or start <= times.parse(change.time))
+        and (until is None or times.parse(change.time) <= until)
+    ]
     if as_json:
         encode = json.JSONEncoder(separators=(",", ":")).encode
         sys.stdout.writelines(encode(change.to_json()) + "\n" for change in found)
@@ -46,6 +83,34 @@ def changes(
     else:
         click.echo(f"agentwatch: no changes found in {history.id}{hint}", err=True)
     sys.stdout.flush()
+
+
+@contextmanager
+def _history(
+    layout: Layout, run: str | None, call: str | None, since: str | None
+) -> Iterator[RunHistory]:
+    if isinstance(layout, BundleLayout):  # which has no daemon, and nothing that takes root
+        with reading(layout) as reader:
+            yield RunHistory(layout, reader, run, since if call is None else call)
+    else:
+        with history_of(layout, run, call, since) as history:
+            yield history
+
+
+def _recorded(history: RunHistory, choice: Choice) -> list[FileChange]:
+    """As the chain has them, since a bundle lacks the steps."""
+    chosen = Chosen(history, choice)
+    numbers = {call.uid: number for number, call in history.calls.items()}
+    return [
+        change
+        for change in history.reader.changes(run=history.run.id)
+        for exact in [change.exact()]
+        if "undo" not in change.more
+        and chosen.has_call(numbers.get(change.call_uid or "", 0), times.parse(change.time))
+        and any(
+            path and chosen.has_path(os.fsencode(path)) for path in (exact.path, exact.new_path)
+        )
+    ]
 
 
 def _folded(found: list[FileChange], cwd: str) -> Iterator[tuple[str, str, str, str]]:

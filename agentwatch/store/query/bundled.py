@@ -4,8 +4,8 @@ from agentwatch.core.layout import Layout
 
 
 class BundleLayout(Layout):
-    """Has only a store. Its other paths lie beneath that file, so nothing is found there."""
+    """Has only a store. Its other paths lie where nothing can be, or be made."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.store = self.root
+        super().__init__("/proc/agentwatch-bundle")
+        self.store = os.path.realpath(path)

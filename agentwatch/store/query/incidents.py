@@ -10,6 +10,12 @@ from agentwatch.records.values import Fields
 from agentwatch.store import rows
 
 _ID = re.compile(r"inc-([ra]?)([0-9]{1,18})")
+# The call of a process at a time, which is shown only to the microsecond.
+_CALL_AT = (
+    "SELECT a.call FROM spans s CROSS JOIN event_rows e ON e.seq BETWEEN s.first AND s.last"
+    " CROSS JOIN actors a ON a.seq = e.actor WHERE s.run = ?1 AND s.latest >= ?2"
+    " AND s.earliest < ?2 + 1000 AND e.time - ?2 BETWEEN 0 AND 999 AND a.pid = ?3 AND a.run = ?1"
+)
 _NEWEST = "s.seq = (SELECT max(seq) FROM incident_steps WHERE incident = s.incident)"
 
 
@@ -116,7 +122,10 @@ def name_of(row: Fields) -> str:
 
 
 def calls_of(db: sqlite3.Connection, row: Fields) -> tuple[int, ...]:
-    """The numbers of an incident's calls. An alert may begin in one call and end in another."""
+    """The numbers of an incident's calls. An alert may pass through several."""
     sql = "SELECT a.call FROM event_rows e JOIN actors a ON a.seq = e.actor WHERE e.seq = ?"
     first = db.execute(sql, (row.get("first_seq"),)).fetchall()
+    for step in row.get("evidence", ()):
+        if "time" in step and "pid" in step:
+            first += db.execute(_CALL_AT, (row["run"], times.parse(step["time"]), step["pid"]))
     return tuple({row["call"], *(call for (call,) in first)})

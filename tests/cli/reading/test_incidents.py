@@ -61,6 +61,8 @@ def test_an_incident_is_handled_shown_and_accounted_for(retried, monkeypatch):
     assert json.loads(cli(retried, "incidents", "inc-3", "--json").stdout)["state"] == "closed"
     assert listed(retried, "actions", field="action") == ["ack", "ack", "note", "close"]
     assert listed(retried, "actions", "inc-3", field="user") == ["ada", "ada"]
+    cli(retried, "incidents", "note", "inc-3", "rotated ghp_" + "a1B2" * 9)
+    assert listed(retried, "actions", "-n", 1, field="why") == ["rotated [redacted]"]
     verified(retried)
 
 

@@ -9,7 +9,7 @@ from tests.support.terminal import Terminal
 pytestmark = pytest.mark.kernel
 
 
-def test_changes_lists_each_kind_with_its_call(project):
+def test_changes_lists_each_kind_with_its_call(project, tmp_path):
     project.sh("for f in a b c d; do echo 0 > $f; done")
     project.run("echo 1 > a; rm b", "mv c e; chmod +x d; mkdir \"$(printf 'x\\033[2J')\"")
     assert project.cli("changes").stdout.splitlines() == [
@@ -24,6 +24,13 @@ def test_changes_lists_each_kind_with_its_call(project):
     (change,) = project.changes("--call", uid, "a")
     wanted = {"path": str(project.work / "a"), "call": "c1", "call_uid": uid, "undoable": True}
     assert wanted.items() <= change.items()
+    moment = project.aw.calls()[1]["started"]
+    assert {each["call"] for each in project.changes("--since", moment)} == {"c2"}
+    assert {each["call"] for each in project.changes("--until", moment)} == {"c1"}
+    project.cli("export", "--bundle", tmp_path / "case", "--run", "last")
+    for words in [], ["--call", "c2", "e"]:
+        bundled = project.cli("changes", *words, "--bundle", tmp_path / "case").stdout
+        assert bundled == project.cli("changes", *words).stdout
     for path in (project.aw.state / "undo", *project.kept()):
         assert (path.stat().st_uid, stat.S_IMODE(path.stat().st_mode) & 0o77) == (0, 0)
 

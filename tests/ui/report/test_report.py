@@ -202,6 +202,7 @@ def test_an_incidents_report_has_its_calls_and_who_dealt_with_it(story: Story, t
     text = story.cli("report", "inc-a1", "--bundle", str(tmp_path / "case")).stdout
     for part in "inc-a1  high, closed", "deploy.key", "ALERT    inc-a1", "closed inc-a1: <b>rot":
         assert part in text
+    assert "copy as Researcher" in text  # the call in between, which the evidence names
     assert "idle" not in text and "unrelated" not in text and text.endswith("1 alert\n")
     story.cli("report", "--html", "page.html", check=True)
     assert "closed inc-a1: &lt;b&gt;rotated" in (story.work / "page.html").read_text()

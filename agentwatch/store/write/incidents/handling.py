@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.policy.judge.redact import Redactor
 from agentwatch.records import values
 from agentwatch.records.incident import LEAVES, Handling, Incident
 from agentwatch.store import database, keys, schema
@@ -16,6 +17,8 @@ from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.incidents import actions, causes, steps
 from agentwatch.store.write.incidents.opening import MAX_CAUSES
 from agentwatch.store.write.incidents.steps import ANY_AGENT, IncidentStep
+
+_MASK = Redactor(())  # a note may quote the very token that leaked
 
 
 class OlderFormat(AgentwatchError):
@@ -38,7 +41,7 @@ def handle(
             if chain.format is not schema.newest():
                 raise OlderFormat(f"{layout.store} is of an earlier release; start a daemon first")
             clerk = _IncidentClerk(
-                chain, reader, how, values.clean(user), why and values.clean(why)
+                chain, reader, how, values.clean(user), why and values.clean(_MASK(why))
             )
             with chain.extending():
                 done = [Handled(each, clerk.handle(each)) for each in found.values()]
