@@ -1,5 +1,7 @@
 """A bundle in place of an installation's store."""
 
+import os
+
 from agentwatch.core.layout import Layout
 
 
