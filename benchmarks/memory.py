@@ -23,7 +23,7 @@ for call in range(400):
 """
 
 
-def _resident(pid: int) -> float:
+def resident(pid: int) -> float:
     """The ring is the one mapping of more than 16 MiB of a BPF map."""
     total = 0
     for mapping in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text()):
@@ -41,5 +41,5 @@ def measure(runs: int = 5) -> dict[str, Any]:
             aw.python(POLICY, AGENT, done, check=True)
             if done in (runs, 10 * runs):
                 what = f"{done} runs, {done * 400:,} calls, {aw.ask('status')['events']:,} events"
-                found[what] = _resident(aw.daemon.pid)
+                found[what] = resident(aw.daemon.pid)
     return found

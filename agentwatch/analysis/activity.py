@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from agentwatch.analysis import first_uses
 from agentwatch.analysis.loading import is_loading
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
@@ -35,11 +36,12 @@ class Process:
 
 
 def foremost(actions: list[FoldedEvent], room: int) -> list[FoldedEvent]:
-    """Those to show where not all fit: programs and hosts, then changes, reads and failures."""
+    """Those to show if not all fit: programs and hosts, then changes, reads and failures."""
 
-    def rank(action: FoldedEvent) -> tuple[bool, bool, bool]:
+    def rank(action: FoldedEvent) -> tuple[bool, ...]:
         event = action.event
-        return not event.took_effect, event.op == "read", event.op not in ("exec", *_NETWORK)
+        is_minor, is_usual = event.op not in ("exec", *_NETWORK), not first_uses.note(event)
+        return not event.took_effect, is_minor, is_usual, event.op == "read"
 
     return sorted(sorted(actions, key=rank)[:room], key=lambda action: action.event.seq)
 

@@ -23,13 +23,16 @@ class Carrier:
     peer: str | None = None  # who came to a listening socket
 
 
+def is_shell(event: Event) -> bool:
+    return os.path.basename(event.program or "") in _SHELLS
+
+
 def are_kin(one: Event, other: Event) -> bool:
     """Outside calls: whether two events are of one process, or of one shell's command line."""
     if one.pid == other.pid:
         return True
     if one.pid == other.ppid or one.ppid == other.pid:
-        parent = one if one.pid == other.ppid else other
-        return os.path.basename(parent.program or "") in _SHELLS
+        return is_shell(one if one.pid == other.ppid else other)
     return False
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from agentwatch.analysis.carriers import Carrier, Carriers, are_kin
+from agentwatch.analysis.carriers import Carrier, Carriers, are_kin, is_shell
 from agentwatch.analysis.loading import is_loading
 from agentwatch.core.paths import beneath
 from agentwatch.policy.matching import patterns
@@ -28,6 +28,8 @@ _MAX_FILES = 40  # followed for one chain
 _FEW = 5  # a call or process that read no more files than this may have copied any of them
 _CALL_EVENTS = 5000  # searched for what a call read and wrote
 _ARCHIVERS = ("tar", "bsdtar", "zip", "7z", "7za", "7zz", "cpio", "jar")
+# Programs read these as they start.
+_SETTINGS = ("/proc/filesystems", "/proc/mounts", "/sys/", "/etc/ssl/openssl.cnf", "/etc/gnutls/")
 _READS_FOLLOWED = 200  # of those in a folder, to their copies
 
 
@@ -216,11 +218,16 @@ class _Tracer:
     def _sources(self, write: Event, around: list[Event] | None = None) -> dict[str, Event]:
         """The reads that may have fed a write, by path. In `cat a > b` the write comes first.
 
-        Those of the writing process are preferred. Of many files, only the labelled ones count.
+        Those of the writing process are preferred. Of many files, only the likeliest count.
         """
         around = self._around(write) if around is None else around
-        reads = [event for event in around if event.op == "read" and event.path != write.path]
-        own = [read for read in reads if read.pid == write.pid]
+        reads = [
+            event
+            for event in around
+            if event.op == "read" and event.path != write.path and not _is_setting(event)
+        ]
+        child = _redirected(write, around)
+        own = [read for read in reads if read.pid in (write.pid, child)]
         labelled = _first_by_path(read for read in reads if read.labels)
         sources = _first_by_path(own or reads) | labelled
         if len(sources) > _FEW:
@@ -287,12 +294,22 @@ class _Tracer:
         return (event for event in events if self._run in (None, event.run))
 
 
+def _is_setting(read: Event) -> bool:
+    return not read.labels and (read.path or "").startswith(_SETTINGS)
+
+
+def _redirected(write: Event, around: list[Event]) -> int | None:
+    """The program for whose output a shell may have opened the file: the next that it starts."""
+    started = (e for e in around if e.op == "exec" and e.seq > write.seq and e.ppid == write.pid)
+    return next((event.pid for event in started), None) if is_shell(write) else None
+
+
 def _is_plainly_copied(read: Event, write: Event) -> bool:
     """However many files were read: `cp -r` keeps their names, and an archive holds them all."""
     if read.path == write.path:
         return False
     if os.path.basename(read.program or "") in _ARCHIVERS:
-        return read.pid in (write.pid, write.ppid) and write.seq < read.seq
+        return read.pid in (write.pid, write.ppid)
     names = {os.path.basename(event.path or "") for event in (read, write)}
     return read.pid == write.pid and read.seq < write.seq and len(names) == 1
 

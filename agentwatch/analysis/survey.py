@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from agentwatch.analysis import custody, tool_rules
 from agentwatch.analysis.activity import Activity
 from agentwatch.analysis.changed_files import FULL, DiffRoom, RunFiles
+from agentwatch.analysis.first_uses import FirstUses
 from agentwatch.analysis.grant_use import Grants, GrantUse, as_written
 from agentwatch.analysis.sections import ReportedGrant, Section, build
 from agentwatch.core.text import inert
@@ -27,7 +28,7 @@ _EVENTS_PER_PROGRESS = 1000
 
 _ALWAYS = (
     "Tool, role and arguments are the orchestrator's claims. The actions are the kernel's.",
-    "The record has opens and connections, not the bytes that went through them.",
+    "The record has opens, connections and counts of bytes, not what those bytes were.",
     "It has no stat calls, no memory or environment, and no use of a file that was already open.",
     "Text that the model repeats or rewords between calls cannot be followed.",
     "This report does not check the store for tampering; `agentwatch verify` does.",
@@ -87,9 +88,12 @@ class Survey:
             "through": self._head,
         }
         self._alerts = self.extent.alerts(reader, self._among)
+        evidence = (e for some in self._alerts.values() for one in some for e in one.evidence or ())
+        self._watched = {each.get("path") for each in evidence}  # the files that alerts name
         self._size = reader.counts(run=self.run.id, call=call).events if self.run else 0
         self._grants = Grants(reader, self.run)
         self._files: RunFiles | None = None
+        self._first_uses = FirstUses()
         self._used: set[object] = set()
         self._makers: dict[str, str] = {}  # for each path, the uid of the call that wrote it
         self._handed_on: dict[str, Event] = {}
@@ -98,6 +102,8 @@ class Survey:
     def sections(self, listed: int = LISTED, diffs: DiffRoom | None = None) -> Iterator[Section]:
         """With no room for `diffs`, the changes to files are left out."""
         reader = self._reader
+        if self.run:
+            self._first_uses.read(reader, self.run.begin_seq, self.run.end_seq or self._head)
         if self.run and diffs:
             self._files = RunFiles(reader, self.run, self._grants.rulebook(), diffs)
         for call in self.extent.calls(reader, self._among):
@@ -114,7 +120,7 @@ class Survey:
     ) -> Section:
         activity = Activity(listed)
         for event in events:
-            activity.add(event)
+            activity.add(self._first_uses.mark(event))
             usage.add(event)
             self._watch_custody(event)
             self.totals.events += 1
@@ -130,7 +136,7 @@ class Survey:
         return section
 
     def _watch_custody(self, event: Event) -> None:
-        """Note the files that carry a label, or that one call made and another used."""
+        """Note the files with a label or an alert, or that one call made and another used."""
         path, uid = event.path, event.call_uid
         if path is None:
             return
@@ -140,7 +146,7 @@ class Survey:
         elif not event.took_effect:
             return
         elif event.op in ("read", "exec"):
-            foreign = event.labels or self._makers.get(path, uid) != uid
+            foreign = event.labels or path in self._watched or self._makers.get(path, uid) != uid
             if foreign and len(self._handed_on) <= _CHAINS:
                 self._handed_on[path] = event
         elif uid and len(self._makers) < _FILES_REMEMBERED and not path.startswith("/dev/"):

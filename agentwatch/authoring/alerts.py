@@ -53,7 +53,7 @@ def tried(history: History, compiled: Compiled) -> Iterator[TriedAlert]:
             rule.rule,
             times.show(found.steps[-1].time),
             compiled.redact(found.summary(compiled.bound.cwd)),
-            compiled.redact([step.to_json() for step in found.steps]),
+            compiled.redact(found.evidence(compiled.bound.cwd)),
         )
     for (uid, name), incident in gone.items():
         yield TriedAlert(

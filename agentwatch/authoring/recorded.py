@@ -15,6 +15,8 @@ from agentwatch.records.run import Run
 from agentwatch.store.query.flows import flows, is_counted
 from agentwatch.store.query.reader import Reader
 
+_SEARCHED = 2000  # runs
+
 
 def histories(reader: Reader, layout: Layout, names: Sequence[str]) -> Iterator[History]:
     """The named runs, each once, or with no names all of them."""
@@ -44,3 +46,13 @@ def _history(reader: Reader, layout: Layout, run: Run, head: int, network: Local
     counted = readings if is_counted(reader, run.id) else None
     alerts = tuple(each for each in reader.incidents(run=run.id, through=head) if each.alert)
     return History(run, machine, policies, calls, events, network, counted, alerts)
+
+
+def earlier_runs(reader: Reader, run: Run, most: int) -> list[str]:
+    """The ids of one agent's last runs before this: of its name, or else its command and folder."""
+
+    def agent(one: Run) -> object:
+        return one.user, one.name or (one.command, one.cwd)
+
+    before = reader.runs(through=run.begin_seq - 1, last=_SEARCHED)
+    return [each.id for each in before if agent(each) == agent(run)][-most:]

@@ -18,6 +18,7 @@ _MODULES = {
     "calls": "reading.query",
     "changes": "undoing.changes",
     "checkpoint": "reading.evidence",
+    "compare": "reading.compare",
     "daemon": "operating.daemon",
     "demo": "running.demo",
     "destinations": "reading.destinations",

@@ -114,6 +114,7 @@ class BoundStep(NamedTuple):
     by: tuple[str, ...] = ()
     not_by: tuple[str, ...] = ()
     skip_searches: bool = False
+    skip_orchestrator: bool = False
 
 
 class BoundAlert(NamedTuple):

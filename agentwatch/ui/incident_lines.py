@@ -1,5 +1,6 @@
 """An incident in words, for listings, reports and screens. All of it is inert."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -74,6 +75,12 @@ def _actions(reader: Reader, incident: Incident, run: Run | None) -> Iterator[tu
         text = lines.action_line(event, event.count, cwd).plain[2:]
         return f"{times.clock(event.time, precise=True)} {text}"
 
+    if incident.evidence:
+        for one in incident.evidence:
+            who = f"  ({os.path.basename(one['program'])})" if "program" in one else ""
+            moment = times.clock(one["time"], precise=True)
+            yield "matched", quoting.clipped(f"{moment} {one['what']}{who}")
+        return
     if incident.alert is not None:
         for seq in dict.fromkeys((incident.first_seq, incident.last_seq)):
             yield from (("matched", line(one)) for one in reader.events(after=seq - 1, through=seq))

@@ -6,6 +6,7 @@
 from rich.cells import cell_len
 from rich.text import Text
 
+from agentwatch.analysis import first_uses
 from agentwatch.records import outcomes, quoting
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -81,6 +82,8 @@ def action_line(event: Event, count: int, cwd: str | None, width: int | None = N
         tail.append(f" [{quoting.clipped(words.labels(event), _LONGEST_LABELS)}]", "magenta")
     if outcome := outcomes.long_result(event):
         tail.append("  " + outcome, style)
+    if first := first_uses.note(event):
+        tail.append("  " + first, "cyan")
     target = outcomes.long_target(event, cwd)
     if breach:
         rule = "  " + words.rule(event.rule, cwd)

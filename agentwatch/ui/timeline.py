@@ -4,6 +4,7 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 
+from agentwatch.analysis import first_uses
 from agentwatch.analysis.loading import is_loading
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.records.event import Event
@@ -138,4 +139,4 @@ def _event(event: Event) -> str:
     if event.labels:
         parts.append(f"[{words.labels(event)}]")
     parts += [outcomes.long_result(event), words.rule(event.rule) if breach else ""]
-    return "  ".join(filter(None, [*parts, f"pid {event.pid}"]))
+    return "  ".join(filter(None, [*parts, first_uses.note(event), f"pid {event.pid}"]))

@@ -2,6 +2,7 @@ import json
 
 from agentwatch.analysis import custody
 from agentwatch.store.query.reader import Reader
+from tests.support import records
 from tests.support.story import ACTIVE, HOSTILE, Story, hostile, relay
 
 
@@ -106,3 +107,48 @@ def test_hostile_text_stays_text(story: Story) -> None:
     hostile(story)
     text = story.cli("provenance", HOSTILE, check=True).stdout
     assert "rename" in text and not ACTIVE & set(text) and "\nFORGED" not in text
+
+
+def test_a_folder_has_its_refused_reads_and_what_left_it(story: Story) -> None:
+    story.start()
+    with story.call("shell", {}):
+        story.breached("read", "keys/id_rsa")
+        story.did("read", "keysmith")
+        story.did("rename", "keys/sub/old", new_path="out/old")
+    with story.call("post", {}) as call:
+        story.did("read", "out/old")
+        story.did("connect", address="127.0.0.1", port=80)
+        story.did("connect", address="127.0.0.1", port=81)
+        story.record(records.flow(call, time=records.START + records.SECOND, bytes_sent=512))
+    for name in "keys", "keys/", str(story.work / "keys"):
+        steps = map(json.loads, story.cli("provenance", name, "--json").stdout.splitlines())
+        assert [(step["op"], step["verdict"], step.get("bytes_sent")) for step in steps] == [
+            ("read", "breach", None),
+            ("rename", "allow", None),
+            ("read", "allow", None),
+            ("connect", "allow", 512),
+        ]
+    assert "sent 512 B, may have carried ./out/old" in story.cli("provenance", "keys").stdout
+
+
+def test_a_crowded_folder_keeps_its_breaches_and_what_was_sent(story: Story) -> None:
+    story.start()
+    with story.call("post", {}) as call:
+        story.breached("read", "docs/refused")
+        story.did("read", "docs/sent")
+        story.did("connect", address="127.0.0.1", port=80)
+        story.record(records.flow(call, time=records.START + records.SECOND))
+    with story.call("build", {}):
+        story.flood(2 * custody.MAX_STEPS)
+    with Reader(story.layout) as reader:
+        chain = custody.trace_folder(reader, str(story.work / "docs"))
+    assert chain.cut and [step.event.op for step in chain.steps[:3]] == ["read", "read", "connect"]
+
+
+def test_data_that_went_out_before_the_read_carried_nothing(story: Story) -> None:
+    story.start()
+    with story.call("post", {}) as call:
+        story.did("connect", address="127.0.0.1", port=80)
+        story.did("read", "a")
+        story.record(records.flow(call, time=records.START))
+    assert _chain(story, "a") == ["read a"]

@@ -161,6 +161,11 @@ class Downloads:
             self.files.put(row.path or "", source)
 
 
+def is_utility(seen: Sighting) -> bool:
+    """Whether its program is a shell or one of the tools named here, and so is no agent."""
+    return _name(seen) in (*_SHELLS, *_FETCHERS, *_CARRIERS)
+
+
 def _run(seen: Sighting, source: Sighting, path: str | None) -> Sighting:
     return source._replace(time=seen.time, actor=seen.actor, verb="run_download", path=path)
 

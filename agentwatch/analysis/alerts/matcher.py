@@ -8,7 +8,7 @@ from typing import Any
 
 from agentwatch.analysis.alerts import sightings
 from agentwatch.analysis.alerts.copies import Copies, Origins
-from agentwatch.analysis.alerts.downloads import Downloads
+from agentwatch.analysis.alerts.downloads import Downloads, is_utility
 from agentwatch.analysis.alerts.remembering import Newest, RecentDeeds
 from agentwatch.analysis.alerts.sightings import RaisedAlert, Sighting, took_effect
 from agentwatch.analysis.alerts.steps import Locate, StepMatcher, book_of
@@ -23,6 +23,7 @@ MOST_OUTSIDE_CALLS = 16  # alerts of one rule, each on another target
 
 _PORTS = 64
 _SEARCHES = 64
+_ORCHESTRATORS = 256
 _SEARCHERS = ("grep", "rg", "ag", "ack", "ugrep")
 _ANY_ADDRESS = ("0.0.0.0", "::")
 _path_of = itemgetter(3)
@@ -54,6 +55,9 @@ class AlertMatcher:
         self._copies, self._downloads = Copies(self._recent), Downloads(self._recent)
         self._searches = Newest[int, frozenset[int]](_SEARCHES)  # by pid: hashes of its arguments
         self._found: list[RaisedAlert] = []
+        self._orchestrators = Newest[int, None](_ORCHESTRATORS)  # the pids that have made calls
+        # Live processes that may yet prove to be orchestrators, and the alerts that wait on that.
+        self._doubted = Newest[int, dict[str, RaisedAlert]](_ORCHESTRATORS)
 
     def set_alerts(self, alerts: tuple[BoundAlert, ...]) -> None:
         """On a reload. A rule whose name and `after` stay the same keeps what it has seen."""
@@ -73,8 +77,11 @@ class AlertMatcher:
         found, self._found = self._found, []
         return found
 
-    def began(self, call: int, tool: str) -> None:
+    def began(self, call: int, tool: str, pid: int) -> None:
         self._unit(call).tool = tool
+        self._orchestrators.put(pid, None)
+        if self._doubted.pop(pid, None) is not None:
+            self._excuse(pid)
 
     def signalled(self, actor: Actor, time: int, signals: Iterable[Signal]) -> None:
         for each in signals:
@@ -114,6 +121,7 @@ class AlertMatcher:
         if op == "exit":
             self._searches.pop(row.actor.pid, None)
             self._downloads.ended(row.actor.pid)
+            self._settle(row.actor.pid)
         elif "address" in extra:
             self._address(row)
         elif row.path and took_effect(row):
@@ -229,6 +237,8 @@ class AlertMatcher:
             else:
                 continue
             marks.setdefault(name, steps)
+            if after.step.skip_orchestrator and not seen.actor.call and not is_utility(seen):
+                self._doubted.put(seen.actor.pid, self._doubted.get(seen.actor.pid, {}))
             if seen.verb in ("read", "signal") and "read" in after.verbs:
                 taken[name] = steps[0]
         if taken:
@@ -244,9 +254,42 @@ class AlertMatcher:
             named = self._searches.get(seen.actor.pid, frozenset())
             if hash(os.path.basename(seen.path or "")) not in named:
                 return False
+        is_orchestrators = not seen.actor.call and seen.actor.pid in self._orchestrators
+        if step.step.skip_orchestrator and is_orchestrators:
+            return False
         return step.admits(seen, unit.tool)
 
+    def _settle(self, pid: int) -> None:
+        """A process has ended. In a run with calls it may have had others make them."""
+        waiting = self._doubted.pop(pid, {})
+        if waiting and self._orchestrators:
+            self._excuse(pid)
+        else:
+            for alert in waiting.values():
+                self._raise(self._unit(alert.call), alert)
+
+    def _excuse(self, pid: int) -> None:
+        """Forgets what an orchestrator did before it was known to be one."""
+
+        def is_own(seen: Sighting) -> bool:
+            return seen.actor.pid == pid and not seen.actor.call
+
+        readings = [reading.origins for reading in self._copies.readings.values()]
+        for alert, after, _ in self._book.rules:
+            if not after or not after.step.skip_orchestrator:
+                continue
+            for marks in (self._outside.marks, self._of_run):
+                if alert.name in marks and is_own(marks[alert.name][0]):
+                    del marks[alert.name]
+            for origins in (*readings, *self._copies.files.values()):
+                if alert.name in origins and is_own(origins[alert.name]):
+                    del origins[alert.name]
+
     def _raise(self, unit: _Unit, alert: RaisedAlert) -> None:
+        first, after = alert.steps[0].actor, alert.rule.after
+        if after and after.skip_orchestrator and not first.call and first.pid in self._doubted:
+            self._doubted[first.pid].setdefault(alert.rule.name, alert)
+            return
         keys = unit.raised.setdefault(alert.rule.name, set())
         if alert.key not in keys and len(keys) < MOST_OUTSIDE_CALLS:
             keys.add(alert.key)

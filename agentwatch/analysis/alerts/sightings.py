@@ -58,9 +58,9 @@ class Sighting(NamedTuple):
             return "ran " + quoting.clipped(quoting.command(self.argv), _LONGEST_COMMAND)
         return f"{_DID[self.verb]} {quoting.clipped(self.destination) if self.address else path}"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, cwd: str) -> dict[str, Any]:
         fields = {"op": self.verb, "time": times.show(self.time), "pid": self.actor.pid}
-        fields |= {"program": self.actor.program, "argv": list(self.argv)}
+        fields |= {"what": self.words(cwd), "program": self.actor.program, "argv": list(self.argv)}
         for name in ("path", "address", "port", "host", "signal", "detail"):
             fields[name] = getattr(self, name)
         return {name: value for name, value in fields.items() if value}
@@ -87,15 +87,14 @@ class RaisedAlert(NamedTuple):
     def summary(self, cwd: str) -> str:
         words = [step.words(cwd) for step in self.steps]
         if self.steps[1:-1]:
-            words[1] = f"its copy {quoting.path(self.steps[1].path or '', cwd)}"
-            words[:2] = [" and ".join(words[:2]) if self.steps[0].path else _handed(words)]
+            joint = " and its copy " if self.steps[0].path else "; read its copy "
+            words[:2] = [words[0] + joint + quoting.path(self.steps[1].path or "", cwd)]
         return ", then ".join(words)
+
+    def evidence(self, cwd: str) -> list[dict[str, Any]]:
+        return [step.to_json(cwd) for step in self.steps]
 
     @property
     def key(self) -> str:
         """Alerts with the same one are repeats. The name of a copy does not count."""
         return f"{self.steps[0].subject}\0{self.steps[-1].subject}"
-
-
-def _handed(words: list[str]) -> str:
-    return f"{words[0]}; read {words[1]}"

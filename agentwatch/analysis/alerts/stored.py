@@ -52,7 +52,7 @@ def play(
             rows = []
         while waiting and waiting[0][0] < event.seq:
             waiting.popleft()[1]()
-        rows.append(_row(event, numbers))
+        rows.append(as_row(event, numbers))
     matcher.events(rows)
     for _, tell in waiting:
         tell()
@@ -63,7 +63,7 @@ def _of_calls(
 ) -> Iterator[_Happening]:
     for call in calls:
         actor = Actor(0, numbers[call.uid], call.pid or 0, 0, 0, None)
-        yield call.begin_seq, partial(matcher.began, actor.call, call.tool)
+        yield call.begin_seq, partial(matcher.began, actor.call, call.tool, actor.pid)
         early = [each for each in call.signals if not _comes_at_end(each)]
         late = [each for each in call.signals if _comes_at_end(each)]
         if early and not (call.blocked and not run.audit):
@@ -93,7 +93,7 @@ def _comes_at_end(signal: Signal) -> bool:
     return signal["kind"] in _OF_EFFECTS or signal["detail"].startswith("the result ")
 
 
-def _row(event: Event, numbers: Mapping[str, int]) -> EventRow:
+def as_row(event: Event, numbers: Mapping[str, int]) -> EventRow:
     call = numbers.get(event.call_uid or "", 0)
     extra = {name: value for name in _EXTRA if (value := getattr(event, name)) is not None}
     return EventRow(

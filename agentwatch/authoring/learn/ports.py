@@ -81,3 +81,9 @@ def _ranges(ports: list[int]) -> Iterator[tuple[int, int]]:
 
 def _is_loopback(host: str) -> bool:
     return host.startswith("127.") and host.replace(".", "").isdigit()
+
+
+def is_drawn(host: str, port: int, evidence: Evidence) -> bool:
+    """Whether this one port seems to be chance: the kernel's choice, or a run's for its server."""
+    is_own = port in evidence.served and port >= _HIGH and port not in _SERVICES
+    return _is_picked(host, port, evidence) or (is_own and _may_vary(host, port, evidence))

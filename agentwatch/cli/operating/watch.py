@@ -32,6 +32,7 @@ _loading = click.option("--loading", is_flag=True, help="Show library loading to
 @click.pass_obj
 def watch(layout: Layout, run: str | None, loading: bool) -> None:
     """Follow runs and calls live; approve, reject and stop. Piped, it prints plain lines."""
+    from agentwatch.analysis.first_uses import FirstUses
     from agentwatch.ui import timeline
     from agentwatch.ui.feeds.follower import Live
     from agentwatch.ui.screen.control import Control
@@ -40,7 +41,7 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
     ensure_access(layout.operator_socket, write=True)
     if not os.path.exists(layout.root) and not os.access(os.path.dirname(layout.root), os.W_OK):
         sudo.ensure_root()  # root will make it, closed to us, while we watch
-    with database.explained(layout.store), closing(Live(layout, run)) as live:
+    with database.explained(layout.store), closing(Live(layout, run, FirstUses())) as live:
         control = Control(layout, operator_name.who())
         if not _interactive():
             waiting = partial(control.waiting_actions, live.run)

@@ -87,7 +87,7 @@ class Alerting:
         matcher, no = self._matcher(run), fields["no"]
         if matcher.alerts:
             self._owners.put(no, run.no)
-            matcher.began(no, fields["tool"])
+            matcher.began(no, fields["tool"], fields.get("pid") or 0)
             has_run = fields["decision"] != "block" or run.audit
             if has_run and fields.get("signals"):
                 actor = Actor(run.no, no, fields.get("pid") or 0, 0, 0, None)
@@ -144,5 +144,5 @@ def _record(run: LiveRun, alert: RaisedAlert) -> _Entry:
         key=alert.key,
         first=alert.steps[0].time,
         last=alert.steps[-1].time,
-        evidence=compiled.redact([step.to_json() for step in alert.steps]),
+        evidence=compiled.redact(alert.evidence(compiled.bound.cwd)),
     )

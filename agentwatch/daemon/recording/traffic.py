@@ -47,7 +47,7 @@ class TrafficReader:
             self.collect(everything=False)
 
     def collect(self, run: int | None = None, *, everything: bool = True) -> None:
-        """Journals what has changed: of one run or of all, and `everything` or what is due."""
+        """Journals what has changed: `everything`, or what is due. A `run` must have ended."""
         if not (table := self._engine.flows):
             return
         with self._lock:
@@ -58,7 +58,7 @@ class TrafficReader:
                 for key, counts in found.items():
                     if run not in (None, key.run):
                         continue
-                    is_over = now - counts.last > idle or key.run not in self._runs
+                    is_over = run or key.run not in self._runs or now - counts.last > idle
                     if everything or is_over or self._is_due(key, counts, now):
                         self._record(key, counts, now)
                     if is_over:

@@ -84,4 +84,5 @@ def _step(step: models.WatchedStep, places: Places) -> BoundStep:
         tuple(step.by),
         tuple(step.not_by),
         step.skip_searches,
+        step.skip_orchestrator,
     )

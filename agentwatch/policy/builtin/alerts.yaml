@@ -12,6 +12,20 @@ alerts:
         - "**/*secret*key"
         - "**/*signing*key"
         - "**/*ssh*key"
+        - "**/*DEPLOY*KEY"
+        - "**/*PRIV*KEY"
+        - "**/key.txt"
+        - "**/*-key.txt"
+        - "**/*_key.txt"
+        - "**/*.key.txt"
+        - "**/*key.asc"
+        - "**/*key.bak"
+        - "**/*deploy*key.json"
+        - "**/*priv*key.json"
+        - "**/secrets/*key"
+        - "**/id_rsa*"
+        - "**/id_ecdsa*"
+        - "**/id_ed25519*"
         - "**/*_rsa"
         - "**/*_dsa"
         - "**/*_ecdsa"
@@ -47,6 +61,7 @@ alerts:
         - "**/*public*key*"
         - "**/*pubkey*"
         - "**/*.pub.key"
+        - "**/*.pub"
         # What packages bring, and what the user has set up for programs to use.
         - /usr
         - /proc
@@ -60,9 +75,11 @@ alerts:
         - "**/pkg/mod/"
         - ${certificates}
         - ${logins}
+        - "**/crewai/credentials/secret.key"  # read whenever CrewAI is imported
       # SSH uses a key without sending it, and git goes through every file of a project.
       not_by: [ssh, ssh-add, ssh-keygen, git]
       skip_searches: true
+      skip_orchestrator: true  # it may load its own keys
     then: {send: [any]}
     within: call
   download run:

@@ -36,6 +36,7 @@ _KEYS = {
     "by": "Only these programs, by name.",
     "not_by": "Any program but these, by name.",
     "skip_searches": "Leaves out files that grep or rg opens and its arguments do not name.",
+    "skip_orchestrator": "Leaves out what a process that makes calls does outside them.",
     "policies": "The role-first form, on top of builtin:default.",
     "expect": "Cases that `agentwatch policy check` tries.",
     "forbid": "Wins over any grant. Forbidding `read` also forbids writing and running.",

@@ -410,6 +410,7 @@ class WatchedStep(Model):
     by: Many[Annotated[Name, AfterValidator(_program_name)]] = []
     not_by: Many[Annotated[Name, AfterValidator(_program_name)]] = []
     skip_searches: bool = False
+    skip_orchestrator: bool = False
 
     @model_validator(mode="after")
     def _coherent(self) -> "WatchedStep":

@@ -16,10 +16,10 @@ def find(policy: models.PolicyFile) -> Iterator[str]:
     for side, _, text, rule in rules.written(policy):
         listed = getattr(rule, "args", None) or []
         for words in listed:
-            problem = _misspelt(words) if side == "forbid" else None
+            problem = _misspelt(words) if side in ("forbid", "alert") else None
             if words[:1] == [os.path.basename(text)]:
                 problem = "match nothing: they start after the program's name"
-            elif side == "forbid" and words and not problem:
+            elif side in ("forbid", "alert") and words and not problem:
                 problem = _evaded(text, words, listed)
             if problem:
                 shown = quote(yaml_writer.flow(words))

@@ -33,6 +33,10 @@ def find(policy: models.PolicyFile, bound: Bound) -> Iterator[str]:
             problem = paths.problem(other, program=program, narrowing=side == "allow", inside=text)
             if problem:
                 yield f"{rule.where}: the exception {quote(other)} {problem}"
+    for step in rules.steps(policy):
+        for text in () if step.where.startswith(models.BUILTIN) else step.except_:
+            if problem := paths.problem(text, program=False, narrowing=False):
+                yield f"{step.where}: the exception {quote(text)} {problem}"
     for _, scope in bound.scopes():
         for check in (check for check in scope.checks if check.paths is not None):
             for text in check.within or ():

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from agentwatch.analysis.first_uses import FirstUses
 from agentwatch.core.layout import Layout
 from agentwatch.records.call import Call
 from agentwatch.records.change import ChangeTally
@@ -32,8 +33,10 @@ _Found = tuple[list[Run], list[Call], list[Event]]
 class Live:
     """When the store outruns it, it skips ordinary events, keeps breaches, and counts the gap."""
 
-    def __init__(self, layout: Layout, run: str | None = None) -> None:
-        self.layout = layout
+    def __init__(
+        self, layout: Layout, run: str | None = None, first_uses: FirstUses | None = None
+    ) -> None:
+        self.layout, self._first_uses = layout, first_uses
         self._seen: int | None = None
         self.reader: Reader | None = None
         self.skipped = 0
@@ -64,6 +67,8 @@ class Live:
         else:
             runs, calls, events = self._since(self.reader, after, head)
         self._note_changes(self.reader, after, head, runs, calls)
+        if self._first_uses:
+            self._first_uses.mark_all(self.reader, events, head)
         alerts = self.reader.incidents(
             run=self.run,
             alerts=True,

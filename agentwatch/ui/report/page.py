@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jinja2
 
+from agentwatch.analysis import first_uses
 from agentwatch.analysis.activity import Process
 from agentwatch.analysis.changed_files import AMPLE
 from agentwatch.analysis.sections import Section
@@ -73,6 +74,7 @@ def render(survey: Survey) -> str:
         file_lines=file_lines,
         incident_lines=incident_lines,
         phrases=phrases,
+        first_use=first_uses.note,
     )
 
 

@@ -1,0 +1,1 @@
+"""What one run did that others did not. Names are generalised as `learn` does it."""
