@@ -30,10 +30,10 @@ class WouldDiscard(AgentwatchError):
     """The runs have ended, and their last events are not stored."""
 
 
-def unload(layout: Layout, force: bool, tell: Callable[[str], None]) -> None:
+def unload(layout: Layout, force: bool, tell: Callable[[str], None], user: str, why: str) -> None:
     runs = stopping.known(layout)
     supervisors = stopping.supervisors(runs)
-    stopping.kill(runs)
+    stopping.kill(runs, user, why)
     # A supervisor starts a daemon to report its run's end, and must not do that afterwards.
     _await_exit(supervisors, _SUPERVISOR_WAIT)
     deadline = time.monotonic() + _EXIT_WAIT

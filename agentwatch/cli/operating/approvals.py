@@ -34,7 +34,8 @@ def _lines(waiting: Message) -> Iterator[str]:
         yield f"  {action.deed()}"
     else:
         role = f" as {waiting['role']}" if waiting["role"] else ""
-        yield f"{waiting['id']}  {waiting['tool']}{role}, {until}"
+        run = f", in run {waiting['run']}" if waiting["run"] else ""
+        yield f"{waiting['id']}  {waiting['tool']}{role}{run}, {until}"
         yield f"  {json.dumps(waiting['args'], ensure_ascii=False)}"
 
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from agentwatch.cli.support import operator
+from agentwatch.cli.support import operator, operator_name
 from agentwatch.cli.support.sudo import ensure_root
 from agentwatch.core.errors import AgentwatchError, DaemonDown, DaemonStuck
 from agentwatch.core.layout import Layout
@@ -18,8 +18,9 @@ from agentwatch.records import quoting, times
 @click.command()
 @click.argument("run", required=False)
 @click.option("--all", "every", is_flag=True, help="Every live run, or every one of that name.")
+@operator_name.why_option
 @click.pass_obj
-def stop(layout: Layout, run: str | None, every: bool) -> None:
+def stop(layout: Layout, run: str | None, every: bool, why: str | None) -> None:
     """End a run, killing all of its processes. It needs neither the daemon nor the store."""
     if run is None and not every:
         raise click.UsageError("name a run, or give --all")
@@ -30,7 +31,7 @@ def stop(layout: Layout, run: str | None, every: bool) -> None:
             print("no run is alive")
     else:
         runs = _chosen(layout, run, every)
-    stuck = stopping.kill(runs)
+    stuck = stopping.kill(runs, operator_name.who(), why)
     for each in runs:
         print(f"stopped run {each.id}", flush=True)
     for each in stuck:
@@ -73,8 +74,9 @@ def _described(run: KnownRun) -> str:
 
 @click.command()
 @click.option("--force", is_flag=True, help="Also if that discards events which are not stored.")
+@operator_name.why_option
 @click.pass_obj
-def unload(layout: Layout, force: bool) -> None:
+def unload(layout: Layout, force: bool, why: str | None) -> None:
     """End every run and the daemon, and remove all that this installation put in the kernel.
 
     Exit 1 if the runs' last events cannot be stored. They then stay in the kernel.
@@ -83,7 +85,7 @@ def unload(layout: Layout, force: bool) -> None:
     from agentwatch.daemon import unloading
 
     try:
-        unloading.unload(layout, force, _tell)
+        unloading.unload(layout, force, _tell, operator_name.who(), why or "unloading agentwatch")
     except unloading.WouldDiscard as refusal:
         _tell(str(refusal))
         sys.exit(1)

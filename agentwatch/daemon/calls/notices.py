@@ -90,6 +90,8 @@ def of_run(layout: Layout, run_id: str, bound: Bound | None, count_blocked: bool
     totals += [f"{run.lost:,} events LOST"] if run.lost else []
     totals += [outcomes.unknown_loss(run)] if run.lost_unknown else []
     lines = [f"run {run_id} ({run.engine}, {run.mode}): {', '.join(totals)}"]
+    if run.stopped_by:
+        lines.insert(0, outcomes.stop_notice(run_id, run.stopped_by, run.stop_reason))
     lines += [f"  {each.id}  {summary.with_repeats(each)}" for each in incidents[:_INCIDENTS_SHOWN]]
     if incidents:
         more = "more incidents are in" if len(incidents) > _INCIDENTS_SHOWN else "see"

@@ -2,16 +2,22 @@
 
 import contextlib
 import os
+import time
 from typing import NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux import syscalls
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import saved
+from agentwatch.daemon.state.live import LiveRun
 from agentwatch.records.run import Run
+from agentwatch.sandbox import stop_note
+from agentwatch.sandbox.stop_note import StopNote
 from agentwatch.store import database
 from agentwatch.store.query.reader import Reader
+from agentwatch.store.write.incidents.actions import action_record
 
 _EXIT_WAIT = 10.0
 
@@ -62,9 +68,12 @@ def named(layout: Layout, name: str) -> tuple[list[KnownRun], str | None]:
     return [run for run in found if run.is_alive], found[-1].id if found else None
 
 
-def kill(runs: list[KnownRun]) -> list[KnownRun]:
+def kill(runs: list[KnownRun], user: str, why: str | None) -> list[KnownRun]:
     """Gives those that still have a process, which is stuck in the kernel."""
     for run in runs:
+        if run.is_alive:
+            with contextlib.suppress(OSError):  # it has just ended, or someone else came first
+                stop_note.leave(run.cgroup.path, StopNote(user, why, time.time_ns()))
         run.cgroup.kill()
     return [run for run in runs if not run.cgroup.wait_empty(_EXIT_WAIT)]
 
@@ -86,3 +95,9 @@ def _stored(layout: Layout, name: str) -> Run | None:
         with database.explained(layout.store), Reader(layout) as reader:
             return reader.find_run(name)
     return None
+
+
+def put_on_record(journal: Journal, run: LiveRun) -> None:
+    """For the daemon, before it removes the cgroup of a run that has ended."""
+    if note := stop_note.find(run.cgroup.path):
+        journal.add(*action_record("stop", run.id, note.user, note.why, run=run.no, when=note.time))

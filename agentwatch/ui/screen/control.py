@@ -1,5 +1,7 @@
 """What the screen asks of the daemon."""
 
+from contextlib import suppress
+
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
@@ -47,7 +49,20 @@ class Control:
         raise AgentwatchError("it no longer waits")
 
     def stop(self, run: str, why: str | None) -> None:
-        self._ask(_STOP_SECONDS, op="stop", run=run, user=self._approver, why=why)
+        """As `agentwatch stop`, it needs no daemon."""
+        from agentwatch.daemon.runs import stopping
+
+        try:
+            runs = [
+                each for each in stopping.known(self._layout) if each.id == run and each.is_alive
+            ]
+            stopping.kill(runs, self._approver, why)
+        except OSError as error:
+            raise AgentwatchError(f"cannot stop it: {error.strerror}; that takes root") from None
+        if not runs:
+            raise AgentwatchError("it is not running")
+        with suppress(AgentwatchError):  # its supervisor may be unable to report the end
+            self._ask(_STOP_SECONDS, op="stop", run=run, is_killed=True)
 
     def handle(self, incident: str, how: Handling, why: str | None) -> str:
         """It says what was done. This one needs no daemon."""

@@ -143,3 +143,16 @@ def test_a_second_run_is_bundled_too_or_else_refused(filled, tmp_path):
     }
     for name in "export", "calls":
         assert "--run" in cli(filled, name, "--run", "job1", "--run", "job3", status=2).stderr
+
+
+def test_a_gateways_incident_has_no_run_and_works_all_the_same(layout, writer):
+    for no in 1, 2:
+        writer.append([r.call_begin(no, run=None, decision="block", origin="gateway")], [], {})
+    writer.append([r.run_start(), r.call_begin(3)], [r.event(call=3)], {})
+    assert "1 other of its group" in cli(layout, "incidents", "mute", "inc-2").stdout
+    for arguments in ["incidents"], ["report"], ["replay"], ["calls"]:
+        shown = cli(layout, *arguments, "inc-2").stdout
+        assert "call_2" in shown and "call_3" not in shown
+    assert listed(layout, "runs", "inc-2") == listed(layout, "events", "inc-2") == []
+    assert listed(layout, "actions", "inc-2", field="run") == [None]
+    verified(layout)
