@@ -145,6 +145,7 @@ enum task_flag {
 	T_RECORDED = 512, /* the warden has had this syscall recorded */
 	T_CONTINUED = 1024, /* the warden let this open go on, with a path that may have changed since */
 	T_EXECUTING = 2048, /* the marks have judged a program of the exec under way */
+	T_SERVED = 4096, /* a tracepoint's first program has run, so its spare has nothing to do */
 };
 
 struct task {

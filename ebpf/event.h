@@ -155,6 +155,17 @@ INLINE void end_syscall(struct task *task)
 		__sync_fetch_and_add(&run->continued, -1);
 }
 
+/* While a task is preempted in a raw tracepoint's program, the kernel skips that program for all
+ * others on its CPU. Where that can happen each has a spare, which runs after it. */
+enum turn { ALONE, FIRST, SPARE };
+
+INLINE bool is_served(struct task *task, enum turn turn)
+{
+	if (turn == FIRST)
+		__sync_fetch_and_or(&task->flags, T_SERVED);
+	return turn == SPARE && __sync_fetch_and_and(&task->flags, ~T_SERVED) & T_SERVED;
+}
+
 /* The last step of a tracepoint, before the task goes back to user space. */
 INLINE void settle(struct task *task)
 {

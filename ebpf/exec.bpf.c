@@ -162,14 +162,15 @@ GLOBAL int start_program(struct work *w, u32 flags)
 }
 
 /* A kill from here lands before the program's first instruction. */
-SEC("raw_tp/sched_process_exec")
-int sched_process_exec(u64 *ctx)
+INLINE int on_exec(u64 *ctx, enum turn turn)
 {
 	bool stranger = false;
 	struct task *task = current_task(&stranger);
 	struct run *run = task ? entry(&runs, task->run_slot) : NULL;
 	u64 bprm = ctx[2];
 
+	if (run && is_served(task, turn))
+		return 0;
 	if (run) { /* a thread that execs takes over its leader's ids */
 		unname_task(task);
 		name_task(task, bpf_get_current_task(), run);
@@ -198,6 +199,18 @@ int sched_process_exec(u64 *ctx)
 	set_unstarted(task, false);
 	settle(task);
 	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int sched_process_exec(u64 *ctx)
+{
+	return on_exec(ctx, FIRST);
+}
+
+SEC("raw_tp/sched_process_exec")
+int sched_process_exec_spare(u64 *ctx)
+{
+	return on_exec(ctx, SPARE);
 }
 
 GLOBAL int on_failed_exec(struct work *w)

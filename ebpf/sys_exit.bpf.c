@@ -111,12 +111,8 @@ INLINE void dispatch(struct work *w, u32 kind)
 		on_descriptor(w, kind);
 }
 
-SEC("raw_tp/sys_exit")
-int sys_exit(u64 *ctx)
+INLINE int on_syscall(u64 regs, u32 syscall, s64 result, enum turn turn)
 {
-	u64 regs = ctx[0];
-	s64 result = ctx[1];
-	u32 syscall = syscall_number(regs);
 	u32 kind = syscall < MAX_SYSCALL ? shape_of(syscall)->kind : UNWATCHED;
 	bool stranger = false;
 
@@ -131,6 +127,8 @@ int sys_exit(u64 *ctx)
 			bpf_send_signal(SIGKILL);
 		return 0;
 	}
+	if (is_served(task, turn))
+		return 0;
 
 	bool recorded = task->flags & T_RECORDED || ((task->flags & T_REFUSED) && result < 0);
 
@@ -160,4 +158,25 @@ int sys_exit(u64 *ctx)
 	}
 	settle(task);
 	return 0;
+}
+
+SEC("raw_tp/sys_exit")
+int sys_exit(u64 *ctx)
+{
+	return on_syscall(ctx[0], syscall_number(ctx[0]), ctx[1], ALONE);
+}
+
+/* Busy tasks would get preempted in any number of spares. But perf's tracepoint cannot be
+ * preempted, and is skipped only while a task is preempted in the bpf syscall. */
+SEC("tp/raw_syscalls/sys_exit")
+int sys_exit_first(u64 *ctx)
+{
+	on_syscall(bpf_task_pt_regs(bpf_get_current_task_btf()), ctx[1], ctx[2], FIRST);
+	return 1; /* or other users of perf would lose the sample */
+}
+
+SEC("raw_tp/sys_exit")
+int sys_exit_spare(u64 *ctx)
+{
+	return on_syscall(ctx[0], syscall_number(ctx[0]), ctx[1], SPARE);
 }

@@ -9,8 +9,7 @@ INLINE void count_sealed(struct task *task, s32 change)
 		__sync_fetch_and_add(&seal->sealed, change);
 }
 
-SEC("raw_tp/task_newtask")
-int task_newtask(u64 *ctx)
+INLINE int on_new_task(u64 *ctx)
 {
 	u64 key = ctx[0], clone_flags = ctx[1];
 	struct task *parent = task_of(bpf_get_current_task());
@@ -41,6 +40,18 @@ int task_newtask(u64 *ctx)
 	return 0;
 }
 
+SEC("raw_tp/task_newtask")
+int task_newtask(u64 *ctx)
+{
+	return on_new_task(ctx);
+}
+
+SEC("raw_tp/task_newtask")
+int task_newtask_spare(u64 *ctx)
+{
+	return task_of(ctx[0]) ? 0 : on_new_task(ctx);
+}
+
 INLINE void record_exit(struct task *task, u64 key, u64 signal)
 {
 	struct work *w = claim(task);
@@ -56,8 +67,7 @@ INLINE void record_exit(struct task *task, u64 key, u64 signal)
 	release(w);
 }
 
-SEC("raw_tp/sched_process_exit")
-int sched_process_exit(u64 *ctx)
+INLINE int on_exit(u64 *ctx)
 {
 	u64 key = ctx[0];
 	struct task *task = task_of(key);
@@ -77,6 +87,18 @@ int sched_process_exit(u64 *ctx)
 	bpf_map_delete_elem(&tasks, &key);
 	__sync_fetch_and_add(&run->tasks, -1);
 	return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int sched_process_exit(u64 *ctx)
+{
+	return on_exit(ctx);
+}
+
+SEC("raw_tp/sched_process_exit")
+int sched_process_exit_spare(u64 *ctx)
+{
+	return on_exit(ctx);
 }
 
 /* prctl(PRCTL_TAG, slot, secret). A token that is wrong, or that a process sealed elsewhere has

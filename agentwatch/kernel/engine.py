@@ -7,7 +7,9 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.kernel import abi, libbpf, loader, questions, traffic, upload
 from agentwatch.kernel.arena import Arena
+from agentwatch.kernel.hooks import perf
 from agentwatch.kernel.events.feeds import Feeds
+from agentwatch.kernel.hooks.preemption import SPARE
 from agentwatch.kernel.maps import HashMap, shared_array
 from agentwatch.policy.tables import NOT_PUBLIC, Bit, Target, TargetKind
 
@@ -83,11 +85,15 @@ class Engine:
 
     def attach(self) -> None:
         """Only while a run exists: every process on the machine pays a little for these hooks."""
-        for name, fd in sorted(self._programs.items()):
+        for name, fd in sorted(self._programs.items(), key=lambda p: p[0].endswith(SPARE)):
             kind, _, hook = name.partition("-")
             path = f"{self._pins}/links/{name}"
             if kind != "cgroup" and not os.path.exists(path):
-                link = libbpf.attach_tracing(fd, hook if kind == "raw_tp" else None)
+                if kind == "tp":
+                    link = perf.attach(fd, "raw_syscalls/sys_exit")
+                else:
+                    tracepoint = hook.removesuffix(SPARE) if kind == "raw_tp" else None
+                    link = libbpf.attach_tracing(fd, tracepoint)
                 try:
                     libbpf.pin(link, path)
                 finally:

@@ -38,6 +38,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_obj_get": (c_int, c_char_p),
     "bpf_obj_get_info_by_fd": (c_int, c_int, c_void_p, c_void_p),
     "bpf_raw_tracepoint_open": (c_int, c_char_p, c_int),
+    "bpf_link_create": (c_int, c_int, c_int, c_int, c_void_p),
     "bpf_prog_attach": (c_int, c_int, c_int, c_int, c_uint32),
     "bpf_prog_load": (c_int, c_int, c_char_p, c_char_p, c_char_p, c_size_t, c_void_p),
     "bpf_map_create": (c_int, c_int, c_char_p, c_uint32, c_uint32, c_uint32, c_void_p),

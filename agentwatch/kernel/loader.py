@@ -9,6 +9,7 @@ import struct
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
 from agentwatch.kernel import abi, bcc, libbpf, traffic
+from agentwatch.kernel.hooks import preemption
 from agentwatch.kernel.questions import PIN_FOLDER
 
 BTF = "/sys/kernel/btf/vmlinux"
@@ -66,9 +67,10 @@ class Loader:
         types = bcc.kernel_types(os.path.dirname(self._pins)) if engine == "bcc" else None
         with contextlib.closing(libbpf.Object(_image(engine), types)) as code:
             wanted = {}
+            spares = engine != "bcc" and preemption.skips_tracepoints()
             for name, section, program in code.programs():
                 kind = section.partition("/")[0].removesuffix("_skb")
-                if kind in _HOOKED and kind != engine:
+                if (kind in _HOOKED and kind != engine) or not preemption.is_wanted(name, spares):
                     lib.bpf_program__set_autoload(program, False)
                 elif section == _JUDGE:
                     wanted[f"{PIN_FOLDER}/program"] = program
@@ -90,7 +92,7 @@ class Loader:
 
     def _check(self, engine: str) -> None:
         release = os.uname().release
-        if tuple(int(part) for part in release.partition("-")[0].split(".")[:2]) < (6, 1):
+        if preemption.release() < (6, 1):
             raise AgentwatchError(
                 f"agentwatch needs Linux 6.1 or newer, and this is {release}. Upgrade the kernel, "
                 "or use the VM: `vagrant up`"
