@@ -12,6 +12,7 @@ NAMES = (
     "undo",
     "workloads",
     "calls",
+    "flood",
     "startup",
     "memory",
     "policy",

@@ -7,8 +7,8 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.kernel import abi, libbpf, loader, questions, traffic, upload
 from agentwatch.kernel.arena import Arena
-from agentwatch.kernel.hooks import perf
 from agentwatch.kernel.events.feeds import Feeds
+from agentwatch.kernel.hooks import perf
 from agentwatch.kernel.hooks.preemption import SPARE
 from agentwatch.kernel.maps import HashMap, shared_array
 from agentwatch.policy.tables import NOT_PUBLIC, Bit, Target, TargetKind

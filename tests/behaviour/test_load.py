@@ -1,78 +1,26 @@
 """Floods: of events, of processes, and of messages."""
 
 import os
-import subprocess
+import select
 
 import pytest
 
 from agentwatch.kernel.engine import Engine
-from agentwatch.store.query.reader import Reader
+from tests.support import floods, wardens
+from tests.support.floods import POLICY, play_round, stored
 from tests.support.installation import IN_GUEST
 
 pytestmark = pytest.mark.kernel
 
-POLICY = """
-version: 1
-extends: [builtin:python]
-everywhere: {allow: {read: [.]}}
-tools: {t: {}}
-"""
-FLOOD = r"""
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-/* flood PROCESSES OPENS: so many processes, eight at a time, that each open so many files.
- * It starts each round when a line comes, and says when the round is over. */
-int main(int argc, char **argv)
-{
-	char name[8], line[8];
-
-	while (fgets(line, sizeof(line), stdin)) {
-		for (int started = 0; started < atoi(argv[1]); started++) {
-			if (started >= 8)
-				wait(NULL);
-			if (fork())
-				continue;
-			for (int i = atoi(argv[2]); i; i--) {
-				sprintf(name, "f%d", i % 16);
-				close(open(name, O_RDONLY));
-			}
-			_exit(0);
-		}
-		while (wait(NULL) > 0)
-			;
-		puts("done");
-		fflush(stdout);
-	}
-}
-"""
-
 
 @pytest.fixture(scope="module")
 def flood(tmp_path_factory):
-    program = tmp_path_factory.mktemp("flood") / "flood"
-    subprocess.run(["cc", "-xc", "-", "-o", program], input=FLOOD, text=True, check=True)
-    return program
+    return floods.compiled(tmp_path_factory.mktemp("flood"))
 
 
 @pytest.fixture
 def start_flood(own, work, flood):
-    for number in range(16):
-        (work / f"f{number}").touch()
-    return lambda processes, opens: own.spawn(*own.run_args(POLICY, flood, processes, opens))
-
-
-def play_round(run):
-    print(file=run.stdin, flush=True)
-    assert run.stdout.readline() == "done\n"
-
-
-def stored(own, where):
-    with Reader(own.layout) as reader:
-        return reader.db.execute(f"SELECT total(count) FROM events WHERE {where}").fetchone()[0]
+    return lambda *counts: floods.start(own, floods.prepare(work), flood, *counts)
 
 
 def resident_kib(pid):
@@ -80,13 +28,34 @@ def resident_kib(pid):
         return int(next(line for line in status if line.startswith("RssAnon")).split()[1])
 
 
-def test_two_million_opens_from_eight_processes(own, work, start_flood):
-    own.start()
-    run = start_flood(8, 250_000)
-    play_round(run)
-    run.communicate()
-    assert own.runs()[-1]["lost"] == 0
-    assert stored(own, f"path LIKE '{work}/f%'") == 2_000_000
+def test_beside_two_million_opens_a_quiet_run_loses_nothing_and_never_stops(
+    own, work, tmp_path, start_flood
+):
+    source = """
+    import os, sys, agentwatch
+    for turn, _ in enumerate(sys.stdin):
+        with agentwatch.tool_call("t", {}, call_id=f"c{turn}"):
+            if not (child := os.fork()):
+                os._exit(os.close(os.open("agent.py", os.O_RDONLY)) or 0)
+            print(os.waitpid(child, os.WUNTRACED)[1], flush=True)
+    """
+    (elsewhere := tmp_path / "quiet").mkdir()
+    quiet = own.start().spawn_python(POLICY, source, cwd=elsewhere)
+    assert wardens.tell(quiet, "") == "0"
+    [quiet_id] = own.ask("status")["runs"]
+    run, turns = start_flood(8, 250_000), 1
+    floods.begin_round(run)
+    while not select.select([run.stdout], [], [], 0.01)[0]:
+        assert wardens.tell(quiet, "") == "0"
+        assert quiet_id not in own.ask("status")["paused"]
+        turns += 1
+    quiet.communicate()
+    assert run.communicate()[0] == "done\n"  # and not "stopped"
+    assert [(each["lost"], each["exit_code"]) for each in own.runs()] == [(0, 0)] * 2
+    assert floods.opens(own, work) == 2_000_000
+    reads = own.events(quiet_id, tool="t", path=elsewhere / "agent.py")
+    assert [event["call"] for event in reads] == [f"c{turn}" for turn in range(turns)]
+    assert turns > 10
 
 
 def test_a_hundred_thousand_short_processes_leave_no_trace(own, start_flood):

@@ -34,15 +34,16 @@ def tell(run, line):
     return run.stdout.readline().strip()
 
 
-def warden_of(run):
+def warden_of(run, name="warden"):
+    """Or, by its name, the spooler."""
     children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-    [pid] = [pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "aw-warden\n"]
+    [pid] = [pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == f"aw-{name}\n"]
     return int(pid)
 
 
-def stop_warden(run):
+def stop_warden(run, name="warden"):
     """Returns its pid once every thread of it has stopped."""
-    os.kill(pid := warden_of(run), signal.SIGSTOP)
+    os.kill(pid := warden_of(run, name), signal.SIGSTOP)
     threads = Path(f"/proc/{pid}/task")
     until(lambda: all("(stopped)" in (each / "status").read_text() for each in threads.iterdir()))
     return pid
