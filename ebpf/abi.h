@@ -47,7 +47,7 @@ struct settings {
 	u32 not_public_count;
 	u32 version;
 	u32 engine;
-	u32 unused;
+	u32 pid_namespace; /* the daemon's, by its inode */
 };
 
 struct run {

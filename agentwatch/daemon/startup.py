@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.linux import pid_namespaces
 from agentwatch.kernel import abi, libbpf, loader, selftest
 from agentwatch.kernel.engine import Engine
 
@@ -94,6 +95,7 @@ def _claim(layout: Layout) -> None:
 
 def _open_engine(layout: Layout, choice: str) -> tuple[Engine, dict[str, str]]:
     """The pinned engine if it has runs, else a fresh one."""
+    namespace = pid_namespaces.own()
     libbpf.library()
     loader.mount(layout.pins)
     try:
@@ -108,6 +110,10 @@ def _open_engine(layout: Layout, choice: str) -> tuple[Engine, dict[str, str]]:
                     "them. Let that version's daemon finish them, or end them with "
                     "`agentwatch unload`"
                 )
+            is_foreign = engine.settings.pid_namespace not in (0, namespace)
+            if is_foreign and any(run.tasks for run in engine.runs):
+                raise AgentwatchError(pid_namespaces.OF_RUNS)
+            engine.settings.pid_namespace = namespace
             if choice not in ("auto", engine.name):
                 print(f"agentwatch: keeping the {engine.name} engine for its runs", file=sys.stderr)
             return engine, {}

@@ -73,7 +73,7 @@ def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
 class EngineSettings(ctypes.Structure):
     _fields_ = _fields(
         (c_uint64, "cgroup_levels instance"),
-        (c_uint32, "daemon_pid not_public not_public_count version engine unused"),
+        (c_uint32, "daemon_pid not_public not_public_count version engine pid_namespace"),
     )
 
 

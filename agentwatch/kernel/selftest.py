@@ -8,7 +8,7 @@ import signal
 import socket
 
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.core.linux import cgroups
+from agentwatch.core.linux import cgroups, pid_namespaces
 from agentwatch.kernel import abi, loader, upload
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.tables import Tables
@@ -45,6 +45,7 @@ def _tested(pins: str, variant: str) -> Engine:
     try:
         engine.settings.engine = abi.ENGINES.index(variant)
         engine.settings.instance = secrets.randbits(62) + 1
+        engine.settings.pid_namespace = pid_namespaces.own()
         status = _provoke(engine)
         expected = _REFUSED_BOTH if engine.name == "lsm" else -signal.SIGKILL
         if status != expected:

@@ -70,6 +70,12 @@ class Cgroup:
                 found += map(int, procs)
         return found
 
+    def cpu_microseconds(self) -> int:
+        """What its processes have used so far."""
+        with contextlib.suppress(OSError), open(self.path + "/cpu.stat", "rb") as figures:
+            return int(figures.readline().split()[1])
+        return 0
+
     def populated(self) -> bool:
         return not self.wait_empty(0)
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.linux import pid_namespaces
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents import orders
 from agentwatch.daemon.agents.desk import AgentDesk
@@ -67,7 +68,7 @@ class Listener:
             try:
                 credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
                 pid, uid, _ = _UCRED.unpack(credentials)
-                serve = self._admit(pid, uid)
+                serve = self._admit(pid, uid) if pid else _refuse_outsider
                 if serve is None:
                     raise PermissionError
                 threading.Thread(target=_serve, args=(serve, peer), daemon=True).start()
@@ -81,6 +82,11 @@ def _serve(serve: Callable[[socket.socket], None], peer: socket.socket) -> None:
             serve(peer)
         except wire.WireError as error:
             wire.send(peer, {"error": str(error)})
+
+
+def _refuse_outsider(peer: socket.socket) -> None:
+    wire.receive(peer)
+    wire.send(peer, {"error": pid_namespaces.APART})
 
 
 def answer(handle: Callable[[], Message]) -> Message:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError, DaemonDown
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux import syscalls
+from agentwatch.core.linux import pid_namespaces, syscalls
 from agentwatch.sandbox.caller import own_command
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Link:
         running = False
         while (now := time.monotonic()) < began + _START_TIMEOUT:
             try:
-                return wire.connect(self._layout.operator_socket)
+                return _in_sight(wire.connect(self._layout.operator_socket))
             except DaemonDown:
                 if not spawn and now >= next_spawn:
                     raise
@@ -124,3 +124,11 @@ class Link:
             cause = f" ({lines[-1]})" if lines else ""
             return f"the daemon ended as it started{cause}; see {self._layout.log}"
         return "\n".join(line.removeprefix("agentwatch: ") for line in lines[-_LOG_LINES:])
+
+
+def _in_sight(daemon: socket.socket) -> socket.socket:
+    """The daemon itself refuses a peer that it cannot see."""
+    if not daemon.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED):  # its first field is the pid
+        daemon.close()
+        raise AgentwatchError(pid_namespaces.APART)
+    return daemon

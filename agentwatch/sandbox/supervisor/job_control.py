@@ -101,7 +101,7 @@ class JobControl:
                 self._resume(wanted=True)
             else:
                 self._suspend(number, whole_job=False)
-        # A bare SIGSTOP is the kernel's brake on a full ring, which the daemon releases.
+        # A bare SIGSTOP may be the kernel's last resort on a full ring, which the spooler undoes.
         elif typed or asked or (number != SIGSTOP and self.terminal is not None):
             self._suspend(SIGTSTP, whole_job=typed)
         else:

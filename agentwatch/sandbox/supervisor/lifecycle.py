@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.core.linux import cgroups
+from agentwatch.core.linux import cgroups, pid_namespaces
 from agentwatch.core.text import inert
 from agentwatch.records.outcomes import counted
 from agentwatch.sandbox import namespaces
@@ -46,6 +46,7 @@ def supervise(plan: Plan, options: Options) -> int:
             f"--policy {options.policy}: the daemon cannot read this command's descriptors. "
             "Save the policy to a file"
         )
+    pid_namespaces.own()
     link, equipment = Link(plan.layout), Equipment()
     request = _request(plan, options, equipment)
     try:
