@@ -20,7 +20,7 @@ for _ in sys.stdin:
         with agentwatch.tool_call("t", {}):
             open("agent.py").close()
         took.append((time.perf_counter() - began) * 1e6)
-    figures = {"median": statistics.median(took), "mean": statistics.mean(took)}
+    figures = {"typical": statistics.median(took), "mean": statistics.mean(took)}
     print(json.dumps(figures), flush=True)
 """
 _ENDLESS = 10**9

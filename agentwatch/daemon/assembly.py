@@ -26,6 +26,7 @@ from agentwatch.daemon.recording.storing.upkeep import Upkeep
 from agentwatch.daemon.runs import adoption
 from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE, Lifetime
 from agentwatch.daemon.runs.registry import Runs
+from agentwatch.daemon.runs.skips import SkipGuard
 from agentwatch.kernel import loader
 from agentwatch.kernel.engine import Engine
 from agentwatch.store.write.writer import Writer
@@ -68,6 +69,8 @@ class Daemon:
         self.intake = Intake(layout, self.journal, self.recorder, self.runs.live, last_run)
         self.runs.on_forget.append(self.intake.note_end)
         self._upkeep = Upkeep(layout, self._scribe, self.journal)
+        self._skips = SkipGuard(engine, self.journal, self.runs.live)
+        self.runs.on_finish.append(lambda run: self._skips.look())
         self.lifetime = Lifetime(self.runs, transient, self.intake.is_behind)
         self._parts = DaemonParts(
             layout=layout,
@@ -141,6 +144,7 @@ class Daemon:
         now = time.monotonic()
         self.calls.approvals.expire()
         self.calls.sweep()
+        self._skips.look()
         self.recorder.traffic.tick()
         if self._has_memory_to_free:
             self._has_memory_to_free = False

@@ -33,11 +33,8 @@ class Engine:
     def __init__(self, pins: str) -> None:
         self._pins = pins
         fds = {name: libbpf.pinned(f"{pins}/maps/{name}") for name in loader.MAPS}
-        self._programs = {
-            name: libbpf.pinned(f"{pins}/programs/{name}")
-            for name in os.listdir(f"{pins}/programs")
-        }
-        self._fds = [*fds.values(), *self._programs.values()]
+        self.programs = loader.programs(pins)
+        self._fds = [*fds.values(), *self.programs.values()]
         self.settings = shared_array(fds["settings"], abi.EngineSettings, 1)[0]
         self.runs = shared_array(fds["runs"], abi.RunEntry, abi.MAX_RUNS)
         self.calls = shared_array(fds["calls"], abi.CallEntry, abi.MAX_CALLS)
@@ -85,7 +82,7 @@ class Engine:
 
     def attach(self) -> None:
         """Only while a run exists: every process on the machine pays a little for these hooks."""
-        for name, fd in sorted(self._programs.items(), key=lambda p: p[0].endswith(SPARE)):
+        for name, fd in sorted(self.programs.items(), key=lambda p: p[0].endswith(SPARE)):
             kind, _, hook = name.partition("-")
             path = f"{self._pins}/links/{name}"
             if kind != "cgroup" and not os.path.exists(path):
@@ -113,7 +110,7 @@ class Engine:
         folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for hook, attach_type in self._hooks.items():
-                libbpf.attach_cgroup(self._programs[f"cgroup-{hook}"], folder, attach_type)
+                libbpf.attach_cgroup(self.programs[f"cgroup-{hook}"], folder, attach_type)
         finally:
             os.close(folder)
         self.cgroups.put((cgroup.id,), (slot,))
@@ -147,11 +144,6 @@ class Engine:
 
     def all_tasks(self) -> list[abi.Task]:
         return [abi.Task._make(found) for key in self.tasks if (found := self.tasks.get(*key))]
-
-    def skipped(self) -> int:
-        """Tracepoints that the kernel left out, as their program was under way on that CPU."""
-        programs = (fd for name, fd in self._programs.items() if name.startswith("raw_tp"))
-        return sum(map(libbpf.recursion_misses, programs))
 
     def close(self) -> None:
         for fd in self._fds:

@@ -53,6 +53,12 @@ def unmount(pins: str) -> None:
         os.rmdir(pins)
 
 
+def programs(pins: str) -> dict[str, int]:
+    """Those that are attached, by the names of their pins."""
+    names = os.listdir(f"{pins}/programs")
+    return {name: libbpf.pinned(f"{pins}/programs/{name}") for name in names}
+
+
 class Loader:
     def __init__(self, pins: str) -> None:
         self._pins = pins
@@ -104,6 +110,10 @@ class Loader:
             )
         if engine not in _HOOKED:
             return
+        if engine == "fmod_ret" and preemption.is_preemptible():
+            raise AgentwatchError(
+                "a preemptible kernel skips fmod_ret hooks. Add `bpf` to lsm= on its command line"
+            )
         kind, attach_type, function = _HOOKED[engine]
         try:
             if function not in self._functions:

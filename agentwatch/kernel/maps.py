@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentwatch.kernel import libbpf
+from agentwatch.kernel.hooks.preemption import undisturbed
 
 
 class HashMap:
@@ -17,13 +18,17 @@ class HashMap:
         self._fd = fd
         self._key, self._value = struct.Struct(key), struct.Struct(value)
         self._buffer = ctypes.c_char * self._value.size
-        self._lib = libbpf.library()
+        self._lib = lib = libbpf.library()
+        self._look_up = undisturbed(lib.bpf_map_lookup_elem)
+        self._take = undisturbed(lib.bpf_map_lookup_and_delete_elem)
+        self._update = undisturbed(lib.bpf_map_update_elem)
+        self._delete = undisturbed(lib.bpf_map_delete_elem)
 
     def get(self, *key: Any) -> tuple[Any, ...] | None:
-        return self._read(self._lib.bpf_map_lookup_elem, key)
+        return self._read(self._look_up, key)
 
     def pop(self, *key: Any) -> tuple[Any, ...] | None:
-        return self._read(self._lib.bpf_map_lookup_and_delete_elem, key)
+        return self._read(self._take, key)
 
     def _read(self, look_up: Any, key: tuple[Any, ...]) -> tuple[Any, ...] | None:
         value = self._buffer()
@@ -35,10 +40,10 @@ class HashMap:
 
     def put(self, key: tuple[Any, ...], value: tuple[Any, ...]) -> None:
         packed = self._key.pack(*key), self._value.pack(*value)
-        libbpf.checked(self._lib.bpf_map_update_elem(self._fd, *packed, 0), "writing a map")
+        libbpf.checked(self._update(self._fd, *packed, 0), "writing a map")
 
     def discard(self, *key: Any) -> None:
-        self._lib.bpf_map_delete_elem(self._fd, self._key.pack(*key))
+        self._delete(self._fd, self._key.pack(*key))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         """The keys. While programs change the map, some may come twice or be missed."""

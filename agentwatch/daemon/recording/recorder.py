@@ -1,6 +1,6 @@
 """Moves the runs' events and the journal into the store, each record exactly once.
 
-All positions are committed in the batch's own transaction. Each run has an equal share of a batch.
+All positions are committed in the batch's own transaction.
 """
 
 import logging
@@ -13,10 +13,12 @@ from collections.abc import Callable
 from functools import partial
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.alerting import Alerting
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
+from agentwatch.daemon.recording.pacing import Pacing
 from agentwatch.daemon.recording.storing.scribe import Scribe
 from agentwatch.daemon.recording.traffic import TrafficReader
 from agentwatch.daemon.state.live import LiveRun
@@ -30,8 +32,6 @@ _log = logging.getLogger(__name__)
 
 NO_RUN = -1  # for a flush of only the records that follow no event
 
-_EVENTS_A_BATCH = 8192
-_SMALLEST_SHARE = 256
 _RECORDS_A_BATCH = 1024
 _POLL = 0.05
 _IDLE_POLL = 1.0
@@ -65,6 +65,7 @@ class Recorder:
         self._engine, self._writer, self._journal, self._runs = engine, writer, journal, runs
         self._decoder = Decoder(engine, runs, on_exit)
         self._on_stored = on_stored
+        self._pacing = Pacing()
         self.signals = EffectSignals(runs)
         self.alerts = Alerting(runs, counted=bool(engine.flows))
         self.traffic = TrafficReader(engine, journal, runs)
@@ -127,7 +128,8 @@ class Recorder:
             wakeups.register(self._wake, select.EPOLLIN | select.EPOLLET)
             while not self._stopping.is_set():
                 if not self._store_batch():
-                    wakeups.poll(_POLL if self._runs or not self._journal.is_empty else _IDLE_POLL)
+                    usual = _POLL if self._runs or not self._journal.is_empty else _IDLE_POLL
+                    wakeups.poll(self._pacing.pause(usual))
         except BaseException:
             # Runs stay enforced, and the next daemon takes over where the store ends.
             _log.exception("the recorder failed")
@@ -135,9 +137,8 @@ class Recorder:
 
     def _store_batch(self) -> bool:
         """True if more may be waiting."""
-        busy = [f for f in list(self._engine.feeds.open.values()) if f.produced > f.stored]
-        share = max(_EVENTS_A_BATCH // max(len(busy), 1), _SMALLEST_SHARE)
-        taken = {feed: feed.read(share) for feed in busy}
+        shares = self._pacing.shares(list(self._engine.feeds.open.values()))
+        taken = {feed: feed.read(share) for feed, share in shares.items()}
         ends = {feed: end for feed, (_, end) in taken.items() if end > feed.stored}
         entries, are_all = self._journal.due(partial(self._is_reached, ends), _RECORDS_A_BATCH)
         if not are_all:  # no event may get ahead of its call's record
@@ -162,7 +163,8 @@ class Recorder:
             with self._progress:
                 self._progress.notify_all()
         self._release_brakes()
-        is_behind = any(len(raws) == share or _is_spooled(f) for f, (raws, _) in taken.items())
+        self._pacing.note(entries)
+        is_behind = any(len(raws) == shares[f] or _is_spooled(f) for f, (raws, _) in taken.items())
         return is_behind or not are_all
 
     def _is_reached(self, ends: dict[Feed, int], place: FeedPlace) -> bool:
@@ -172,8 +174,7 @@ class Recorder:
 
     def _note_gap(self, feed: Feed) -> None:
         if run := self._runs.get(feed.key):
-            _log.error("a part of the spool of run %s is missing or damaged", run.id)
-            self._engine.runs[run.slot].lost += 1
+            gaps.mark(self._journal, run, "a part of its spool was missing or damaged")
 
     def _append(
         self, entries: list[JournalEntry], rows: list[EventRow], ends: dict[Feed, int]

@@ -145,7 +145,7 @@ def _revive(engine: Engine, run: LiveRun, kept: dict[str, Any]) -> None:
     """For a run that the kernel has forgotten: it lives on here until its spool is stored."""
     run.cgroup.remove()
     engine.runs[run.slot] = abi.RunEntry(no=run.no, state=abi.KILLED)
-    run.skipped_before, run.init = engine.skipped(), 0
+    run.init = 0
     shift = kept.get("booted", saved.booted()) - saved.booted()
     run.clock_shift = shift if abs(shift) > times.SECOND else 0
 

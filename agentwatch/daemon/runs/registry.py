@@ -132,7 +132,6 @@ class Runs:
                 audit=audit,
                 trees=None if audit else generations.landlock_layer(engine, compiled),
                 masks={path: generations.covered_name(policy, path) for path, _ in masks},
-                skipped_before=engine.skipped(),
                 warden=warden,
                 is_spooled=bool(request.get("spools")) and not engine.feeds.shared,
                 agent=request.get("agent"),
@@ -247,8 +246,7 @@ class Runs:
         run.finished.set()
 
     def lost_by(self, run: LiveRun) -> int:
-        lost: int = self._engine.runs[run.slot].lost
-        return lost + self._engine.skipped() - run.skipped_before
+        return int(self._engine.runs[run.slot].lost)
 
     def forget(self, run: LiveRun) -> None:
         self._remove_cgroup(run)

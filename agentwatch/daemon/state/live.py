@@ -95,7 +95,6 @@ class LiveRun:
     audit: bool
     trees: list[tuple[str, int]] | None  # its grants at the start, from which Landlock's come
     masks: dict[str, str]  # where each masked file is now, and the name that a rule forbids
-    skipped_before: int
     labels: list[str] = field(default_factory=list)  # a label's place is its bit
     init: int = 0
     warden: Duties | None = None

@@ -30,7 +30,6 @@ _PLAIN = (
     "gids",
     "audit",
     "masks",
-    "skipped_before",
     "labels",
     "init",
     "warden",

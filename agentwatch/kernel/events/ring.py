@@ -15,7 +15,7 @@ _HEADER = 8
 _FIXED = abi.EVENT_HEAD.size + abi.ACTION.size
 _record = struct.Struct(f"I4xQQII{abi.ACTION.size}s").unpack_from
 # The kernel uses only the first word of the reader's page. The daemon and the spooler share these.
-_STORED, _PAUSED = 8, 9
+_STORED, _PAUSED, _MISSED = 8, 9, 10
 
 # boot time, inode, device, the path's size, the packed `abi.Action`, the text
 Raw = tuple[int, int, int, int, bytes, bytes]
@@ -79,6 +79,14 @@ class Ring:
     @is_paused.setter
     def is_paused(self, paused: bool) -> None:
         self._consumer[_PAUSED] = paused
+
+    @property
+    def has_missed(self) -> bool:
+        """Whether the spooler has found that the kernel may have skipped a hook for the run."""
+        return bool(self._consumer[_MISSED])
+
+    def note_missed(self) -> None:
+        self._consumer[_MISSED] = 1
 
     def advance(self, position: int) -> None:
         self._consumer[0] = position

@@ -4,8 +4,12 @@ While a task is preempted in a raw tracepoint's program or an `fmod_ret` one, th
 run for other tasks on the same CPU.
 """
 
+import contextlib
+import functools
+import operator
 import os
 import re
+from collections.abc import Callable, Mapping, Sequence
 
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.kernel import libbpf
@@ -45,31 +49,45 @@ def is_wanted(program: str, spares: bool) -> bool:
     return program != "sys_exit" if spares else not program.endswith((SPARE, _FIRST))
 
 
-def tracepoints(programs: dict[str, int]) -> list[list[int]]:
-    """The programs of each tracepoint, given all by the names of their pins."""
-    found: dict[str, list[int]] = {}
-    for name, fd in programs.items():
-        kind, _, hook = name.partition("-")
-        if kind in ("raw_tp", "tp"):
-            found.setdefault(hook.removesuffix(SPARE).removesuffix(_FIRST), []).append(fd)
-    return list(found.values())
+def undisturbed(function: Callable[..., int]) -> Callable[..., int]:
+    """For a map's syscall. While a task is preempted in one, perf's tracepoint is skipped."""
+
+    def at_real_time(*arguments: object) -> int:
+        before = os.sched_getscheduler(0), os.sched_getparam(0)
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        try:
+            return function(*arguments)
+        finally:
+            os.sched_setscheduler(0, *before)
+
+    return at_real_time if _has_spares() else function
+
+
+_has_spares = functools.cache(skips_tracepoints)
 
 
 class SkipWatch:
     """The kernel counts skips by program, and does not say whose action they concerned."""
 
-    def __init__(self, hooks: list[list[int]], cgroup: Cgroup) -> None:
-        self._hooks, self._cgroup = hooks, cgroup
-        self._last = self._count()
+    def __init__(self, programs: Mapping[str, int]) -> None:
+        """`programs` are by the names of their pins."""
+        self._hooks: dict[str, list[int]] = {}
+        for name, fd in programs.items():
+            kind, _, hook = name.partition("-")
+            if kind != "cgroup":
+                hook = hook.removesuffix(SPARE).removesuffix(_FIRST)
+                self._hooks.setdefault(hook, []).append(fd)
+        self._skips = self._count()
+        self._used: dict[str, int] = {}
 
-    def may_have_missed(self) -> bool:
-        """Whether, since the last look, the run has worked and all of a hook's programs skipped."""
-        (cpu_before, before), (cpu, now) = self._last, self._count()
-        self._last = cpu, now
-        return cpu != cpu_before and any(
-            all(map(int.__ne__, *both)) for both in zip(before, now, strict=True)
-        )
+    def suspects(self, runs: Sequence[Cgroup]) -> list[Cgroup]:
+        """Those that have worked since the last look, if all of a hook's programs were skipped."""
+        before, self._skips = self._skips, self._count()
+        used, self._used = self._used, {run.path: run.cpu_microseconds() for run in runs}
+        if not any(all(map(operator.ne, *both)) for both in zip(before, self._skips, strict=True)):
+            return []
+        return [run for run in runs if used.get(run.path, 0) != self._used[run.path]]
 
-    def _count(self) -> tuple[int, list[list[int]]]:
-        misses = [list(map(libbpf.recursion_misses, hook)) for hook in self._hooks]
-        return self._cgroup.cpu_microseconds(), misses
+    def _count(self) -> list[list[int]]:
+        return [list(map(libbpf.recursion_misses, fds)) for fds in self._hooks.values()]

@@ -15,10 +15,11 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.core.wire import Message
-from agentwatch.kernel import abi, libbpf
+from agentwatch.kernel import abi, libbpf, loader
 from agentwatch.kernel.events import brakes
 from agentwatch.kernel.events.feeds import ring_of
 from agentwatch.kernel.events.spool import Spool
+from agentwatch.kernel.hooks.preemption import SkipWatch
 from agentwatch.kernel.maps import HashMap
 
 MAX_SPOOL_BYTES = 1 << 30
@@ -28,11 +29,12 @@ _SPARE_BYTES = 8 << 20
 _COPY_BYTES = 1 << 20
 _TICK = 0.5
 _PAUSED_TICK = 0.005
+_GUARD_TICK = 0.25
 _TELL_AFTER = 3.0
 
 
 class Spooler:
-    """`copy` and `brake` each need a thread, as a write to a slow disk blocks."""
+    """`copy`, `brake` and `guard` each need a thread, as a write to a slow disk blocks."""
 
     def __init__(self, layout: Layout, run: Message, say: Callable[[str], None]) -> None:
         self._no, self._cgroup, self._say = run["spooled"], Cgroup(run["cgroup"]), say
@@ -40,6 +42,7 @@ class Spooler:
             raise AgentwatchError("the run has no ring")
         self._ring, self._spool, self._live = ring, Spool(layout.spool(run["run"])), layout.live
         self._braked = HashMap(libbpf.pinned(f"{layout.pins}/maps/braked"), "I", "I")
+        self._pins, self._enforces = layout.pins, run["mode"] == "enforce"
         self._stored, self._moved = 0, time.monotonic()
         self._ceiling = _BEHIND_BYTES
         self._obstacle: str | None = None
@@ -63,6 +66,16 @@ class Spooler:
                 self._pause()
             brakes.release(self._braked, self._no, self._cgroup)
             wakeups.poll(_TICK)
+
+    def guard(self) -> NoReturn:
+        """Fails closed where the kernel has skipped a hook, also while there is no daemon."""
+        watch = SkipWatch(loader.programs(self._pins))
+        while True:
+            if watch.suspects([self._cgroup]):
+                self._ring.note_missed()
+                if self._enforces:
+                    self._cgroup.kill()
+            time.sleep(_GUARD_TICK)
 
     def _pause(self) -> None:
         ring, since, told = self._ring, time.monotonic(), False

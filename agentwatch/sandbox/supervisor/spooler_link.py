@@ -68,7 +68,8 @@ def _serve(
     spooler = Spooler(layout, run, say_meanwhile)
     with contextlib.suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, _FIRST_IN_LINE)
-    threading.Thread(target=_or_fail, args=(report, spooler.brake), daemon=True).start()
+    for work in (spooler.brake, spooler.guard):
+        threading.Thread(target=_or_fail, args=(report, work), daemon=True).start()
     spooler.copy()
 
 

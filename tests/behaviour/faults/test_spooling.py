@@ -113,6 +113,6 @@ def test_a_damaged_spool_is_marked_and_the_rest_is_stored(own, deep, flood, dama
     with stopped(own.daemon):
         floods.play_round(run)
         damage(spooled(own)[1])
-    assert "may be missing" in run.communicate()[1]
+    run.communicate()
     assert own.runs()[0]["lost_unknown"]
     assert OPENS < floods.opens(own, deep) < 2 * OPENS
