@@ -83,6 +83,18 @@ def test_ocsf_is_valid_against_the_published_schema(layout, writer):
     assert faults({**key, "file": {"path": "/a"}})
 
 
+def test_ocsf_has_a_waiting_call_and_an_incidents_state(layout, writer):
+    writer.append([r.run_start(), r.call_begin(pending=True), r.alert(severity="low")], [], {})
+    cli(layout, "incidents", "close", "inc-a1", "--why", "=1+1")
+    _, call, finding = lines(cli(layout, "export", "--format", "ocsf").stdout)
+    assert faults(call) == faults(finding) == []
+    assert (call["action"], call["action_id"]) == ("Pending", 99)
+    assert (finding["severity_id"], finding["status_id"], finding["is_alert"]) == (2, 4, False)
+    assert (
+        '"close","inc-a1"' in cli(layout, "export", "--format", "csv", "--only", "actions").stdout
+    )
+
+
 def test_hostile_text_leaves_json_and_ocsf_valid_and_inert(layout):
     fill_hostile(layout)
     for form in "jsonl", "ocsf":

@@ -1,5 +1,7 @@
 """The lists and the pinned lines of the live screen, at 80x24."""
 
+import os
+import shlex
 import time
 
 from textual import events
@@ -7,7 +9,9 @@ from textual import events
 from agentwatch.store.query.reader import Reader
 from agentwatch.ui.feeds import overview
 from tests.support.screen import Operator, drive, watch
+from tests.support.stores import command, lines
 from tests.support.story import ACTIVE, Story, hostile, leak, ordinary
+from tests.support.terminal import Terminal
 
 
 def states(story: Story) -> dict[str, str]:
@@ -80,6 +84,24 @@ def test_keys_typed_ahead_act_in_their_order(story: Story) -> None:
         await me.sees("Why: yqf")
 
     drive(app, script)
+
+
+def test_in_a_real_terminal(story: Story) -> None:
+    ordinary(story)
+    terminal = Terminal(story.work, {**os.environ, "TERM": "xterm-256color", "SUDO_USER": "ada"})
+    try:
+        terminal.resize(24, 80)
+        terminal.expect("outer> ")
+        terminal.type(shlex.join(command(story.layout, "watch")) + "\n")
+        terminal.expect("3 OPEN")
+        terminal.type("3\x1b[BCquiet, yes\r")
+        terminal.expect("closed inc-2")
+        terminal.type("q")
+        assert terminal.status() == 0
+    finally:
+        terminal.hang_up()
+    (action,) = lines(story.cli("actions", "--json").stdout)
+    assert (action["target"], action["user"], action["why"]) == ("inc-2", "ada", "quiet, yes")
 
 
 def test_runs_are_listed_with_the_live_ones_first(story: Story) -> None:
