@@ -2,12 +2,15 @@
 
 import json
 import queue
+import signal
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.support.installation import PATIENCE
+from tests.support.installation import PATIENCE, until
 from tests.support.stores import lines, sql
 
 pytestmark = pytest.mark.kernel
@@ -101,4 +104,29 @@ def test_a_shift(own, work, pager):
     shipper.wait()
     own.cli("ship", url, check=True)
     assert alerts.empty()
+    own.cli("verify", check=True)
+
+
+@pytest.mark.parametrize("fault", ["no daemon", "a stuck daemon and a locked store"])
+def test_who_stopped_a_run_is_told_and_recorded_whatever_is_down(own, fault):
+    run = own.start().spawn("run", "--name", "worker", "--", "sh", "-c", "echo up; exec sleep 600")
+    assert run.stdout.readline() == "up\n"
+    until(own.runs)
+    with closing(sqlite3.connect(own.layout.store, isolation_level=None)) as lock:
+        if fault == "no daemon":
+            own.kill()
+        else:
+            lock.execute("BEGIN IMMEDIATE")
+            own.daemon.send_signal(signal.SIGSTOP)
+        try:
+            stop = own.spawn("stop", "worker", "--why", "looks \x1b[2Jwrong", env=ADA)
+            assert run.stderr.readline().endswith(" was stopped by ada: looks \\x1b[2Jwrong\n")
+        finally:
+            own.daemon.send_signal(signal.SIGCONT)
+    assert (stop.wait(), run.wait()) == (0, 137)
+    assert "stopped by" not in run.stderr.read()
+    (stopped,) = own.runs()
+    assert (stopped["stopped_by"], stopped["stop_reason"]) == ("ada", "looks \x1b[2Jwrong")
+    assert sql(own.layout.store, "SELECT stopped_by FROM runs") == [("ada",)]
+    assert [each["action"] for each in own.listing("actions")] == ["stop"]
     own.cli("verify", check=True)

@@ -41,14 +41,19 @@ def test_approve_reject_and_stop(aw: Installation) -> None:
         assert aw.calls()[0]["pending"]
         await me.press("a", "y")
         await me.sees("WAITING export  days=900")
+        await me.press("p", "4")
+        assert "days=900" in me.cursor
         await me.press("r", "y")
+        await me.sees("Nothing waits")  # also in a pause
+        await me.press("1", "p")
         await me.sees("BLOCKED export  days=900")
         assert [run.stdout.readline() for _ in "12"] == ["ran 7\n", "blocked 900\n"]
-        await me.press("s", "y")
-        await me.sees("exit 137")
+        await me.press("s", "e", *"odd", "enter", "y")
+        await me.sees("stopped by olive: odd")
 
     drive(watch(aw.layout, "last"), script)
     assert run.wait() == 137
+    assert run.stderr.read().count("was stopped by olive: odd") == 1
     decided = [(call["decision"], call["approver"]) for call in aw.calls()]
     assert decided == [("allow", "olive"), ("block", "olive")]
 

@@ -17,7 +17,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.runs import late_search, wardens, wired
+from agentwatch.daemon.runs import late_search, stopping, wardens, wired
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.kernel import abi, abilities
@@ -236,6 +236,7 @@ class Runs:
             if run.ending:
                 return
             run.ending = True
+        stopping.put_on_record(self._journal, run)
         self._remove_cgroup(run)
         for finish in self.on_finish:
             finish(run.no)

@@ -10,8 +10,8 @@ from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import cgroups, pid_namespaces
 from agentwatch.core.text import inert
-from agentwatch.records.outcomes import counted
-from agentwatch.sandbox import namespaces
+from agentwatch.records.outcomes import counted, stop_notice
+from agentwatch.sandbox import namespaces, stop_note
 from agentwatch.sandbox.plan import Plan, release_stdio
 from agentwatch.sandbox.supervisor import init
 from agentwatch.sandbox.supervisor.agent_process import Inheritance
@@ -144,6 +144,9 @@ class _Launch:
         """The daemon's totals, if it gave any. `code` is None if the command never started."""
         reply: wire.Message = {}
         run_id, recorded = self._run["run"], init.NOT_STARTED if code is None else code
+        notice = None
+        if note := stop_note.find(self._run["cgroup"]):  # now, as the daemon may never answer
+            say(notice := stop_notice(run_id, note.user, note.why))
         try:
             request = {"op": "finish", "run": run_id, "exit_code": recorded}
             reply = self._link.ask({**request, "fail_on": self._fail_on}, spawn=True)
@@ -161,7 +164,8 @@ class _Launch:
                 say(f"warning: {warning}")
         if code is not None or reply.get("breaches"):
             for line in reply.get("summary", ()):
-                say(line.removeprefix("agentwatch: "))
+                if line != notice:
+                    say(line.removeprefix("agentwatch: "))
         if reply.get("leaving"):
             self._link.await_exit(reply["leaving"])
         return reply
