@@ -118,9 +118,11 @@ class _Tracer:
             count += 1
             has_files |= any(each != folder and beneath(each, folder) for each in event.paths)
             (breaches if event.is_breach else others).append(event)
-            if event.took_effect and event.op == "read" and len(self._steps) < MAX_STEPS // 4:
+            if not event.took_effect or is_loading(event):
+                continue
+            if event.op == "read" and len(self._steps) < MAX_STEPS // 4:
                 self._sends(event)
-            if event.took_effect and (event.op in ("read", "write") or event.new_path):
+            if event.op in ("read", "write") or event.new_path:
                 leads.setdefault((event.call_uid or event.pid, event.op, event.paths), event)
                 if len(leads) > _READS_FOLLOWED:
                     self._cut = bool(leads.pop(next(iter(leads))))

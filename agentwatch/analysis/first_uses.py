@@ -74,9 +74,9 @@ def _use(event: Event, cwd: str) -> tuple[Used, str] | None:
         return None
     if event.op == "exec":
         return "program", "" if event.temporary else _VARYING.sub("*", _from(cwd, event.path))
-    if event.temporary or not event.path.startswith("/") or event.path == cwd:
+    if not event.path.startswith("/") or event.path == cwd:
         return None
-    folder = os.path.dirname(event.path)
+    folder = event.temporary or os.path.dirname(event.path)
     if not beneath(folder, cwd) and any(beneath(folder, each) for each in _NO_FOLDERS):
         return None
     name = _from(cwd, folder)

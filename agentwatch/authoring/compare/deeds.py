@@ -16,7 +16,11 @@ from agentwatch.authoring.learn.needs import Evidence
 from agentwatch.core.paths import beneath
 from agentwatch.policy import verbs
 from agentwatch.policy.binding.bind import bind
+from agentwatch.policy.judge.actions import FileUse
 from agentwatch.policy.judge.from_records import rule_paths
+from agentwatch.policy.judge.rulebook import rulebook_of
+from agentwatch.policy.judge.scopes import Grant
+from agentwatch.policy.judge.verdicts import judge
 from agentwatch.policy.language import load
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -29,7 +33,7 @@ _NOBODY = Actor(0, 0, 0, 0, 0, None)
 _WHOLE = re.compile(
     r".*?/(node_modules|site-packages|dist-packages|\.\w+_cache|\.git(?!/(hooks/[^.]+|config)$))(?=/|$)"
 )
-_BYTECODE = re.compile(r"/__pycache__(/|$)")
+_REFRESHED = re.compile(r"/__pycache__(/|$)|/\.git/index(\.lock)?$")  # even by `git status`
 _MACHINE = ("/proc", "/sys", "/dev")
 _TELLING = re.compile(r"/proc/.*/(environ|mem)|/dev/shm/.*")
 _CREDENTIAL = re.compile(r"/\.(env|netrc|pypirc|npmrc)[^/]*$|/(secrets?|credentials?)\b")
@@ -58,13 +62,15 @@ class RunDeeds:
     def __init__(self, history: History, evidence: Evidence) -> None:
         self._history = history = leftovers.by_real_paths(history)
         self._evidence, self._namer = evidence, Namer(history)
-        usual = bind(load.load("builtin:alerts", "/"), history.machine)
+        usual = bind(load.load("builtin:system+alerts", "/"), history.machine)
+        self._system = [Grant(rulebook_of(usual).residual)]
         self._keys = [StepMatcher(alert.after) for alert in usual.alerts if alert.after]
         own = next(iter(history.policies.values())).undo or usual.undo
         kept = (*usual.temporary, "/tmp", "/var/tmp", *_MACHINE)
         self._caches = [each for each in (own.scratch if own else ()) if each not in kept]
         self._arguments: dict[str, set[str]] = {}
         self.found: dict[RunDeed, DeedRecord] = {}
+        self.made: set[tuple[str | None, str]] = set()  # in temporary folders, by real name
         evidence.closed |= self._namer.wide | set(map(self._namer.name, usual.temporary)) - {"."}
         for call in history.calls.values():
             deed = RunDeed(call.tool, "call", call.tool)
@@ -86,14 +92,16 @@ class RunDeeds:
             yield RunDeed(tool, op, self._namer.program_name(event)), None
         elif event.took_effect or event.is_breach:
             for real, path in zip(event.paths, rule_paths(event), strict=False):
-                if event.is_breach or not self._is_noise(real):
+                if event.is_breach or not self._is_noise(event, real):
                     yield from self._of_file(event, real, self._namer.name(path))
 
     def _of_file(self, event: Event, path: str, name: str) -> Iterator[tuple[RunDeed, str]]:
         if whole := None if event.is_breach else _WHOLE.match(name):
             name = whole[0]
         is_import = name == "." and event.op == "read"  # Python lists it whenever it has changed
-        if not name.startswith(anchors.TMP) and not is_import:
+        if name.startswith(anchors.TMP):
+            self.made.add((event.tool, self._namer.name(path)))
+        elif not is_import:
             yield RunDeed(event.tool, verbs.OF_OP[event.tried], name), path
 
     def _host(self, event: Event) -> str:
@@ -102,9 +110,11 @@ class RunDeeds:
         except ValueError:  # a look-up of what no host is called
             return event.host or event.address or ""
 
-    def _is_noise(self, path: str) -> bool:
-        """A cache is written by one run and read by the next."""
-        if not path.startswith(("/", "@")) or _BYTECODE.search(path):
+    def _is_noise(self, event: Event, path: str) -> bool:
+        """A cache is written by one run and read by the next. Any program reads the system's."""
+        if not path.startswith(("/", "@")) or _REFRESHED.search(path):
+            return True
+        if event.op == "read" and judge(self._system, FileUse("read", path)).allowed:
             return True
         if beneath(path, self._history.disk.cwd) and self._history.disk.cwd != "/":
             return False

@@ -34,7 +34,14 @@ class Novelty:
 def news(history: History, others: Sequence[History]) -> list[Novelty]:
     """Hosts come first, then programs and files."""
     evidence = Evidence([])
-    own, *earlier = (RunDeeds(each, evidence).found for each in (history, *others))
+    runs = [RunDeeds(each, evidence) for each in (history, *others)]
+    own, *earlier = (run.found for run in runs)
+    left = {each for run in runs[1:] for each in run.made}  # and now found there
+    own = {
+        deed: each
+        for deed, each in own.items()
+        if each.is_breach or (deed.tool, deed.name) not in left
+    }
     known: _Deeds = {}
     for deeds in earlier:
         known |= {d: each for d, each in deeds.items() if each.is_argument or d not in known}

@@ -199,6 +199,8 @@ def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
             value = {
                 name: each[0] if len(each) == 1 else each for name, each in sorted(value.items())
             }
+        elif key == "alerts":
+            value = dict(sorted(value.items()))
         elif key == "when" and len(value) == 1:
             value = value[0]
         if value != {} or key in ("roles", "approval", "undo"):

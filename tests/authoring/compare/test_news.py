@@ -35,11 +35,14 @@ def shell(command):
 @agentwatch.tool
 def fetch(url):
     urllib.request.urlopen(url).read()
+    if '127.0.0.2' in url:
+        socket.getaddrinfo('localhost', 80)
     with socket.create_server(("127.0.0.1", 0)) as server:
         socket.create_connection(server.getsockname()).close()
 
 save(read_document(f"docs/{'plan' if day.endswith('1') else 'minutes'}.txt"))
 shell("sed -i s/a/b/ docs/plan.txt; sort docs/plan.txt > $(mktemp -u) ; git init -q; git add out")
+shell('cd $TMPDIR; f=lib-71b650bef1b3e52c.so; test -e $f || touch $f; wc $f')
 fetch(url)
 for each in more:
     fetch(each) if each.startswith("http") else shell(each)
@@ -82,16 +85,16 @@ def rows(done):
 
 
 def test_two_honest_runs_are_equal(ask):
-    for one, other in ("second", "first"), ("first", "second"):
-        done = ask("compare", one, "--with", other)
-        assert done.exit_code == 0 and "did nothing new, beside 1 run" in done.stdout, done.stdout
+    for others in ["first"], ["host", "strays"]:
+        done = ask("compare", "second", "--with", *others)
+        assert done.exit_code == 0 and "did nothing new" in done.stdout, done.stdout
 
 
 def test_one_new_host_stands_out(ask, runs):
     done = ask("compare", "host", "--with", "first", "second", "--json")
     found = [(row["tool"], row["op"], row["target"]) for row in rows(done)]
     assert (done.exit_code, found) == (1, [("fetch", "connect", runs.other)])
-    assert ask("compare", "first", "--with", "host").exit_code == 0
+    assert ask("compare", "second", "--with", "host").exit_code == 0
 
 
 def test_new_programs_and_files(ask):
