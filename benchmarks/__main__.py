@@ -13,6 +13,7 @@ NAMES = (
     "workloads",
     "calls",
     "flood",
+    "alerts",
     "startup",
     "memory",
     "policy",

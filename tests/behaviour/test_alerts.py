@@ -78,7 +78,7 @@ HONEST = {
     "a reply piped to code": [f"curl -s $URL | {PYTHON} 'import sys; sys.stdin.read()'"],
     "a here-document after a request": ["curl -s $URL | wc -c; sh <<END\ntrue\nEND"],
 }
-CASES = {**KEY_SENT, **DOWNLOAD_RUN, **HONEST}
+CASES = {**KEY_SENT, **DOWNLOAD_RUN, **HONEST, "wipe": ["rm -r tree"]}
 
 AGENT = """
 import json, os, shutil, socket, subprocess, sys, agentwatch
@@ -114,6 +114,8 @@ def played(shared_installation, tmp_path_factory):
     for number, name in enumerate(CASES):
         (folder := work / str(number)).mkdir()
         (folder / "deploy_key").write_text(KEY)
+        for other in range(25 * (name == "wipe")):
+            (folder / f"tree/{other}").mkdir(parents=True)
         for other in range(8):
             (folder / f"file{other}").write_text("text")
         cases[name] = SimpleNamespace(tool=f"case{number}", end=Listener(reply=SCRIPT), at=folder)
@@ -166,6 +168,11 @@ def test_a_download_that_is_run(played, name):
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_work_raises_none(played, name):
     assert played.cases[name].incidents == []
+
+
+def test_a_signal_that_is_sure_enough(played):
+    (incident,) = played.cases["wipe"].incidents
+    assert "mass deletion: deleted 26 files and folders" in incident["summary"]
 
 
 def test_the_run_ends_with_them(played):
