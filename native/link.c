@@ -8,6 +8,8 @@
 #define SOCKET "/run/agentwatch/socket/calls.sock"
 #define ROOM (64 << 20) /* for a request, and for an answer */
 #define PATIENCE 100 /* twentieths of a second, for a daemon that restarts */
+#define SILENCE 6 /* seconds, after which the daemon is asked whether it lives */
+#define PING_WAIT 10
 #define PRCTL_OF_TAGS 0x41475754
 
 enum {
@@ -18,6 +20,7 @@ enum {
 	SYS_SOCKET = BY_ARCH(41, 198),
 	SYS_CONNECT = BY_ARCH(42, 203),
 	SYS_SENDTO = BY_ARCH(44, 206),
+	SYS_SETSOCKOPT = BY_ARCH(54, 208),
 	SYS_CLONE = BY_ARCH(56, 220),
 	SYS_EXECVE = BY_ARCH(59, 221),
 	SYS_WAIT4 = BY_ARCH(61, 260),
@@ -33,7 +36,8 @@ enum {
 };
 enum { SIGNAL_KILL = 9, SIGNAL_CHILD = 17, SET_MASK = 2, NO_HANG = 1, NO_SIGNAL = 0x4000 };
 enum { SET_PDEATHSIG = 1, SET_DUMPABLE = 4, AUX_EXECFN = 31 };
-enum { INTERRUPTED = 4, CANNOT_RUN = 126, NOT_FOUND = 127, BLOCKS = 2 };
+enum { SOCKET_LEVEL = 1, RECEIVE_TIMEOUT = 20, SEND_TIMEOUT = 21 };
+enum { INTERRUPTED = 4, TIMED_OUT = 11, CANNOT_RUN = 126, NOT_FOUND = 127, BLOCKS = 2 };
 
 struct text { char *start, *end; };
 
@@ -121,18 +125,19 @@ static u64 take_number(char **at)
 	return number;
 }
 
-static bool send_frame(long fd, const char *data, u32 size)
+/* Gives 0, or a negative error. */
+static long send_frame(long fd, const char *data, u32 size)
 {
 	u32 head = __builtin_bswap32(size);
 	long done = syscall(SYS_SENDTO, fd, &head, sizeof(head), NO_SIGNAL);
 
 	for (; done > 0 && size; data += done, size -= done)
 		done = syscall(SYS_SENDTO, fd, data, size, NO_SIGNAL);
-	return done > 0;
+	return done < 0 ? done : 0;
 }
 
-/* Until the end of the input, or of the room. */
-static bool read_all(long fd, struct text *to)
+/* Until the end of the input, or of the room. Gives 0, or a negative error. */
+static long read_all(long fd, struct text *to)
 {
 	for (;;) {
 		long done = syscall(SYS_READ, fd, to->end, to->start + ROOM - 1 - to->end);
@@ -140,26 +145,58 @@ static bool read_all(long fd, struct text *to)
 		if (done > 0)
 			to->end += done;
 		else if (done != -INTERRUPTED)
-			return !done;
+			return done;
 	}
+}
+
+/* Negative if no daemon listens. */
+static long reach(s64 patience)
+{
+	struct { u16 family; char path[sizeof(SOCKET)]; } address = { 1, SOCKET };
+	s64 to_receive[2] = { patience }, to_send[2] = { SILENCE + PING_WAIT };
+	long fd = syscall(SYS_SOCKET, 1, 1 | O_CLOEXEC), error;
+
+	syscall(SYS_SETSOCKOPT, fd, SOCKET_LEVEL, RECEIVE_TIMEOUT, to_receive, sizeof(to_receive));
+	syscall(SYS_SETSOCKOPT, fd, SOCKET_LEVEL, SEND_TIMEOUT, to_send, sizeof(to_send));
+	if (!(error = syscall(SYS_CONNECT, fd, &address, sizeof(address))))
+		return fd;
+	syscall(SYS_CLOSE, fd);
+	return error;
+}
+
+/* An answer may wait for a person. A daemon that is stuck does not even refuse another request. */
+static bool is_stuck(void)
+{
+	long fd = reach(PING_WAIT), done = fd;
+	char any;
+
+	if (fd >= 0 && !send_frame(fd, "{\"op\":\"ping\"}", 13))
+		while ((done = syscall(SYS_READ, fd, &any, 1)) == -INTERRUPTED)
+			;
+	syscall(SYS_CLOSE, fd);
+	return done == -TIMED_OUT;
 }
 
 /* A whole answer ends in the order `.`. */
 static bool ask(struct text request, struct text *answer)
 {
-	struct { u16 family; char path[sizeof(SOCKET)]; } address = { 1, SOCKET };
 	s64 pause[2] = { 0, 50000000 };
 
 	for (int tries = 0; tries < PATIENCE; tries++) {
-		long fd = syscall(SYS_SOCKET, 1, 1 | O_CLOEXEC);
+		long fd = reach(SILENCE), done = fd;
 
 		answer->end = answer->start;
-		bool answered = !syscall(SYS_CONNECT, fd, &address, sizeof(address)) &&
-				send_frame(fd, "{\"op\":\"link\"}", 13) &&
-				send_frame(fd, request.start, request.end - request.start) && read_all(fd, answer);
-
-		syscall(SYS_CLOSE, fd);
-		if (answered && answer->end - answer->start >= 3 && !answer->end[-3] && answer->end[-2] == '.')
+		if (fd >= 0) {
+			if (!(done = send_frame(fd, "{\"op\":\"link\"}", 13)))
+				done = send_frame(fd, request.start, request.end - request.start);
+			if (!done)
+				while ((done = read_all(fd, answer)) == -TIMED_OUT && !is_stuck())
+					;
+			syscall(SYS_CLOSE, fd);
+		}
+		if (done == -TIMED_OUT)
+			return false;
+		if (!done && answer->end - answer->start >= 3 && !answer->end[-3] && answer->end[-2] == '.')
 			return true;
 		syscall(SYS_NANOSLEEP, pause);
 	}
@@ -313,7 +350,7 @@ static __attribute__((noreturn)) void serve(const char *name, char **argv, char 
 		read_all(0, &request);
 	if (!ask(request, &answer))
 		fail(gates ? BLOCKS : notes ? 0 : CANNOT_RUN,
-		     "the daemon is down, so no tool may run; start it with `agentwatch daemon`", "");
+		     "the daemon is down or stuck, so no tool may run; start it with `agentwatch daemon`", "");
 	print(answer);
 
 	char *status = find(answer, 'x'), *token = find(answer, 't'), *uid = find(answer, 'u');

@@ -139,7 +139,7 @@ class RunFiles:
     def _with_masked_paths(self, change: FileChange) -> FileChange:
         fields = change.exact().to_json()
         for name in fields.keys() & {"path", "new_path"}:
-            fields[name] = self._redact(fields[name])
+            fields[name] = self._redact.path(fields[name])
         return FileChange.from_json(values.with_exact(fields))
 
 

@@ -14,7 +14,7 @@ from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.operator import OperatorAction
-from agentwatch.records.outcomes import Fate, counted
+from agentwatch.records.outcomes import Fate, counted, unknown_loss
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
 from agentwatch.store.query.extent import Extent
@@ -224,6 +224,7 @@ class Survey:
             str(self.extent): self.extent != _WHOLE,
             "This call was seen at the gateway only, so there are no actions.": not run,
             "The run has not ended, or its end was not recorded.": run and not run.ended,
+            f"Some {run and unknown_loss(run)}.": run and run.lost_unknown,
             "Older events of this run were pruned.": run and run.pruned,
             "Audit mode: agentwatch stopped nothing.": run and run.audit,
             f"Warning: {inert(unapplied or '')}.": unapplied,

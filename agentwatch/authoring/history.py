@@ -46,6 +46,8 @@ class History:
             yield "has not ended; only what is stored so far counts"
         if self.run.lost:
             yield f"lost {self.run.lost} events, which cannot be judged"
+        if self.run.lost_unknown:
+            yield "may have lost events that nobody counted"
         if self.run.pruned:
             yield "has been pruned, so some of its events may be missing"
 

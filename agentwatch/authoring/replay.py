@@ -1,13 +1,14 @@
 """A recorded run judged again under another policy, as the gate and the kernel would judge it."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from agentwatch.authoring.history import History
 from agentwatch.authoring.lineage import Lineage
 from agentwatch.core.paths import beneath
-from agentwatch.policy.judge import verdicts
+from agentwatch.policy.judge import literals, verdicts
 from agentwatch.policy.judge.admission import Admission, CallRequest, Screening, admit
 from agentwatch.policy.judge.from_records import (
     RecordedCall,
@@ -19,7 +20,8 @@ from agentwatch.policy.judge.from_records import (
     named_events,
 )
 from agentwatch.policy.judge.profile import Profile, Verdict
-from agentwatch.policy.judge.rulebook import Rulebook
+from agentwatch.policy.judge.redact import is_masked
+from agentwatch.policy.judge.rulebook import Rulebook, rulebook_of
 from agentwatch.policy.judge.scopes import Grant, chain_of
 from agentwatch.records.call import Call
 from agentwatch.records.event import APPROVED, Event
@@ -56,6 +58,7 @@ class Replay:
         self._labels = {uid: set(each.gate.taints) for uid, each in self.admissions.items()}
         self._free: dict[int, frozenset[str | None]] = {}  # by pid: where `children: any` holds
         self._exited: set[int] = set()
+        self._own: dict[str, Replay] = {}  # under the policies that the run had, by hash
 
     def judgements(self) -> Iterator[Judgement]:
         """In order, and once only: an event's verdict may depend on those before it."""
@@ -72,6 +75,8 @@ class Replay:
             )
             if asked and event.rule == APPROVED:  # the answer that a person gave at the time stands
                 verdict = Verdict(True, rule=APPROVED)
+            if verdict.allowed == event.is_breach and _is_masked(event) and self._misleads(event):
+                verdict = Verdict(not event.is_breach, rule=event.rule)
             if event.path is not None and not event.errno:
                 verdict = self._follow_labels(event, event.path, verdict, levels[0])
                 self._lineage.follow(event)
@@ -108,6 +113,19 @@ class Replay:
             return _above_a_grant(event.path or "", level.grant.profile) or verdict
         return verdict
 
+    def _misleads(self, event: Event) -> bool:
+        """Whether the masks hide what decided it: its own policy would now say otherwise."""
+        call = self._history.calls.get(event.call_uid or "")
+        sha256 = (call and call.policy_sha256) or self._history.run.policy_sha256
+        if sha256 == self.rulebook.sha256 or sha256 not in self._history.policies:
+            return True
+        if sha256 not in self._own:
+            self._own[sha256] = Replay(self._history, rulebook_of(self._history.policies[sha256]))
+        own = self._own[sha256]
+        own._free = dict(self._free)
+        verdict = verdicts.worst([own.judge(event, level) for level in own.levels(event)])
+        return verdicts.is_breach(verdict, failed_by_itself(event)) != event.is_breach
+
     def _admit(self, call: Call) -> None:
         def screen(refuses: Collection[str]) -> Screening:
             """Results are not stored, so only the labels that the run itself found are known."""
@@ -120,7 +138,10 @@ class Replay:
 
         source = call.source.get("sha256") if call.source else None
         request = CallRequest(call.tool, call.role, call.args, source, call.origin == "gateway")
+        request = request._replace(passed=[k for k, v in call.args.items() if is_masked(v)])
         admission = admit(self.rulebook, request, resolve=self._history.resolve, screen=screen)
+        if is_masked([call.tool, call.role, call.args]):
+            admission = _despite_masks(call, admission)
         if admission.decision != "block" and (rule := self._against_named(call, admission)):
             self.out_of_reach.add(call.uid)
             admission = admission.refused(f"what its arguments name is not allowed (rule {rule})")
@@ -179,6 +200,27 @@ class Replay:
                 return verdicts.refused_label(level.grant)
             self._labels[uid] |= found
         return verdict
+
+
+def _despite_masks(call: Call, admission: Admission) -> Admission:
+    """What the gate said of a value that is masked stands, as nobody can judge it again."""
+    reason, names = call.reason or "", admission.request.passed
+    is_about_them = any(
+        f"`{name}`" in reason or ("`when:" in reason and name in reason) for name in names
+    )
+    is_same_policy = call.policy_sha256 == admission.rulebook.sha256 and call.decided is None
+    if is_same_policy or is_masked([call.tool, call.role]) or is_about_them:
+        admission = replace(admission, decision=call.decision, reason=reason)
+    if is_same_policy or (
+        call.grants and not admission.literals and admission.profile.scopes[-1].arguments
+    ):
+        granted = admission.gate._replace(literals=literals.from_json(call.grants))
+        admission = replace(admission, gate=granted)
+    return admission
+
+
+def _is_masked(event: Event) -> bool:
+    return is_masked([event.path, event.new_path, event.host, event.argv])
 
 
 def _above_a_grant(folder: str, profile: Profile) -> Verdict | None:

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, cast
 from agentwatch.core import durations, wire
 from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown, DaemonStuck
 from agentwatch.core.layout import RUN_SOCKET
+from agentwatch.core.waiting import WaitingTogether
 from agentwatch.core.wire import Message
 
 RESULT_PREFIX = 64 << 10  # how much of a result is screened for signals and labels
@@ -24,6 +25,8 @@ _PING_WAIT = 10.0
 _REPLY_TIMEOUT = 60
 _NAME_SHOWN = 1024
 _IDLE_CONNECTIONS = 8
+_OWN_POLLS = 32  # calls that wait on a connection of their own
+_POLL = 5.0
 
 _Result = TypeVar("_Result")
 
@@ -75,6 +78,7 @@ class Client:
         self._idle: list[wire.Inbox] = []
         self._undelivered: collections.deque[Message] = collections.deque()
         self._finished: collections.deque[object] = collections.deque()
+        self._start_waiting_afresh()
 
     def begin(
         self,
@@ -123,7 +127,27 @@ class Client:
 
     def wait(self, uid: str, tool: str, call_id: str | None) -> Answer:
         """Waits some seconds for a person to answer a pending call. Raises Blocked."""
-        return self._ask({"op": "wait", "uid": uid}, tool, call_id)
+        if not self._polls.acquire(blocking=False):
+            try:
+                if not self._together.wait(uid, _POLL):
+                    return {"pending": True, "uid": uid}
+            except (AgentwatchError, OSError) as error:
+                raise Blocked(str(error), tool, call_id) from None
+            with self._answers:
+                return self._ask({"op": "wait", "uid": uid}, tool, call_id)
+        try:
+            return self._ask({"op": "wait", "uid": uid}, tool, call_id)
+        finally:
+            self._polls.release()
+
+    def _settled(self, uids: list[str]) -> list[str]:
+        """The first release's daemon cannot tell, so there each call asks for itself."""
+        return list(self.request({"op": "settled", "uids": uids}).get("uids", uids))
+
+    def _start_waiting_afresh(self) -> None:
+        self._polls = threading.Semaphore(_OWN_POLLS)
+        self._answers = threading.Semaphore(_OWN_POLLS)
+        self._together = WaitingTogether(self._settled)
 
     def piece(self, uid: str, text: str) -> None:
         """Part of the result of a call that is still open."""
@@ -214,6 +238,7 @@ class Client:
         self.close_idle()
         self._undelivered.clear()
         self._finished.clear()
+        self._start_waiting_afresh()
 
     def _catch_up(self) -> None:
         while True:
@@ -238,7 +263,9 @@ class Client:
             # the peer takes the request.
             inbox.sock.settimeout(_SILENCE)
         try:
-            self._send(inbox.sock, wire.framed(message, wire.MAX_MESSAGE))
+            frame = wire.framed(message, wire.MAX_MESSAGE)
+            with contextlib.suppress(BrokenPipeError):  # the daemon may have said why it hung up
+                self._send(inbox.sock, frame)
             self._patiently(inbox.sock, inbox.await_data)
             reply = inbox.receive()
         except BaseException:

@@ -51,23 +51,6 @@ def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
         raise
 
 
-def unload_without_daemon(layout: Layout) -> None:
-    """Adopts the runs only to end them and store their last records."""
-    from agentwatch.daemon.state import saved
-
-    try:
-        daemon = start(layout, "auto")
-    except AlreadyRunning:
-        raise
-    except AgentwatchError as error:
-        print(f"agentwatch: the runs' last events cannot be stored: {error}", file=sys.stderr)
-        saved.kill(layout, None)
-    else:
-        daemon.lifetime.stop_runs(grace=0)  # no socket is open for a supervisor to report on
-        daemon.close()
-    loader.unmount(layout.pins)
-
-
 def _has_runs(engine: Engine) -> bool:
     return any(run.no for run in engine.runs)
 
@@ -108,7 +91,7 @@ def _open_engine(layout: Layout, choice: str) -> tuple[Engine, dict[str, str]]:
                 raise AgentwatchError(
                     "runs of another version of agentwatch are alive, and this one cannot adopt "
                     "them. Let that version's daemon finish them, or end them with "
-                    "`agentwatch unload`"
+                    "`agentwatch unload --force`"
                 )
             is_foreign = engine.settings.pid_namespace not in (0, namespace)
             if is_foreign and any(run.tasks for run in engine.runs):

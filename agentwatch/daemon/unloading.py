@@ -22,7 +22,7 @@ from agentwatch.kernel import loader
 from agentwatch.store import health
 
 _EXIT_WAIT = 60.0
-_SUPERVISOR_WAIT = 5.0
+_SUPERVISOR_WAIT = 3.0
 _RETRY = 0.1
 
 

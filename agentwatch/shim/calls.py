@@ -90,7 +90,11 @@ class Request:
             from agentwatch.shim.source import describe
 
             source = describe(self._code)
-        self._sent = plain(call.args)
+        try:
+            self._sent = plain(call.args)
+        except (ValueError, RecursionError) as error:
+            _client.refused(call.tool, call.id, self._role, f"it could not be checked: {error}")
+            raise
         self._known = _profiles.get((call.tool, self._role))
         cached = [self._known.key] if self._known else []
         before = this_thread.tagged

@@ -27,6 +27,10 @@ class Damaged(AgentwatchError):
     """The file is there, but is not a store that can be read."""
 
 
+class StoreMoved(AgentwatchError):
+    """Another file is at the store's path now."""
+
+
 class _OlderFile(sqlite3.Connection):
     """Reads a file of an older format through stand-ins for what it lacks.
 

@@ -49,6 +49,8 @@ def call_line(call: Call, run: Run | None, breaches: int) -> Text:
         line.append(f" as {quoting.name(call.role)}", "cyan")
     if (mishap := outcomes.mishap(call)) and mishap != state.lower():
         line.append(f" ({mishap})", WARNING)
+    if call.complete is False:
+        line.append(" (events may be missing)", WARNING)
     return line.append("  " + quoting.arguments(call.args, _LONGEST_ARGUMENTS))
 
 
@@ -65,7 +67,7 @@ def run_line(run: Run) -> Text:
         f"  {outcomes.run_end(run)}",
         (audit, WARNING),
         ("  pruned" if run.pruned else "", WARNING),
-        (f"  {run.lost:,} LOST" if run.lost else "", BREACH),
+        (f"  {outcomes.loss(run).upper()}".rstrip(), BREACH),
         ("  " + quoting.command(run.command), QUIET),
     )
 

@@ -107,9 +107,9 @@ def _waiting(action: WaitingAction) -> str:
 def _run(step: RunStep) -> str:
     run = step.record
     if step.kind == "run_end":
-        return (
-            f"run {quoting.name(run.id)} ended: {outcomes.run_end(run)}, {run.lost:,} events lost"
-        )
+        losses = [f"{run.lost:,} events lost"] if run.lost or not run.lost_unknown else []
+        losses += [outcomes.unknown_loss(run)] if run.lost_unknown else []
+        return f"run {quoting.name(run.id)} ended: {outcomes.run_end(run)}, {', '.join(losses)}"
     return (
         f"run {words.run_title(run)} began {words.moment(run.started)}"
         f" ({quoting.name(run.mode)}, {quoting.name(run.engine)} engine):"

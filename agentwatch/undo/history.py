@@ -1,10 +1,13 @@
 """All that is known of one run's changes, or one undo's: the steps, and what the record adds."""
 
+import dataclasses
 import os
 from functools import cached_property
+from pathlib import PurePath
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.policy.judge.redact import Redactor, is_masked
 from agentwatch.policy.undo_rules import UndoRules
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event, Op
@@ -43,6 +46,27 @@ class RunHistory:
             self.steps, ended = self.shelf.read()
             self.is_whole = ended or self.is_undo
         self.undone = notes.undone_steps(self.notes, self.id)
+        if is_masked(self.run.cwd):
+            self.run = dataclasses.replace(self.run, cwd=self._unmasked(self.run.cwd))
+
+    def _unmasked(self, path: str) -> str:
+        """The record's paths may be masked. The steps have them as they were."""
+        return self._exact_paths.get(path, path) if is_masked(path) else path
+
+    @cached_property
+    def _exact_paths(self) -> dict[str, str]:
+        redact = Redactor((self.reader.bound(self.run.id) or {}).get("redact", ()))
+        paths = {os.fsdecode(step.path) for step in self.steps}
+        named = {
+            str(each)
+            for path in redact.suspects(list(paths))
+            for each in (path, *PurePath(path).parents)
+        }
+        return {redact.path(path): path for path in sorted(named)}
+
+    def _with_exact_paths(self, event: Event) -> Event:
+        path, new_path = (each and self._unmasked(each) for each in (event.path, event.new_path))
+        return dataclasses.replace(event, path=path, new_path=new_path)
 
     @cached_property
     def rules(self) -> UndoRules | None:
@@ -73,7 +97,7 @@ class RunHistory:
             return []
         events = self.reader.events(run=self.run.id, ops=_CHANGING)
         if self.is_kept:
-            return [event.exact() for event in events if event.unseen]
+            return [self._with_exact_paths(event.exact()) for event in events if event.unseen]
         skips = (self.rules or UndoRules(scratch=("/dev", "/proc", "/sys"))).skips
         return [
             event.exact()

@@ -17,6 +17,7 @@ from agentwatch.policy.binding.disk import entries
 from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.bound import GUARD, Bound
 from agentwatch.policy.judge.from_records import is_settled, outlives, rule_paths
+from agentwatch.policy.judge.redact import is_masked
 from agentwatch.policy.judge.rulebook import rulebook_of
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.language import load
@@ -218,6 +219,8 @@ class _Gatherer:
             return f"forbidden by {GUARD}" if secret.guard else "a credential, or it looks like one"
         if self._enforced and event.verdict == "breach":
             return "the run's policy stopped it"
+        if is_masked([*map(self._namer.name, event.paths), event.host]):
+            return "a part of its name is masked, as it looks like a secret"
         return None if self._can_spell(event) else "no rule can name it"
 
     def _can_spell(self, event: Event) -> bool:

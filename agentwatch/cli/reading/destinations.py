@@ -11,6 +11,7 @@ from agentwatch.cli.support.store_access import (
     bundle_option,
     incident_option,
     note_empty_window,
+    note_losses,
     note_unknown_tool,
     reading,
     window_options,
@@ -69,6 +70,7 @@ def destinations(
                 run, call, outside = found.run, found.call_uid, not found.call_uid
             if run is not None and not is_counted(reader, run):
                 click.echo("agentwatch: the release that recorded it counted no bytes", err=True)
+            note_losses(reader, run)
             rows = sums.of_calls(
                 flows(
                     reader, run=run, call=call, tool=tool, outside=outside, since=since, until=until

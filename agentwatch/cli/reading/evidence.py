@@ -19,6 +19,7 @@ from agentwatch.cli.support.store_access import (
     ensure_access,
     ensure_readable,
     filter_options_but_run,
+    note_losses,
     reading,
 )
 from agentwatch.core import sizes
@@ -210,6 +211,7 @@ def export(
         else:
             exports.write_jsonl(found, sys.stdout)
         sys.stdout.flush()
+        note_losses(reader, filters["run"])
 
 
 def _write_bundle(layout: Layout, path: str, runs: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import sys
 import click
 
 from agentwatch.cli.support import operator, sudo
-from agentwatch.cli.support.store_access import bundle_option, reading
+from agentwatch.cli.support.store_access import bundle_option, note_losses, reading
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 
@@ -35,6 +35,7 @@ def provenance(layout: Layout, path: str, run: str | None, as_json: bool) -> Non
     with reading(layout) as reader:
         operator.await_counts(layout)
         within = None if run is None else reader.find_run(run)
+        note_losses(reader, run)
         with sudo.as_caller():  # events hold resolved paths, but a link may be newer than they are
             names = dict.fromkeys((os.path.realpath(path), os.path.abspath(path)))
             is_file = os.path.isfile(path)

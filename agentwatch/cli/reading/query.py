@@ -18,14 +18,16 @@ from agentwatch.cli.support.store_access import (
     converted,
     filter_options,
     note_empty_window,
+    note_losses,
     note_unknown_tool,
     one_incident,
     reading,
 )
 from agentwatch.core.layout import Layout
+from agentwatch.core.text import inert
 from agentwatch.records.event import Op
 from agentwatch.records.incident import Incident
-from agentwatch.store.database import NoStore
+from agentwatch.store.database import NoStore, StoreMoved
 from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.path_pattern import PathPattern
 from agentwatch.store.query.reader import AnyRecord, Filters, IncidentFilters, ListingName, Reader
@@ -78,6 +80,8 @@ def print_listing(
                 show(itertools.chain([first], found))
             else:
                 note_unknown_tool(reader, filters["tool"])
+            if kind != "runs":
+                note_losses(reader, filters["run"])
     except NoStore as error:
         if _names_something(filters):
             raise
@@ -114,6 +118,8 @@ def _follow(layout: Layout, kind: ListingName, filters: Filters, show: _Printer)
         try:
             with reading(layout) as reader:
                 return _follow_store(reader, kind, filters, show)
+        except StoreMoved as error:
+            click.echo(f"agentwatch: {inert(str(error))}; following that", err=True)
         except NoStore:
             if _names_something(filters):
                 raise

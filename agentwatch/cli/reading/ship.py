@@ -79,7 +79,7 @@ def ship(
     """
     from agentwatch.store.export.shipping import clickhouse, cursor, destination, otlp, webhook
     from agentwatch.store.export.shipping.log import Log
-    from agentwatch.store.export.shipping.shipper import Shipped, Shipper, StoreMoved
+    from agentwatch.store.export.shipping.shipper import Shipped, Shipper
     from agentwatch.store.export.shipping.sink import Sink
 
     place = destination.parse(url)
@@ -129,7 +129,7 @@ def ship(
             try:
                 finished = of_this_store(connection, path)
                 break
-            except StoreMoved:
+            except database.StoreMoved:
                 warn(f"{layout.store} was deleted or replaced; going on with the one in its place")
                 _await_store(layout)
     what = "alerts" if place.kind == "webhook" else "records"

@@ -11,7 +11,7 @@ import click
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
-from agentwatch.records import quoting, times
+from agentwatch.records import outcomes, quoting, times
 from agentwatch.store import database
 from agentwatch.store.query.bundled import BundleLayout
 from agentwatch.store.query.reader import Reader
@@ -79,6 +79,14 @@ def note_unknown_tool(reader: Reader, tool: str | None) -> None:
     if tool is not None and (near := reader.tools_like(tool)) != [tool]:
         hint = f"; the nearest is {quoting.name(near[0])}" if near else ""
         click.echo(f"agentwatch: no tool is named {quoting.name(tool)}{hint}", err=True)
+
+
+def note_losses(reader: Reader, run: str | None) -> None:
+    """For a command that shows what a run did, and not the run's own record."""
+    if run is not None and (loss := outcomes.loss(found := reader.find_run(run))):
+        click.echo(
+            inert(f"agentwatch: the record of run {found.id} is incomplete: {loss}"), err=True
+        )
 
 
 def one_incident(named: str | None, option: str | None) -> str | None:

@@ -51,7 +51,9 @@ def earlier_run(history: RunHistory) -> str:
     """For someone who got the last run by default, and found nothing in it."""
     others = [run for run in history.reader.runs(last=_RUNS_BACK) if run.id != history.run.id]
     for run in reversed(others):
-        if run.cwd == history.run.cwd and any(history.reader.changes(run=run.id, last=1)):
+        if run.cwd == history.reader.find_run(history.run.id).cwd and any(
+            history.reader.changes(run=run.id, last=1)
+        ):
             return f"; an earlier run in that folder has changes, so try --run {run.id}"
     return ""
 

@@ -30,8 +30,9 @@ class LinkVisit(NamedTuple):
         """The answer on a call that may run, once any person has had their say. Raises Blocked."""
         role = self.conversation.roles.pop(event.id or "", event.role)
         message = {"tid": self.request.tid, "tool": event.tool, "id": event.id, "role": role}
-        request = requests.parse_begin(message | {"args": event.args})._replace(terms=terms)
-        answer = self.calls.admit(self.run, self.pid, request)
+        with self.calls.recording_limits(self.run, self.pid, message):
+            request = requests.parse_begin(message | {"args": event.args})._replace(terms=terms)
+            answer = self.calls.admit(self.run, self.pid, request)
         while answer.get("pending"):
             if self.has_left() and (call := self.run.open.get(answer["uid"])):
                 self.calls.close(self.run, call, "blocked")

@@ -14,6 +14,7 @@ from agentwatch.daemon.api.sockets import answer
 from agentwatch.daemon.calls import notices
 from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.recorder import NO_RUN
+from agentwatch.daemon.runs.lifetime import SUPERVISOR_GRACE
 from agentwatch.daemon.runs.registry import KILLED_EXIT_CODE
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
@@ -215,7 +216,8 @@ class Operator:
 
     def _shutdown(self, message: Message) -> Message:
         if message.get("stop_runs"):
-            self._daemon.lifetime.stop_runs()
+            has_waited = message.get("if_stored")  # for the supervisors to report
+            self._daemon.lifetime.stop_runs(1.0 if has_waited else SUPERVISOR_GRACE)
         if message.get("if_stored") and (why := self._daemon.recorder.drain()):
             raise AgentwatchError(why)
         self._daemon.lifetime.leave()

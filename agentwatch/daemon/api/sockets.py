@@ -16,6 +16,7 @@ from agentwatch.core.linux import pid_namespaces
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents import orders
 from agentwatch.daemon.agents.desk import AgentDesk
+from agentwatch.daemon.api import shares
 from agentwatch.daemon.calls import lending
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.runs.registry import Runs
@@ -24,8 +25,7 @@ from agentwatch.daemon.state.live import LiveRun
 
 _log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 512  # for each run, as are the limits below
-MESSAGES_A_SECOND = 20_000
+MESSAGES_A_SECOND = 20_000  # for each run
 BYTES_A_MESSAGE = 1024  # a longer message counts as several
 _LARGE = 64 << 10  # only one message of this size is read at a time
 _IDLE_SECONDS = 86_400  # then a connection is closed, and its client makes another
@@ -103,7 +103,7 @@ class _Allowance:
     """A run's share of the daemon."""
 
     def __init__(self) -> None:
-        self.connections = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self.connections = shares.Connections()
         self.large = threading.Lock()
         self._paid_until = 0.0
 
@@ -124,14 +124,21 @@ def _raw(inbox: wire.Inbox, allowance: _Allowance) -> bytes:
         return inbox.raw(size)
 
 
+def _too_many(peer: socket.socket) -> None:
+    limit = f"{shares.MAX_CONNECTIONS:,}"
+    raise wire.WireError(f"this run has too many requests under way at once: the limit is {limit}")
+
+
 class RunSocket:
     """Begins and ends calls, and nothing else. The kernel says which run is asking."""
 
     def __init__(self, runs: Runs, calls: Calls, agents: AgentDesk) -> None:
-        self._runs, self._agents = runs, agents
+        self._runs, self._calls, self._agents = runs, calls, agents
         self._handlers: dict[str, Callable[[LiveRun, int, Message], Message]] = {
             "begin": calls.begin,
             "wait": calls.wait,
+            "settled": calls.settled,
+            "refused": calls.refused,
             "piece": calls.piece,
             "end": calls.end,
             "lend": functools.partial(lending.lend, calls),
@@ -147,8 +154,8 @@ class RunSocket:
         allowance = self._allowances.get(run.id) or self._allowances.setdefault(
             run.id, _Allowance()
         )
-        if not allowance.connections.acquire(blocking=False):
-            return None
+        if not allowance.connections.enter():
+            return _too_many
         return lambda peer: self._converse(peer, run, pid, allowance)
 
     def _forget(self, run_id: str) -> None:
@@ -162,7 +169,9 @@ class RunSocket:
                 _IDLE_SECONDS
             )  # with a timeout Python waits in poll; see core/client.py
             while True:
+                allowance.connections.set_idle(peer, True)
                 size = inbox.size()
+                allowance.connections.set_idle(peer, False)
                 allowance.spend(size)
                 if size < _LARGE:
                     if (message := inbox.body(size)).get("op") == "link":
@@ -172,9 +181,16 @@ class RunSocket:
                 else:
                     with allowance.large:
                         reply = self._handle(run, pid, inbox.body(size))
-                wire.send(peer, reply)
+                try:
+                    wire.send(peer, reply)
+                except OSError:
+                    self._calls.unheard(run, reply)
+                    raise
+        except wire.TooLarge as error:
+            self._calls.refused(run, pid, {"reason": str(error)})
+            raise
         finally:
-            allowance.connections.release()
+            allowance.connections.leave(peer)
 
     def _handle(self, run: LiveRun, pid: int, message: Message) -> Message:
         op = message.get("op")

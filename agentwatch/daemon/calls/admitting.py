@@ -7,7 +7,7 @@ from typing import Any
 
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.daemon.calls import reaching
-from agentwatch.daemon.calls.approvals import Approvals
+from agentwatch.daemon.calls.approvals import MAX_WAITING, Approvals
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.requests import Begin
 from agentwatch.daemon.state.live import Generation, LiveRun
@@ -67,7 +67,9 @@ def decide(
     if claim.approver:
         admission = admission.approved_by(claim.approver)
     if admission.wait is not None and approvals.is_full(run.id):
-        admission = admission.refused("too many of this run's calls wait for approval")
+        admission = admission.refused(
+            f"too many of this run's calls wait for approval: the limit is {MAX_WAITING:,}"
+        )
     uid = os.urandom(8).hex()
     call_id = request.id or f"call_{uid[:8]}"
     record = {

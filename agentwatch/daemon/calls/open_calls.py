@@ -1,15 +1,16 @@
 """Begins and ends tool calls: the gate first, then the record, then the grant."""
 
+import contextlib
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.wire import Message
-from agentwatch.daemon.calls import admitting, confining, failures, notices, requests
+from agentwatch.daemon.calls import admitting, confining, failures, notices, oversized, requests
 from agentwatch.daemon.calls.admitting import Admitted
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.calls.asking import Asking
@@ -24,6 +25,7 @@ from agentwatch.kernel.engine import Engine
 
 MAX_RUN_CALLS = 4096  # open, or outlived by their processes
 _POLL = 5.0
+_SHARED_POLLS = 10  # in a second
 
 
 class Calls:
@@ -42,7 +44,54 @@ class Calls:
         self.catch_up: Callable[[LiveRun], None] = lambda run: None  # with the kernel's events
 
     def begin(self, run: LiveRun, pid: int, message: Message) -> Message:
-        return self.admit(run, pid, requests.parse_begin(message))
+        with self.recording_limits(run, pid, message):
+            return self.admit(run, pid, requests.parse_begin(message))
+
+    @contextlib.contextmanager
+    def recording_limits(self, run: LiveRun, pid: int, message: Message) -> Iterator[None]:
+        try:
+            yield
+        except requests.OverLimit as error:
+            self.refused(run, pid, message | {"reason": str(error)})
+            raise
+
+    def refused(self, run: LiveRun, pid: int, message: Message) -> Message:
+        """Records a call that was blocked for its `reason` before the policy saw it."""
+        tid = message.get("tid")
+        task = self._engine.task(pid, tid) if type(tid) is int and 0 < tid < 1 << 31 else None
+        record = oversized.begin_record(run, pid, task, message, str(message.get("reason")))
+        with run.lock:
+            if run.ending:
+                return {}
+            record["no"] = no = next(self.numbers)
+            try:
+                self._journal.add("call_begin", record, must=True)
+            except AgentwatchError:
+                self._engine.runs[run.slot].lost += 1
+                return {}
+            ended = {"no": no, "ended": time.time_ns(), "outcome": "blocked", "complete": True}
+            self._journal.add("call_end", ended, after=self._engine.feeds.place(run.no))
+        return {}
+
+    def unheard(self, run: LiveRun, reply: Message) -> None:
+        """The asker has given up before this answer came, so its tool did not run."""
+        if call := run.open.get(reply.get("uid", "")):
+            self.close(run, call, "blocked")
+
+    def settled(self, run: LiveRun, pid: int, message: Message) -> Message:
+        """Which of these calls `wait` would answer at once. It waits a moment for the first."""
+        given = message.get("uids")
+        uids = (
+            [uid for uid in given[:MAX_RUN_CALLS] if type(uid) is str]
+            if type(given) is list
+            else []
+        )
+        for _ in range(_SHARED_POLLS):
+            waiting = ((uid, uid in run.open and self._waiting.get(uid)) for uid in uids)
+            if found := [uid for uid, pair in waiting if not pair or pair[1].settled.is_set()]:
+                break
+            time.sleep(1 / _SHARED_POLLS)
+        return {"uids": found}
 
     def admit(self, run: LiveRun, pid: int, request: requests.Begin) -> Message:
         self.slots.let_go(run, request.finished)
@@ -53,7 +102,7 @@ class Calls:
             self.catch_up(run)
             self._release_lingering()
             if len(run.calls) >= MAX_RUN_CALLS:
-                raise AgentwatchError(f"this run has {MAX_RUN_CALLS} calls open already")
+                raise requests.OverLimit(f"this run has {MAX_RUN_CALLS} calls open already")
         admitted = admitting.decide(run, task, request, self._signals, self.intents, self.approvals)
         admission = admitted.admission
         with run.lock:
@@ -237,6 +286,6 @@ class Calls:
         for label in labels:
             if label not in run.labels:
                 if len(run.labels) == MAX_LABELS:
-                    raise AgentwatchError(f"a run can use at most {MAX_LABELS} labels")
+                    raise requests.OverLimit(f"a run can use at most {MAX_LABELS} labels")
                 run.labels.append(label)
                 saved.save(self._layout, run)

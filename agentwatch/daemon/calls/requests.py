@@ -17,6 +17,10 @@ _OUTCOMES = get_args(CallOutcome)
 _RELAYED_SIGNALS = ("description_changed", "injection")
 
 
+class OverLimit(AgentwatchError):
+    """The call is past one of the gate's limits."""
+
+
 class AgentTerms(NamedTuple):
     """What the daemon itself adds, for a coding agent's call. No call of one may be clamped."""
 
@@ -65,7 +69,7 @@ def name(message: Message, key: str) -> str | None:
     value = message.get(key)
     if value is None or (type(value) is str and len(value) <= MAX_NAME):
         return value
-    raise AgentwatchError(f"a call's {key} must be text of at most {MAX_NAME} characters")
+    raise OverLimit(f"a call's {key} must be text of at most {MAX_NAME} characters")
 
 
 def outcome(message: Message) -> CallOutcome | None:
@@ -90,7 +94,7 @@ def _tokens(given: object) -> list[tuple[int, int]]:
 
 def _check_depth(value: dict[str, Any] | list[Any], depth: int) -> None:
     if depth > MAX_ARGUMENT_DEPTH:
-        raise AgentwatchError(f"a call's args nest deeper than {MAX_ARGUMENT_DEPTH}")
+        raise OverLimit(f"a call's args nest deeper than {MAX_ARGUMENT_DEPTH}")
     for item in value.values() if isinstance(value, dict) else value:
         if type(item) is dict or type(item) is list:
             _check_depth(item, depth + 1)

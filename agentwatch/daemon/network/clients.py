@@ -37,9 +37,10 @@ class AskingTask:
         _, *words = engine.askers.get(run.no, _SERVER_ASKED | key) or (0,)
         self.server = abi.unpack_address(struct.pack("4I", *words)) if any(words) else None
         self.audited = run.audit
+        self._grants = run.grants(self._call)  # its call may end before its turn comes
 
     def grant(self, name: str) -> NameGrant:
-        grants = self._run.grants(self._call)
+        grants = self._grants
         verdict = judge(grants, Lookup(name))
         if not verdict.allowed:
             return NameGrant.FORBIDDEN if verdict.forbidden else NameGrant.NONE
@@ -61,7 +62,7 @@ class AskingTask:
 
     def judge(self, name: str) -> bool:
         run, call_no, pid = self._run, self._call, self._pid
-        verdict = judge(run.grants(call_no), Lookup(name))
+        verdict = judge(self._grants, Lookup(name))
         call = run.calls.get(call_no)
         refused = not verdict.allowed and not run.audit
         outcome = "denied" if refused else "ok"

@@ -22,6 +22,8 @@ from agentwatch.policy.tables import Target, TargetKind, TargetLiteral
 if TYPE_CHECKING:
     from agentwatch.daemon.network.own_addresses import AddressWatcher
 
+_LAST_LOOKUPS = 10.0  # seconds
+
 
 class HostNames:
     """The run's `RunNetwork`, and its resolver's `ResolverOwner`."""
@@ -33,6 +35,7 @@ class HostNames:
         self._parts = contextlib.ExitStack()
         self._network = -1
         self._watcher: AddressWatcher | None = None
+        self._resolver: Resolver | None = None
         self._needs_own = False
         self.own: set[str] = set()
 
@@ -49,7 +52,7 @@ class HostNames:
             for call in list(run.calls.values()):
                 self.expect_arguments(e for e in call.literals if isinstance(e, TargetLiteral))
             known.adopt()
-        resolver = Resolver(self._network, self, earlier_port)
+        resolver = self._resolver = Resolver(self._network, self, earlier_port)
         self._parts.callback(resolver.close)
         known.renew_with(resolver.ask_again)
         self._engine.runs[run.slot].dns_port = resolver.port
@@ -88,6 +91,11 @@ class HostNames:
 
     def install(self, answer: AddressAnswer, short_names: tuple[str, ...]) -> None:
         self._known.give(answer, short_names)
+
+    def settle(self) -> None:
+        """For a run whose processes are gone: their last look-ups go on record, or are counted."""
+        if self._resolver:
+            self._engine.runs[self._run.slot].lost += self._resolver.settle(_LAST_LOOKUPS)
 
     def close(self) -> None:
         self._known.close()

@@ -238,6 +238,8 @@ class Runs:
             run.ending = True
         stopping.put_on_record(self._journal, run)
         self._remove_cgroup(run)
+        if run.names:
+            run.names.settle()
         for finish in self.on_finish:
             finish(run.no)
         self._calls.close_all(run)

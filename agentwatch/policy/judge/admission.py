@@ -19,6 +19,7 @@ class CallRequest(NamedTuple):
     source_sha256: str | None = None
     from_model: bool = False  # a gateway has it as the model spelt it, before any framework
     flaw: str | None = None  # why it cannot be read as a call, which blocks it
+    passed: Collection[str] = ()  # arguments of a stored call that are masked
 
 
 class Screening(NamedTuple):
@@ -129,8 +130,10 @@ def admit(
     audit: bool = False,
 ) -> Admission:
     """`resolve` finds the real path of an argument. `screen` takes the labels that are refused."""
-    tool, role, args, source, from_model, flaw = request
-    gated = gate.decide(rulebook, tool, role, args, resolve=resolve, source_sha256=source)
+    tool, role, args, source, from_model, flaw, passed = request
+    gated = gate.decide(
+        rulebook, tool, role, args, resolve=resolve, source_sha256=source, passed=passed
+    )
     screening = screen(gated.refuses)
     objection = flaw
     if not objection and gated.decision != "block":

@@ -1,6 +1,6 @@
 """Whether a call may begin, and with which grants. Pure, apart from the `resolve` it is given."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentwatch.core.landlock import ONLY, Tree
@@ -42,7 +42,9 @@ def decide(
     *,
     resolve: Callable[[str], str],
     source_sha256: str | None = None,
+    passed: Collection[str] = (),
 ) -> GateDecision:
+    """The arguments in `passed` are masked, and so pass the checks that they would fail."""
     bound = rulebook.bound
     role = role_name(role)
     profile = rulebook.profile(tool, role)
@@ -58,8 +60,8 @@ def decide(
 
     scope = profile.scopes[-1]
     call = _Arguments(scope, args, bound.home, resolve)
-    misses = [*_identity(rulebook, tool, role, source_sha256), *call.check()]
-    misses = misses or list(_conditions(scope, tool, role, call.args))
+    misses = [*_identity(rulebook, tool, role, source_sha256), *call.check(passed)]
+    misses = misses or list(_conditions(scope, tool, role, call.args, passed))
     if misses:
         decision, reason = "block", rulebook.redact(misses[0])
     elif call.clamped:
@@ -99,9 +101,11 @@ def _identity(
 
 
 def _conditions(
-    scope: BoundScope, tool: str, role: str | None, args: dict[str, Any]
+    scope: BoundScope, tool: str, role: str | None, args: dict[str, Any], passed: Collection[str]
 ) -> Iterator[str]:
     for where, expression in scope.when:
+        if any(name in expression for name in passed):
+            continue
         try:
             if not expressions.holds(expression, tool, role, args):
                 yield f"the condition `when: {expression}` is false ({where})"
@@ -125,7 +129,7 @@ class _Arguments:
         self._paths: dict[str, list[str]] = {}
         self._urls: dict[str, list[TargetLiteral]] = {}
 
-    def check(self) -> list[str]:
+    def check(self, passed: Collection[str]) -> list[str]:
         """Clamp first, then check what the tool will really get, then grant."""
         failed: dict[str, str] = {}
         steps = [(self._clamp, check) for check in self._scope.checks if check.constrain]
@@ -142,7 +146,7 @@ class _Arguments:
         if len(self.literals) > MAX_LITERALS:
             self.literals, self.trees = {}, []
             return [f"the arguments make over {MAX_LITERALS} grants ({self._scope.where})"]
-        return list(failed.values())
+        return [miss for name, miss in failed.items() if name not in passed]
 
     def _given(self, check: BoundCheck) -> bool:
         name = check.argument

@@ -147,11 +147,16 @@ class _Launch:
         notice = None
         if note := stop_note.find(self._run["cgroup"]):  # now, as the daemon may never answer
             say(notice := stop_notice(run_id, note.user, note.why))
+        # It goes once the end is stored. After an `unload`, no daemon is to come up for nothing.
+        unfinished = f"{self._plan.layout.live}/{run_id}.json"
         try:
             request = {"op": "finish", "run": run_id, "exit_code": recorded}
-            reply = self._link.ask({**request, "fail_on": self._fail_on}, spawn=True)
+            reply = self._link.ask(
+                {**request, "fail_on": self._fail_on}, spawn=os.path.exists(unfinished)
+            )
         except (AgentwatchError, OSError) as error:
-            say(f"run {run_id} has ended, but its last records wait for the next daemon: {error}")
+            if os.path.exists(unfinished):
+                say(f"run {run_id} has ended, but its last records are not stored yet: {error}")
         finally:
             self._channel.close()
             if self._init:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 from collections import Counter
@@ -96,7 +97,8 @@ class Reader:
         may_change = not frozen and os.path.exists(self.path)
         self._unattended = may_change and database.is_unattended(self.path)
         self.db = database.open_to_read(self.path, frozen=frozen)
-        self._written = os.stat(self.path).st_mtime_ns
+        facts = os.stat(self.path)
+        self._written, self._inode = facts.st_mtime_ns, facts.st_ino
         self._events = Events(self.db)
         self._records = Assembler(self.db, self._events)
         self._listings = Listings(self.db, self._records, self._events)
@@ -112,11 +114,28 @@ class Reader:
 
     def head(self) -> int:
         """The newest seq. Pass it as `through` now and as `after` next time to miss nothing."""
-        if self._unattended and (
+        if self._was_replaced():
+            self._follow_the_copy()
+        elif self._unattended and (
             not database.is_unattended(self.path) or os.stat(self.path).st_mtime_ns != self._written
         ):
             self._open()  # a daemon has been at it since
         return int(self.db.execute("SELECT coalesce(max(seq), 0) FROM head").fetchone()[0])
+
+    def _was_replaced(self) -> bool:
+        try:
+            return not self.db.in_transaction and os.stat(self.path).st_ino != self._inode
+        except OSError:  # a daemon may yet put it back
+            return False
+
+    def _follow_the_copy(self) -> None:
+        earlier = None
+        with contextlib.suppress(database.QueryError):
+            earlier = self.store_id()
+        with contextlib.suppress(database.NoStore, database.Damaged), Reader(self.layout) as other:
+            if other.store_id() != earlier:
+                raise database.StoreMoved(f"another store has taken the place of {self.path}")
+            self._open()
 
     def store_id(self) -> str:
         """Random, and fixed when the store was made. With a seq it names a record anywhere."""

@@ -85,10 +85,10 @@ class ReplayApp(BoardApp):
         if state == "END" and self._excerpt.goes_on:
             parts.append(Text("more with --after", "cyan"))
         elif run:
-            lost = run.lost
+            lost = outcomes.loss(run)
             parts += [
                 Text(quoting.clipped(run.engine)),
-                Text(f"{lost:,} lost", lines.BREACH if lost else ""),
+                Text(lost or "0 lost", lines.BREACH if lost else ""),
             ]
         parts.append(Text(outcomes.counted(breaches, "breach"), lines.BREACH if breaches else ""))
         return Text.assemble(" ", Text("  ").join(parts))

@@ -162,18 +162,23 @@ class WatchApp(ListsApp):
     def status(self) -> Text:
         daemon, runs = self._daemon, self.board.runs.values()
         lost = max(daemon["lost"] if daemon else 0, sum(run.lost for run in runs))
+        unknown = any(run.lost_unknown for run in runs) or bool(
+            daemon and daemon.get("lost_unknown")
+        )
         waiting = len(self.waiting())
         engine = daemon["engine"] if daemon else next((r.engine for r in reversed(runs)), "")
         parts = [
             Text("PAUSED", "bold reverse") if self.paused else Text("live", "bold green"),
             Text(quoting.clipped(engine if daemon else f"{engine or ''} (no daemon)".strip())),
             Text(f"{self._rate():,.0f} events/s"),
-            Text(f"{lost:,} lost", lines.BREACH if lost else ""),
+            Text(f"{lost:,}{'+?' * unknown} lost", lines.BREACH if lost or unknown else ""),
             Text(
                 outcomes.counted(self.board.breaches, "breach"),
                 lines.BREACH if self.board.breaches else "",
             ),
         ]
+        if daemon and (fault := daemon.get("store_fault")):
+            parts.insert(1, Text(f"STORE {fault.replace('_', '-').upper()}", "bold reverse red"))
         if waiting:
             parts.append(Text(f"{waiting} WAITING", "bold reverse yellow"))
         if unhandled := self.open_count():

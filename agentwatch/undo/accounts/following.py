@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from agentwatch.policy.judge.redact import Redactor
 from agentwatch.records import times
 from agentwatch.records.change import FileChange
 from agentwatch.records.values import Fields
@@ -123,11 +124,11 @@ class StepFollower:
         return list(itertools.chain.from_iterable(map(net.changes_of, net.differences(steps))))
 
 
-def for_the_chain(change: FileChange, redact: Callable[[str], str]) -> Fields:
+def for_the_chain(change: FileChange, redact: Redactor) -> Fields:
     """Its exact paths stay on the shelf."""
     fields = change.exact().to_json()
     for name in ("run", "call", "call_uid", "tool", "undone"):
         fields.pop(name, None)
     for name in fields.keys() & {"path", "new_path"}:
-        fields[name] = redact(fields[name])
+        fields[name] = redact.path(fields[name])
     return fields | {"time": times.parse(change.time)}

@@ -139,6 +139,8 @@ class UndoPlan:
             yield "the run's journal breaks off, so its last changes may not be known"
         if history.run.lost:
             yield f"the run lost {history.run.lost} events, so not all that it did is known"
+        if history.run.lost_unknown:
+            yield "the run may have lost events, so not all that it did is known"
         events = history.reader.events(run=history.run.id, ops=("connect",))
         reached = {
             quoting.clipped(outcomes.short_target(event), 200)

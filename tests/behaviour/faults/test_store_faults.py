@@ -204,52 +204,51 @@ def replace(store):
     os.rename(store + ".other", store)
 
 
-@pytest.mark.parametrize(
-    ("kind", "harm"),
-    [
-        ("deleted", os.unlink),
-        ("deleted", delete),
-        ("deleted", lambda store: os.unlink(store + "-wal")),
-        ("replaced", replace),
-    ],
-    ids=["file", "all", "log", "replaced"],
-)
-def test_a_store_that_is_taken_away_is_put_back_whole(own, kind, harm):
-    agent = Agent(own.start())
-    agent.act("before")
-    own.ask("flush")
-    harm(own.layout.store)
-    agent.act("after")
-    assert_shown(own, kind)
+def test_a_store_that_is_taken_away_is_put_back_whole(own):
+    agent, store = Agent(own.start()), own.layout.store
+    follower = own.spawn("calls", "--follow", "--json", "--run", agent.id)
+    for name, kind, harm in (
+        ("file", "deleted", os.unlink),
+        ("replaced", "replaced", replace),
+        ("all", "deleted", delete),
+        ("log", "deleted", lambda store: os.unlink(store + "-wal")),
+    ):
+        agent.act("before-" + name)
+        while json.loads(follower.stdout.readline())["id"] != "before-" + name:
+            pass
+        harm(store)
+        assert own.ask("status")["store_fault"] == kind
+        agent.act("after-" + name)
+        own.ask("flush")
+    assert_shown(own, "deleted")
     agent.finish()
     agent.assert_exact()
-    if kind == "replaced":
-        (aside,) = own.state.glob("events.db.replacement-*")
-        assert aside.read_text() == "another file"
+    (aside,) = own.state.glob("events.db.replacement-*")
+    assert aside.read_text() == "another file"
 
 
-@pytest.mark.parametrize("how", ["garbage", "a page", "an earlier copy"])
-def test_a_damaged_store_is_set_aside_and_the_run_goes_on_marked(own, how):
-    store = own.start().layout.store
-    own.kill(signal.SIGTERM)
-    earlier = Path(store).read_bytes()
-    agent = Agent(own.start())
-    agent.act("before")
-    own.ask("flush")
-    with contextlib.closing(sqlite3.connect(store)) as db:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        sql = "SELECT (rootpage - 1) * 2048 FROM sqlite_master WHERE name = 'event_rows'"
-        (page,) = db.execute(sql).fetchone()
-    own.ask("status")
-    with open(store, "r+b" if how == "a page" else "wb") as file:
-        file.seek(page if how == "a page" else 0)
-        file.write(earlier if how == "an earlier copy" else b"\xff" * 2048)
+def test_a_damaged_store_is_set_aside_and_the_run_goes_on_marked(own):
+    agent, store = Agent(own.start()), own.layout.store
+    for count, how in enumerate(("garbage", "a page", "an earlier copy"), 1):
+        with contextlib.closing(sqlite3.connect(store)) as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            earlier = subprocess.check_output(["cat", store])  # a close here would drop the locks
+            agent.act("before")
+            own.ask("flush")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            sql = "SELECT (rootpage - 1) * 2048 FROM sqlite_master WHERE name = 'event_rows'"
+            (page,) = db.execute(sql).fetchone()
+        own.ask("status")
+        with open(store, "r+b" if how == "a page" else "wb") as file:
+            file.seek(page if how == "a page" else 0)
+            file.write(earlier if how == "an earlier copy" else b"\xff" * 2048)
+        assert own.ask("status")["store_fault"] == "corrupt"
+        agent.act("after")
+        assert agent.stored() == [("after", "after"), ("key", "after")], how
+        assert len(list(own.state.glob("events.db.damaged-*[Z+]"))) == count
     assert_shown(own, "corrupt")
-    agent.act("after")
     assert "may be missing" in agent.finish()
     agent.assert_marked()
-    assert agent.stored() == [("after", "after"), ("key", "after")]
-    assert list(own.state.glob("events.db.damaged-*"))
 
 
 def test_a_store_that_is_deleted_while_no_daemon_is_up(own):

@@ -57,3 +57,29 @@ def test_no_end_passes_a_begin(tmp_path):
         journal.add("call_end", {"n": 2}, after=FeedPlace(1, 0))
         due, are_all = journal.due(lambda place: True, 2)
     assert ([entry.seq for entry in due], are_all) == ([1, 2], False)
+
+
+def test_a_stored_record_does_not_linger_beside_one_that_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr("agentwatch.daemon.recording.journal._KEPT_FOR", 0)
+    journal = Journal(str(tmp_path / "j"), lambda name: 0)
+    journal.add("call_begin", {"role": "unmasked"})
+    journal.add("call_end", {"no": 1}, after=FeedPlace(1, 64))
+    journal.stored(journal.due(lambda place: False, 9)[0])
+    journal.tidy()
+    journal.add("call_begin", {"role": "next"})
+    journal.close()
+    assert b"unmasked" not in (tmp_path / "j").read_bytes()
+    again = Journal(str(tmp_path / "j"), lambda name: name == "journal")
+    again.close()
+    assert [(entry.seq, entry.after) for entry in again.waiting] == [(2, (1, 64)), (3, None)]
+
+
+def test_a_damaged_line_costs_no_other_and_is_known(tmp_path):
+    journal = Journal(str(tmp_path / "j"), lambda name: 0)
+    for number in range(3):
+        journal.add("call_begin", {"n": number})
+    journal.close()
+    (tmp_path / "j").write_bytes((tmp_path / "j").read_bytes().replace(b'"n":1', b"\0" * 5))
+    again = Journal(str(tmp_path / "j"), lambda name: 0)
+    again.close()
+    assert ([entry.fields["n"] for entry in again.waiting], again.was_damaged) == ([0, 2], True)

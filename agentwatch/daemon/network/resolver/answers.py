@@ -43,7 +43,13 @@ class Answerer:
     def __init__(self, owner: ResolverOwner, netns: Callable[[], int]) -> None:
         self._owner, self._netns = owner, netns
 
-    def answer(self, packet: bytes, client: DnsClient | None, tcp: bool) -> bytes | None:
+    def answer(
+        self,
+        packet: bytes,
+        client: DnsClient | None,
+        tcp: bool,
+        judged: Callable[[], None] = lambda: None,
+    ) -> bytes | None:
         """None for what is not a query, and where the client's server is silent."""
         try:
             query = dns.message.from_wire(packet)
@@ -58,7 +64,7 @@ class Answerer:
         elif client:
             try:
                 route = UpstreamRoute(client.server, tcp, query.edns >= 0)
-                reply.set_rcode(self._fill(reply, query.question[0], client, route))
+                reply.set_rcode(self._fill(reply, query.question[0], client, route, judged))
             except TimeoutError:
                 return None
         else:
@@ -76,7 +82,12 @@ class Answerer:
         return _addresses(earlier.name, kind, _chain(told, earlier.name, kind), question.route)
 
     def _fill(
-        self, reply: Message, asked: dns.rrset.RRset, client: DnsClient, route: UpstreamRoute
+        self,
+        reply: Message,
+        asked: dns.rrset.RRset,
+        client: DnsClient,
+        route: UpstreamRoute,
+        judged: Callable[[], None],
     ) -> Rcode:
         settings, kind = self._owner.settings(), asked.rdtype
         name = name_files.spell(*asked.name.labels[:-1]) or "."
@@ -90,6 +101,7 @@ class Answerer:
         # REFUSED would end the client's walk along its search list.
         if not meaning or (meaning.judged and not client.judge(meaning.judged)) or "\\" in name:
             return Rcode.NXDOMAIN
+        judged()
         if asked.rdclass != dns.rdataclass.IN or kind not in _FORWARDED:
             return Rcode.NOTIMP
 

@@ -8,6 +8,7 @@ import select
 import socket
 import threading
 import time
+import weakref
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -26,8 +27,13 @@ CLIENT_TIMEOUT = 10.0
 _IP_FREEBIND, _SO_RCVBUFFORCE = 15, 33
 _RECEIVE_BYTES = 1 << 20  # the usual buffer holds a burst of only some 250 queries
 _BIND_ATTEMPTS = 20
+_SETTLE_POLL = 0.002
 
 log = logging.getLogger(__name__)
+
+
+class _Unjudged:
+    """Stands for a query, or for a connection that may hold one."""
 
 
 class Resolver:
@@ -48,6 +54,8 @@ class Resolver:
         self._talkers = threading.Semaphore(2 * MAX_CONNECTIONS)
         self._connections: list[socket.socket] = []
         self._lock = threading.Lock()
+        self._taking = threading.Lock()
+        self._unjudged = weakref.WeakSet[object]()  # a query that is dropped leaves it too
         self._thread = threading.Thread(target=self._serve, name="resolver", daemon=True)
         self._thread.start()
 
@@ -63,6 +71,18 @@ class Resolver:
         self._netns.close()
         os.close(self._wake)
 
+    def settle(self, seconds: float) -> int:
+        """Waits until each query that has come is judged, and gives the number that are not."""
+        deadline, poller = time.monotonic() + seconds, select.poll()
+        for sock in self._sockets:
+            poller.register(sock, select.POLLIN)
+        while True:
+            with self._taking:
+                left = len(poller.poll(0)) + len(self._unjudged)
+            if not left or time.monotonic() > deadline:
+                return left
+            time.sleep(_SETTLE_POLL)
+
     def ask_again(self, earlier: AddressAnswer) -> AddressAnswer | None:
         """What the name's addresses are now. None if no server can tell."""
         return self._answerer.ask_again(earlier)
@@ -73,9 +93,13 @@ class Resolver:
 
         return Answerer(self._owner, self._netns.fileno)
 
-    def _answer(self, query: bytes, client: DnsClient | None, tcp: bool) -> bytes | None:
+    def _answer(
+        self, query: bytes, client: DnsClient | None, tcp: bool, mark: object
+    ) -> bytes | None:
         try:
-            return None if self._closed.is_set() else self._answerer.answer(query, client, tcp)
+            if self._closed.is_set():
+                return None
+            return self._answerer.answer(query, client, tcp, partial(self._unjudged.discard, mark))
         except Exception:
             if not self._closed.is_set():
                 log.exception("a DNS query went unanswered")
@@ -89,7 +113,8 @@ class Resolver:
         while not self._closed.is_set():
             for sock in (by_fd[fd] for fd, _ in poller.poll() if fd in by_fd):
                 try:
-                    (self._receive if sock.type == socket.SOCK_DGRAM else self._accept)(sock)
+                    with self._taking:
+                        (self._receive if sock.type == socket.SOCK_DGRAM else self._accept)(sock)
                 except BlockingIOError:
                     pass
                 except (OSError, RuntimeError):  # out of descriptors or threads: do not spin
@@ -98,13 +123,20 @@ class Resolver:
     def _receive(self, sock: socket.socket) -> None:
         query, sender = sock.recvfrom(MAX_QUERY)
         client = self._owner.client(socket.IPPROTO_UDP, sender[1])
+        mark = self._mark()
 
         def reply() -> None:
-            if answer := self._answer(query, client, tcp=False):
+            answer = self._answer(query, client, False, mark)
+            self._unjudged.discard(mark)
+            if answer:
                 with contextlib.suppress(OSError):
                     sock.sendto(answer, sender)
 
         self._lanes.submit(client.server if client else None, reply)
+
+    def _mark(self) -> object:
+        self._unjudged.add(mark := _Unjudged())
+        return mark
 
     def _accept(self, listener: socket.socket) -> None:
         connection, client = listener.accept()
@@ -115,7 +147,10 @@ class Resolver:
         with self._lock:
             self._connections.append(connection)
         threading.Thread(
-            target=self._talk, args=(connection, client[1]), name="resolver", daemon=True
+            target=self._talk,
+            args=(connection, client[1], self._mark()),
+            name="resolver",
+            daemon=True,
         ).start()
 
     def _hang_up(self, keep: int) -> None:
@@ -125,19 +160,23 @@ class Resolver:
                 with contextlib.suppress(OSError):
                     self._connections.pop(0).shutdown(socket.SHUT_RDWR)
 
-    def _talk(self, connection: socket.socket, port: int) -> None:
+    def _talk(self, connection: socket.socket, port: int, mark: object) -> None:
         with contextlib.suppress(OSError):
             while True:
+                self._unjudged.add(mark)
                 deadline = time.monotonic() + CLIENT_TIMEOUT
                 size = int.from_bytes(_read(connection, 2, deadline), "big")
                 if size > MAX_QUERY:
                     break
                 query = _read(connection, size, deadline)
-                answer = self._answer(query, self._owner.client(socket.IPPROTO_TCP, port), tcp=True)
+                answer = self._answer(
+                    query, self._owner.client(socket.IPPROTO_TCP, port), True, mark
+                )
                 if answer is None:
                     break
                 connection.settimeout(CLIENT_TIMEOUT)
                 connection.sendall(len(answer).to_bytes(2, "big") + answer, socket.MSG_NOSIGNAL)
+        self._unjudged.discard(mark)
         with self._lock:
             if connection in self._connections:
                 self._connections.remove(connection)

@@ -26,10 +26,6 @@ _IN_A_ROW, _IN_A_ROW_IF_NEW, _IN_A_ROW_IF_DOUBTFUL = 1000, 20, 3
 _LAST_IN_A_ROW = 20  # that are passed with nothing after them to try
 
 
-class StoreMoved(AgentwatchError):
-    """Another file is at the store's path now."""
-
-
 @dataclass
 class Shipped:
     sent: int = 0
@@ -75,7 +71,7 @@ class Shipper:
             failures = 0
             self._pause(_POLL_SECONDS)
             if not self._is_at_path():
-                raise StoreMoved
+                raise database.StoreMoved
         return follow
 
     def _wait_out(self, outage: Outage, failures: int, follow: bool) -> None:

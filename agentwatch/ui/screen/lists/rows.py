@@ -31,7 +31,7 @@ def of_runs(overview: Overview, wanted: RowFilter) -> Iterator[Row]:
             (f"  {words.run_title(run)}", "bold"),
             (f"  {unhandled[run.id]} OPEN" if unhandled[run.id] else "", lines.BREACH),
             ("  AUDIT" if run.audit else "", lines.WARNING),
-            (f"  {run.lost:,} LOST" if run.lost else "", lines.BREACH),
+            (f"  {outcomes.loss(run).upper()}".rstrip(), lines.BREACH),
             (f"  {quoting.name(run.user)}: {quoting.command(run.command)}", lines.QUIET),
         )
         facts = filters.of_run(run) | {"state": [state.split()[0], run.ended and "ended"]}
