@@ -8,13 +8,12 @@ import time
 from collections.abc import Iterable
 
 from agentwatch.daemon.recording.journal import JournalEntry
-from agentwatch.kernel import abi
 from agentwatch.kernel.events.feeds import Feed
 
 _EVENTS_A_BATCH = 8192
 _EVENTS_BESIDE_CALLS = 1024
 _SMALLEST_SHARE = 256
-_FLOOD_BYTES = 2 * abi.WAKE_AT
+_FLOOD_BYTES = 256 << 10  # that wait; some 2,000 events
 _CALLS_GO_ON = 0.1  # seconds after a call in which another is likely
 _REST = 4  # times as long as the batch took
 
