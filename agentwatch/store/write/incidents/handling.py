@@ -39,7 +39,7 @@ def handle(
         with closing(database.open_to_write(layout.store)) as db:
             chain = Chain(db, keys.Signer(layout), layout.store)
             if chain.format is not schema.newest():
-                raise OlderFormat(f"{layout.store} is of an earlier release; start a daemon first")
+                raise OlderFormat(f"{layout.store} has an earlier format; restart the daemon")
             clerk = _IncidentClerk(
                 chain, reader, how, values.clean(user), why and values.clean(_MASK(why))
             )
