@@ -18,6 +18,7 @@ Message = dict[str, Any]
 MAX_MESSAGE = 4 << 20
 _SUN_PATH_MAX = 107
 _SILENCE, _PING_WAIT = 2.0, 5.0  # seconds
+_BUSY_WAIT = 60.0  # for one that answers nothing, but computes
 _LONGEST_WAIT = 600.0  # for a daemon that answers others
 _SEND_WAIT = struct.pack("ll", 20, 0)
 
@@ -145,14 +146,29 @@ def ask(sock: socket.socket, message: Message, limit: int = 256 << 20) -> Messag
         raise _stuck(sock) from None
     patience = sock.gettimeout() or _LONGEST_WAIT
     if isinstance(sock, Line) and patience > _SILENCE + _PING_WAIT:
-        deadline = time.monotonic() + patience
-        while not _is_readable([sock], _SILENCE):
-            if time.monotonic() > deadline or not is_answering(sock.path, sock, _PING_WAIT):
-                raise _stuck(sock)
+        _await_reply(sock, patience)
     reply = receive(sock, limit)
     if "error" in reply:
         raise AgentwatchError(reply["error"])
     return reply
+
+
+def _await_reply(sock: Line, patience: float) -> None:
+    began = time.monotonic()
+    while not _is_readable([sock], _SILENCE):
+        if (waited := time.monotonic() - began) > patience:
+            raise _stuck(sock)
+        ticks = _processor_time(peer_pid(sock))
+        if not is_answering(sock.path, sock, _PING_WAIT) and (
+            waited > _BUSY_WAIT or ticks == _processor_time(peer_pid(sock))
+        ):
+            raise _stuck(sock)
+
+
+def _processor_time(pid: int) -> list[bytes] | None:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as facts:
+        return facts.read().rpartition(b")")[2].split()[11:13]
+    return None
 
 
 def is_answering(path: str, asked: socket.socket, seconds: float) -> bool:

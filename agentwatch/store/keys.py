@@ -48,6 +48,13 @@ class Signer:
         if not os.path.exists(public_path(layout)):
             _write(public_path(layout), public_pem(self.public), 0o644)
 
+    def put_back(self, layout: Layout) -> None:
+        """Writes the key again if its file is gone."""
+        if not os.path.exists(private_path(layout)):
+            os.makedirs(layout.keys, mode=0o755, exist_ok=True)
+            secret = self._key.private_bytes_raw()
+            _write(private_path(layout), _pem("PRIVATE", _PRIVATE_PREFIX + secret), 0o600)
+
     def sign(self, message: bytes) -> str:
         return self._key.sign(message).hex()
 

@@ -189,7 +189,7 @@ class Gatekeeper:
         record = {
             "id": call.id,
             "tool": call.tool,
-            "role": turn.role,
+            "role": policy.redact(turn.role),
             "args": policy.redact(call.args),
             "decision": "log",
             "reason": _HOSTED,
@@ -219,7 +219,12 @@ class Gatekeeper:
         reply = self._ledger.ask(
             {
                 "op": "gateway_begin",
-                "call": {**admission.fields(), "id": call.id, "signals": signals},
+                "call": {
+                    **admission.fields(),
+                    "id": call.id,
+                    "role": policy.redact(role),
+                    "signals": signals,
+                },
                 "fingerprint": fingerprint(args if clamped is None else clamped),
                 "cgroup": turn.cgroup,
                 "blocked": admission.blocked,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux import syscalls
+from agentwatch.core.linux import mountinfo, syscalls
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.state import saved
+from agentwatch.daemon.state import killing, saved
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.records.run import Run
 from agentwatch.sandbox import stop_note
@@ -20,6 +20,7 @@ from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.incidents.actions import action_record
 
 _EXIT_WAIT = 10.0
+_PATIENCE = 0.2  # with the store
 
 
 class KnownRun(NamedTuple):
@@ -31,7 +32,7 @@ class KnownRun(NamedTuple):
     started: int | None
     command: list[str]
     cgroup: Cgroup
-    init: int
+    init: int  # 0 until it has started, and -1 if that is not known
 
     @property
     def is_alive(self) -> bool:
@@ -42,13 +43,33 @@ class KnownRun(NamedTuple):
 def known(layout: Layout) -> list[KnownRun]:
     """Oldest first."""
     found = []
-    for kept in saved.saved_runs(layout) if os.path.isdir(layout.live) else ():
+    for kept in saved.saved_runs(layout):
         start = kept.get("start") or {}
         if not start and (stored := _stored(layout, kept["id"])):  # of the first release
             start = {"name": stored.exact().name, "command": stored.command}
         about = start.get("name"), start.get("started"), start.get("command", [])
         found.append(KnownRun(kept["no"], kept["id"], *about, Cgroup(kept["cgroup"]), kept["init"]))
+    found += _without_files(layout, {run.id for run in found})
     return sorted(found, key=lambda run: run.no)
+
+
+def _without_files(layout: Layout, others: set[str]) -> list[KnownRun]:
+    """The runs that the store has as open, and whose files someone has removed."""
+    found = []
+    with contextlib.suppress(AgentwatchError, OSError, database.QueryError):
+        with contextlib.closing(database.open_to_read(layout.store, patience=_PATIENCE)) as db:
+            unended = db.execute(
+                "SELECT no, id, name, started FROM run_starts"
+                " WHERE no NOT IN (SELECT no FROM run_ends)"
+            ).fetchall()
+        wanted = {killing.CGROUP_PREFIX + row[1]: row for row in unended if row[1] not in others}
+        mounts = {mount.point for mount in mountinfo.read() if mount.kind == "cgroup2"}
+        for top in mounts if wanted else ():
+            for folder, _, _ in os.walk(top):
+                if row := wanted.pop(os.path.basename(folder), None):
+                    no, run_id, name, started = row
+                    found.append(KnownRun(no, run_id, name, started, [], Cgroup(folder), -1))
+    return found
 
 
 def named(layout: Layout, name: str) -> tuple[list[KnownRun], str | None]:
@@ -91,7 +112,7 @@ def supervisors(runs: list[KnownRun]) -> list[int]:
 
 def _stored(layout: Layout, name: str) -> Run | None:
     with contextlib.suppress(AgentwatchError, OSError, database.QueryError):
-        database.open_to_read(layout.store, patience=0.2).close()
+        database.open_to_read(layout.store, patience=_PATIENCE).close()
         with database.explained(layout.store), Reader(layout) as reader:
             return reader.find_run(name)
     return None

@@ -103,9 +103,12 @@ def discard(layout: Layout, run_id: str) -> None:
 
 def saved_runs(layout: Layout) -> Iterator[JsonObject]:
     """Each file as it is, in the format of the release that wrote it."""
-    for name in sorted(os.listdir(layout.live)):
+    for name in sorted(os.listdir(layout.live)) if os.path.isdir(layout.live) else ():
         if name.endswith(".json"):
-            with open(f"{layout.live}/{name}", encoding="ascii") as file:
+            with (
+                contextlib.suppress(FileNotFoundError),  # its run has just ended
+                open(f"{layout.live}/{name}", encoding="ascii") as file,
+            ):
                 try:
                     yield json.load(file)
                 except ValueError:  # the machine lost power, and the run is gone with it

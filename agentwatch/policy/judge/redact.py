@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from agentwatch.policy.judge.secrets import encodings, names, shapes
@@ -13,7 +14,8 @@ MAX_DEPTH = 64
 
 # Text in which this finds nothing needs no closer look.
 _SUSPECT = "|".join((shapes.PATTERN, f"(?m:{names.PATTERN})", encodings.PATTERN))
-_FEW = 8
+_AT_ONCE = 64
+_SPANS_NAMES = re.compile(r":/|slack\.com/|-----BEGIN")
 _SHORTEST = 5  # of what the defaults match
 # A pattern that holds one of these may match a text, and yet not as one line among others.
 _NEEDS_ALL = re.compile(r"\\[Az]|\(\?[a-zA-Z]*-")
@@ -38,8 +40,10 @@ class Redactor:
         return [self(item, depth + 1) for item in value]
 
     def path(self, path: str) -> str:
-        """A slash ends a named value here, so that the rest of the path stays."""
-        return self._text(path, in_path=True)
+        """Name by name, so that a secret takes no more with it, and a folder is masked once."""
+        if _SPANS_NAMES.search(path) or (self.own and self._text(path, defaults=False) != path):
+            return self._text(path, in_path=True)
+        return "/".join(map(_name, path.split("/")))
 
     def may_change(self, texts: Iterable[str]) -> bool:
         """False if none of them would be masked. For many texts, far quicker than masking each."""
@@ -50,13 +54,11 @@ class Redactor:
         )
 
     def suspects(self, texts: Sequence[str]) -> set[str]:
-        """Those that may be masked, found by halving."""
-        if not texts or not self.may_change(texts):
+        """Those that may be masked. Searching many at once is far quicker than masking each."""
+        if not self.may_change(texts):
             return set()
-        if len(texts) <= _FEW:
-            return set(texts)
-        half = len(texts) // 2
-        return self.suspects(texts[:half]) | self.suspects(texts[half:])
+        some = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
+        return set().union(*filter(self.may_change, some))
 
     def _mapping(self, given: dict[Any, Any], depth: int) -> dict[Any, Any]:
         masked: dict[Any, Any] = {}
@@ -83,14 +85,14 @@ class Redactor:
                 words[place] = self._text(given[place][:start]) + MASK
         return words
 
-    def _text(self, text: str, in_path: bool = False) -> str:
+    def _text(self, text: str, in_path: bool = False, defaults: bool = True) -> str:
         if len(text) < _SHORTEST and not self.own:
             return text
         data = _encoded(text)
 
         def find(data: bytes) -> Iterator[Span]:
             # Each sees the whole text, so that masking one match cannot hide part of another.
-            if expressions.regex(_SUSPECT).search(data):
+            if defaults and expressions.regex(_SUSPECT).search(data):
                 yield from shapes.spans(data)
                 yield from names.spans(data, in_path)
             for pattern in self.own:
@@ -109,6 +111,11 @@ class Redactor:
             return b"".join([*parts, data[done:]]).decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:  # a pattern with `\C` cut a character in two
             return MASK
+
+
+@lru_cache(maxsize=8192)
+def _name(name: str) -> str:
+    return Redactor(())._text(name, in_path=True)
 
 
 def is_masked(value: Any) -> bool:

@@ -77,6 +77,10 @@ class Writer:
     def head(self) -> chain.Head:
         return self._chain.head
 
+    @property
+    def signer(self) -> keys.Signer:
+        return self._chain.signer
+
     def set_patience(self, seconds: float) -> None:
         """With another process that holds the store."""
         self._db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")

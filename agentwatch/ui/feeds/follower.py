@@ -14,7 +14,7 @@ from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
-from agentwatch.store.database import NoStore
+from agentwatch.store.database import NoStore, StoreMoved
 from agentwatch.store.query import change_totals
 from agentwatch.store.query.change_totals import Owner
 from agentwatch.store.query.reader import EventFilters, Reader
@@ -59,7 +59,12 @@ class Live:
                 self.reader = Reader(self.layout)
             except NoStore:
                 return []
-        after, head = self._seen, self.reader.head()
+        try:
+            after, head = self._seen, self.reader.head()
+        except StoreMoved:  # the daemon has set a damaged one aside
+            self.reader.close()
+            self.reader, self._seen = None, None
+            return []
         if after == head:
             return []
         if after is None:

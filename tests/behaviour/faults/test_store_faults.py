@@ -6,6 +6,7 @@ In each the record is exact or marked, and the forbidden file stays unread.
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -221,7 +222,13 @@ def test_a_store_that_is_taken_away_is_put_back_whole(own):
         agent.act("after-" + name)
         own.ask("flush")
     assert_shown(own, "deleted")
-    agent.finish()
+    for folder in own.layout.keys, own.layout.live:
+        shutil.rmtree(folder)
+    delete(store)
+    agent.act("last")
+    own.ask("flush")
+    own.cli("stop", agent.id, check=True)
+    assert agent.process.wait() == 137
     agent.assert_exact()
     (aside,) = own.state.glob("events.db.replacement-*")
     assert aside.read_text() == "another file"

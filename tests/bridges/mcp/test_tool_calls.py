@@ -16,5 +16,8 @@ def test_an_oversized_call_is_blocked_with_its_size(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(path)
         server.listen()
+        told = []
+        monkeypatch.setattr(Client, "deliver", lambda self, message: told.append(message))
         with pytest.raises(Blocked, match=r"it takes \d+ bytes, and the limit is 4194304"):
             asyncio.run(tool_calls.RelayedCalls(None).begin(request, 2, None, asyncio.Event()))
+    assert [(message["op"], message["tool"]) for message in told] == [("refused", "t")]

@@ -58,6 +58,7 @@ WORD = "hunter2x"
         (f"\x1b[1m{KEY}\x1b[0m", "\x1b[1m§\x1b[0m"),
         (f"backup_{KEY}", "backup_§"),
         (f"x{TOKEN}", "x§"),
+        (f"xsk-ant-api03-{'Zy9' * 9}", "x§"),
         (TOKEN.replace("_", "%5F"), "§"),
         (f"Bearer%20{'a1' * 10}", "§"),
         (f"https%3A%2F%2Fann%3A{WORD}%40db%2Fx", "https%3A%2F%2Fann%3A§%40db%2Fx"),
@@ -167,6 +168,8 @@ def test_a_long_value_is_masked_to_its_end() -> None:
 
 def test_a_path_keeps_what_follows_the_secret() -> None:
     assert Redactor(()).path(f"/a/token={WORD}/{KEY}/b") == f"/a/token={MASK}/{MASK}/b"
+    assert Redactor(()).path(f"/a/https:/ann:{WORD}@db/b") == f"/a/https:/ann:{MASK}@db/b"
+    assert Redactor(["n/s"]).path(f"/ann/s/{KEY}") == f"/an{MASK}/{MASK}"
 
 
 @pytest.mark.parametrize("pattern", [r"ann@x\.org", r"^ann@x\.org$", r"\Aann@x\.org\z"])

@@ -60,19 +60,21 @@ def events(rows: Sequence[EventRow], by_run: Mapping[int, Redactor]) -> Sequence
     if not suspects:
         return rows
     return [
-        _event(row, by_run.get(row.actor.run, DEFAULT))
+        _event(row, by_run.get(row.actor.run, DEFAULT), suspects)
         if row.path in suspects or row.actor.program in suspects or row.extra
         else row
         for row in rows
     ]
 
 
-def _event(row: EventRow, redact: Redactor) -> EventRow:
-    program = row.actor.program
-    return row._replace(
-        actor=row.actor._replace(program=program and redact.path(program)),
-        path=row.path and redact.path(row.path),
-        extra=row.extra and cast(Extra, _masked("", row.extra, redact)),
+def _event(row: EventRow, redact: Redactor, suspects: set[str]) -> EventRow:
+    time, actor, kind, path, extra, repeats = row
+    if actor.program in suspects:
+        actor = actor._replace(program=redact.path(actor.program))
+    if extra and not suspects.isdisjoint(_texts(extra)):
+        extra = cast(Extra, _masked("", extra, redact))
+    return EventRow(
+        time, actor, kind, redact.path(path) if path in suspects else path, extra, repeats
     )
 
 

@@ -191,6 +191,9 @@ class Scribe:
         """Each step can fail, as on a full disk, and is then taken again."""
         if not (fault := self._look()):
             return
+        for folder in self._layout.root, self._layout.live:  # they may have gone with the store
+            os.makedirs(folder, 0o700, exist_ok=True)
+        self._writer.signer.put_back(self._layout)
         if self._files:
             self._clear_the_way(fault, self._files)
         writer = Writer(self._layout)

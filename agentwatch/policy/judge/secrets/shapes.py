@@ -22,13 +22,14 @@ _AT_A_WORD = (
 )
 _ANYWHERE = (
     r"ghp_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
+    r"sk-ant-[a-z]{3,5}\d\d-[A-Za-z0-9_-]{16,}",
     r"glpat-[A-Za-z0-9_-]{20,}",
     r"xox[abeprs]-[A-Za-z0-9-]{10,}",  # Slack
     r"hooks\.slack\.com/services/[A-Za-z0-9/]{20,}",
     r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",  # JSON web tokens
     r"(?s:-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?"
     r"(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|$))",
-    r"://[^/\s:@]*:[^/\s]+@",  # the password in a URL
+    r"://?[^/\s:@]*:[^/\s]+@",  # the password in a URL, which as a path has one slash
 )
 PATTERN = "|".join((rf"(?:\b|_)(?:{'|'.join(_AT_A_WORD)})", *_ANYWHERE))
 
@@ -41,7 +42,7 @@ _NO_PASSWORD = re.compile(rb"\$[A-Z_]+|\$?\{[\w.]+\}|\[redacted\]")
 def spans(data: bytes) -> Iterator[Span]:
     for found in expressions.regex(PATTERN).finditer(data):
         start, end = found.span()
-        if data.startswith(b"://", start):
+        if data.startswith(b":/", start):
             start, end = data.index(b":", start + 1) + 1, end - 1  # keep the user name
             if _NO_PASSWORD.fullmatch(data, start, end):
                 continue
