@@ -29,6 +29,7 @@ _SPARE_BYTES = 8 << 20
 _COPY_BYTES = 1 << 20
 _TICK = 0.5
 _PAUSED_TICK = 0.005
+_SHORTEST_WAIT = 0.001
 _GUARD_TICK = 0.25
 _TELL_AFTER = 3.0
 
@@ -57,7 +58,7 @@ class Spooler:
             self._follow_daemon()
             while (ring.fill >= abi.WAKE_AT or ring.consumed < due) and self._copy_some():
                 self._follow_daemon()
-            wakeups.poll(_PAUSED_TICK if ring.fill >= abi.WAKE_AT else _TICK)
+            _wait(wakeups, _PAUSED_TICK if ring.fill >= abi.WAKE_AT else _TICK)
 
     def brake(self) -> NoReturn:
         ring, wakeups = self._ring, self._wakeups()
@@ -65,7 +66,7 @@ class Spooler:
             if ring.fill > abi.FREEZE_AT:
                 self._pause()
             brakes.release(self._braked, self._no, self._cgroup)
-            wakeups.poll(_TICK)
+            _wait(wakeups, _TICK)
 
     def guard(self) -> NoReturn:
         """Fails closed where the kernel has skipped a hook, also while there is no daemon."""
@@ -131,3 +132,9 @@ class Spooler:
         wakeups = select.epoll()
         wakeups.register(self._ring.fd, select.EPOLLIN | select.EPOLLET)
         return wakeups
+
+
+def _wait(wakeups: select.epoll, timeout: float) -> None:
+    """Each breach is a wake-up, and a flood of them must not keep a CPU busy at our priority."""
+    time.sleep(_SHORTEST_WAIT)
+    wakeups.poll(timeout)
