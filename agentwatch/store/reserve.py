@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-_LARGEST = 8 << 20
+_SMALLEST, _LARGEST = 1 << 20, 8 << 20
 _SHARE = 4  # of a small disk, a quarter at most
 
 
@@ -12,11 +12,16 @@ def path_of(store: str) -> str:
 
 
 def keep(store: str) -> None:
-    """Makes the reserve, or tops it up, if that leaves as much room again."""
+    """Makes it as large as the store, within limits, if that leaves as much room again."""
     with contextlib.suppress(OSError):
         disk = os.statvfs(os.path.dirname(store))
-        wanted = min(_LARGEST, disk.f_blocks * disk.f_frsize // _SHARE)
-        if size(store) < wanted and disk.f_bavail * disk.f_frsize >= 2 * wanted:
+        used = sum(
+            os.path.getsize(each) for each in (store, store + "-wal") if os.path.exists(each)
+        )
+        needed = (used // _SMALLEST + 1) * _SMALLEST
+        wanted = min(needed, _LARGEST, disk.f_blocks * disk.f_frsize // _SHARE)
+        missing = wanted - size(store)
+        if missing > 0 and disk.f_bavail * disk.f_frsize >= missing + wanted:
             fd = os.open(path_of(store), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 os.posix_fallocate(fd, 0, wanted)

@@ -110,6 +110,7 @@ def _print_verified(verified: Verified, kept: int, *, trusted: bool, as_json: bo
         facts.update(lost=sum(losses.lost.values()), lost_unknown=bool(losses.unknown))
         facts.update(lost_by_run=losses.lost, lost_unknown_runs=losses.unknown)
         facts.update(incomplete_calls=losses.incomplete_calls, open_runs=losses.open_runs)
+        facts.update(follows=losses.follows)
         click.echo(json.dumps({**facts, "pruned_through": cut.get("through")}))
         return
     click.echo(f"ok: {verified.records:,} records, {verified.events:,} of them events")
@@ -130,6 +131,11 @@ def _of_losses(losses: Losses) -> Iterator[str]:
         more = f" and {len(runs) - _RUNS_NAMED:,} more" if runs[_RUNS_NAMED:] else ""
         return f"run{'s' if runs[1:] else ''} {', '.join(runs[:_RUNS_NAMED])}{more}"
 
+    if lost_one := losses.follows:
+        yield (
+            f"INCOMPLETE: this store took the place of store {lost_one['store']}, which was damaged"
+            f" or deleted at record {lost_one['seq']}"
+        )
     if losses.lost:
         lost = counted(sum(losses.lost.values()), "event")
         yield f"INCOMPLETE: {lost} lost, in {named(list(losses.lost))}"

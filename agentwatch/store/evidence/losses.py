@@ -1,9 +1,11 @@
 """What a store that verifies says itself that it lacks."""
 
+import json
 import sqlite3
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentwatch.store import schema
+from agentwatch.store.chain import Head
 
 
 class Losses(NamedTuple):
@@ -11,9 +13,12 @@ class Losses(NamedTuple):
     unknown: list[str]  # the runs with `lost_unknown`
     incomplete_calls: int
     open_runs: int  # whose losses are not counted yet
+    follows: dict[str, Any] | None = (
+        None  # the `store` that was lost before this one, and its `seq`
+    )
 
 
-def of_store(db: sqlite3.Connection) -> Losses:
+def of_store(db: sqlite3.Connection, head: Head) -> Losses:
     """The file may be of a format that has no gaps."""
     has_gaps = "gap_rows" in schema.stated_format(db).tables
     gaps = "gap_rows" if has_gaps else "(SELECT 0 AS run, 0 AS call)"
@@ -31,4 +36,5 @@ def of_store(db: sqlite3.Connection) -> Losses:
         [run for run, _, is_unknown, _ in runs if is_unknown],
         calls,
         sum(is_open for *_, is_open in runs),
+        json.loads(head.state).get("follows"),
     )

@@ -66,7 +66,7 @@ def verify(
         for checkpoint in kept:
             _check_kept(db, result, checkpoint)
         _check_file(db, progress)
-        result.losses = losses.of_store(db)
+        result.losses = losses.of_store(db, head)
         return result
 
 

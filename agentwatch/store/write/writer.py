@@ -102,6 +102,7 @@ class Writer:
         state = lost._chain.state
         with self._chain.extending():
             self._chain.state.update({k: v for k, v in state.items() if k.startswith("last_")})
+            self._chain.state["follows"] = {"store": lost.head.store, "seq": lost.head.seq}
         self.append(records, [], state.get("positions", {}))
 
     def abandon(self) -> None:

@@ -255,6 +255,7 @@ def test_a_damaged_store_is_set_aside_and_the_run_goes_on_marked(own):
         assert len(list(own.state.glob("events.db.damaged-*[Z+]"))) == count
     assert_shown(own, "corrupt")
     assert "may be missing" in agent.finish()
+    assert "took the place of store" in own.cli("verify").stdout
     agent.assert_marked()
 
 

@@ -71,6 +71,8 @@ class Pruner:
             line.removeprefix("agentwatch: ") for line in process.communicate()[0].splitlines()
         ]
         error = (lines or ["it was killed"])[-1] if process.returncode else None
+        if error and "bytes remain" in error and self._size() <= (self.limits.max_size or 0):
+            error = None  # it has missed only the aim
         for line in lines:
             if line not in ("nothing to prune", self.error):
                 _log.info("prune: %s", line)

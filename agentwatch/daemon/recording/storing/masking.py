@@ -34,7 +34,7 @@ _WHOLE_RECORDS = ("policy", "changes")  # a policy's hash is of its text; change
 _OWN_BY_KIND = {"run_start": "id", "wait": "id", "action": "target"}
 _PATHS = frozenset({"path", "new_path", "cwd", "program", "known_as", "target", "under", "file"})
 
-_actor, _path, _extra = itemgetter(1), itemgetter(3), itemgetter(4)
+_actor, _kind, _path, _extra = map(itemgetter, range(1, 5))
 
 
 def record(kind: str, fields: Mapping[str, Any], redact: Redactor) -> Mapping[str, Any]:
@@ -54,6 +54,7 @@ def events(rows: Sequence[EventRow], by_run: Mapping[int, Redactor]) -> Sequence
     """One search of the whole batch settles it for most."""
     texts = [*filter(None, map(_path, rows))]
     texts += [actor.program for actor in set(map(_actor, rows)) if actor.program]
+    texts += [kind.rule for kind in set(map(_kind, rows)) if kind.rule]
     texts += chain.from_iterable(map(_texts, filter(None, map(_extra, rows))))
     redactors = {each.own: each for each in by_run.values()} or {(): DEFAULT}
     suspects = set[str]().union(*(each.suspects(texts) for each in redactors.values()))
@@ -61,7 +62,10 @@ def events(rows: Sequence[EventRow], by_run: Mapping[int, Redactor]) -> Sequence
         return rows
     return [
         _event(row, by_run.get(row.actor.run, DEFAULT), suspects)
-        if row.path in suspects or row.actor.program in suspects or row.extra
+        if row.path in suspects
+        or row.actor.program in suspects
+        or row.kind.rule in suspects
+        or row.extra
         else row
         for row in rows
     ]
@@ -71,6 +75,8 @@ def _event(row: EventRow, redact: Redactor, suspects: set[str]) -> EventRow:
     time, actor, kind, path, extra, repeats = row
     if actor.program in suspects:
         actor = actor._replace(program=redact.path(actor.program))
+    if kind.rule in suspects:
+        kind = kind._replace(rule=redact.path(kind.rule))
     if extra and not suspects.isdisjoint(_texts(extra)):
         extra = cast(Extra, _masked("", extra, redact))
     return EventRow(

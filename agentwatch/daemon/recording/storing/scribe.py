@@ -19,7 +19,7 @@ from agentwatch.daemon.recording.storing import files, masking, unmasked
 from agentwatch.daemon.recording.storing.unfinished import OpenRecords
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.records import times
-from agentwatch.store import health, reserve
+from agentwatch.store import health
 from agentwatch.store.chain import Head
 from agentwatch.store.health import StoreFault
 from agentwatch.store.write.event_row import EventRow
@@ -30,7 +30,6 @@ _log = logging.getLogger(__name__)
 _FAILURES = (sqlite3.Error, AgentwatchError, OSError)
 _SLOW = 3.0  # seconds for one batch
 _SHOWN_FOR = 600.0  # seconds after a fault was mended, so that a slow scrape still sees it
-_RESERVE_EVERY = 60.0
 _NUMBERED = {"run_start": "no", "run_end": "no"}
 
 
@@ -49,7 +48,6 @@ class Scribe:
         self._failure: StoreFault | None = None
         self._mended: tuple[StoreFault, float] | None = None
         self._busy_since: float | None = None
-        self._reserve_due = 0.0
         writer.set_patience(health.LOCK_PATIENCE)
 
     @property
@@ -98,9 +96,6 @@ class Scribe:
             if self._look():
                 self._mend()
                 self._failure = None
-            if time.monotonic() >= self._reserve_due:
-                self._reserve_due = time.monotonic() + _RESERVE_EVERY
-                reserve.keep(self._path)
         except _FAILURES as error:
             self._note_failure(error)
         finally:

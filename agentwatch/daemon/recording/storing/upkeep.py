@@ -7,7 +7,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.recording.storing.limits import Pruner, StoreLimits
 from agentwatch.daemon.recording.storing.scribe import Scribe
-from agentwatch.store import database
+from agentwatch.store import database, reserve
 
 _TICK = 1.0
 
@@ -30,6 +30,7 @@ class Upkeep:
         while not self._stopping.is_set():
             self._scribe.tend()
             self._journal.tidy()
+            reserve.keep(self._layout.store)
             self.pruner.tick()
             # Or a power cut could take back a whole run, and leave nothing to mark.
             if (head := self._scribe.head) != on_disk:
