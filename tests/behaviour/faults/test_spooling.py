@@ -44,23 +44,23 @@ def spooled(own):
 def assert_exact(own, run, deep):
     out, err = run.communicate()
     assert (run.returncode, out) == (0, ""), err
-    [record] = own.runs()
+    record = own.runs()[-1]
     assert (record["lost"], record["lost_unknown"]) == (0, False)
     assert floods.opens(own, deep) == 2 * OPENS
     assert list(own.state.glob("live/*.spool")) == []
 
 
 @pytest.mark.guest
-def test_a_stuck_daemon_slows_nobody_and_the_spool_goes_once_it_is_stored(own, deep, flood):
-    run = floods.start(own.start(), deep, flood, 2, OPENS)
-    with stopped(own.daemon):
+def test_a_stuck_daemon_slows_nobody_and_the_spool_goes_once_it_is_stored(aw, deep, flood):
+    run = floods.start(aw, deep, flood, 2, OPENS)
+    with stopped(aw.daemon):
         floods.play_round(run)
-        pieces = spooled(own)
+        pieces = spooled(aw)
         assert sum(piece.stat().st_size for piece in pieces) > abi.RING_BYTES
         modes = {stat.S_IMODE(path.stat().st_mode) for path in (*pieces, pieces[0].parent)}
         assert modes == {0o600, 0o700}
-    until(lambda: not spooled(own), "the spool to go while the run lives")
-    assert_exact(own, run, deep)
+    until(lambda: not spooled(aw), "the spool to go while the run lives")
+    assert_exact(aw, run, deep)
 
 
 def test_the_next_daemon_goes_on_in_the_spool_wherever_the_last_was_killed(own, deep, flood):
@@ -97,14 +97,14 @@ def test_with_no_room_the_run_waits_unseen_by_job_control(
 
 
 @pytest.mark.guest
-def test_with_its_spooler_stopped_the_kernel_stops_each_producer(own, deep, flood):
-    run = floods.start(own.start(), deep, flood, 2, OPENS)
+def test_with_its_spooler_stopped_the_kernel_stops_each_producer(aw, deep, flood):
+    run = floods.start(aw, deep, flood, 2, OPENS)
     spooler = wardens.stop_warden(run, "spooler")
     floods.begin_round(run)
     assert [run.stdout.readline(), run.stdout.readline()] == ["stopped\n"] * 2
     os.kill(spooler, signal.SIGCONT)
     assert run.stdout.readline() == "done\n"
-    assert_exact(own, run, deep)
+    assert_exact(aw, run, deep)
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda piece: os.truncate(piece, 5000)])
