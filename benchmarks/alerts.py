@@ -1,17 +1,13 @@
 """What `builtin:alerts` adds to the daemon's CPU for an event, and whether its memory stays level.
 
 `daemon_us` is the daemon's own CPU clock, with and without the alerts. That difference is within
-the noise, so `matcher_us` also times the matcher alone, on the events of the same run.
+the noise, so the daemon also runs with a stopwatch around its alerts, which gives `alerts_us`.
 """
 
-import time
+import sys
 from functools import partial
 from typing import Any
 
-from agentwatch.analysis.alerts import stored
-from agentwatch.analysis.alerts.matcher import AlertMatcher
-from agentwatch.policy.bound import Bound
-from agentwatch.store.query.reader import Reader
 from benchmarks import bench, memory
 from benchmarks.bench import Figures
 from tests.support.installation import Installation
@@ -45,7 +41,23 @@ for line in sys.stdin:
                 open(f"{number}/{name}", mode).close()
     print(flush=True)
 """
-_BATCH = 2000
+STOPWATCH = """#!{python}
+import os, time
+from agentwatch.cli.main import main
+from agentwatch.daemon.recording.alerting import Alerting
+
+note, spent, file = Alerting.note, 0.0, os.open({file!r}, os.O_WRONLY | os.O_CREAT)
+
+def timed(*arguments):
+    global spent
+    began = time.thread_time()
+    note(*arguments)
+    spent += time.thread_time() - began
+    os.pwrite(file, b"%20.9f" % spent, 0)
+
+Alerting.note = timed
+main()
+"""
 
 
 def _step(aw: Installation, run: Any, line: str) -> None:
@@ -58,36 +70,39 @@ def _cpu(aw: Installation, policy: str, command: str) -> Figures:
     run = aw.spawn(*aw.run_args(policy, *bench.agent(aw, STEPS)))
     run.stdout.readline()
     _step(aw, run, "true")
-    cpu, events = bench.cpu_seconds(aw.daemon.pid), aw.ask("status")["events"]
+    before = _clocks(aw)
     _step(aw, run, command)
-    cpu, events = bench.cpu_seconds(aw.daemon.pid) - cpu, aw.ask("status")["events"] - events
+    cpu, alerts, events = (now - then for now, then in zip(_clocks(aw), before, strict=True))
     run.communicate()
     assert run.returncode == 0 and not aw.incidents()
-    return {"daemon_us": cpu * 1e6 / events, "matcher_us": _matcher(aw), "events": events}
+    return {
+        "daemon_us": cpu * 1e6 / events,
+        "alerts_us": alerts * 1e6 / events,
+        "added": alerts / (cpu - alerts),
+    }
 
 
-def _matcher(aw: Installation) -> float:
-    with Reader(aw.layout) as reader:
-        alerts = Bound.from_json(reader.bound("last")).alerts
-        calls = {call.uid: no for no, call in enumerate(reader.calls(run="last"), 1)}
-        rows = [stored.as_row(event, calls) for event in reader.events(run="last")]
-    matcher = AlertMatcher(alerts, lambda address: ((), False), counted=True)
-    batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
-    began = time.process_time()
-    for batch in batches:
-        matcher.events(batch)
-    return (time.process_time() - began) * 1e6 / len(rows)
+def _clocks(aw: Installation) -> tuple[float, float, int]:
+    spent = float((aw.folder / "spent").read_text())
+    return bench.cpu_seconds(aw.daemon.pid), spent, aw.ask("status")["events"]
+
+
+def _start_with_stopwatch(aw: Installation) -> None:
+    program = aw.folder / "timed"
+    program.write_text(STOPWATCH.format(python=sys.executable, file=str(aw.folder / "spent")))
+    program.chmod(0o755)
+    aw.daemon = Installation(aw.folder, str(program)).start().daemon
 
 
 def _memory(calls: int) -> dict[str, list[float]]:
-    """Resident megabytes in one long run, after each of three equal stretches."""
+    """Resident megabytes in one long run, after each of five equal stretches."""
     found: dict[str, list[float]] = {}
     listener = Listener()
     for name, policy in POLICIES.items():
         with bench.installation() as aw:
             run = aw.spawn(*aw.run_args(policy, *bench.agent(aw, HOARDER), listener.port))
             run.stdout.readline()
-            for start in range(0, 3 * calls, calls):
+            for start in range(0, 5 * calls, calls):
                 _step(aw, run, f"{start} {start + calls}")
                 found.setdefault(name, []).append(memory.resident(aw.daemon.pid))
             run.communicate()
@@ -95,9 +110,10 @@ def _memory(calls: int) -> dict[str, list[float]]:
     return found
 
 
-def measure(count: int = 50_000, rounds: int = 7, calls: int = 10_000) -> dict[str, Any]:
+def measure(count: int = 50_000, rounds: int = 7, calls: int = 5000) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    with bench.installation() as aw:
+    with bench.installation(start=False) as aw:
+        _start_with_stopwatch(aw)
         for number in range(count):
             (aw.work / f"source/d{number // 100}").mkdir(parents=True, exist_ok=True)
             (aw.work / f"source/d{number // 100}/f{number}").touch()
@@ -108,10 +124,5 @@ def measure(count: int = 50_000, rounds: int = 7, calls: int = 10_000) -> dict[s
         }
         for name, command in work.items():
             contenders = {key: partial(_cpu, aw, text, command) for key, text in POLICIES.items()}
-            figures = found[name] = bench.in_turns(rounds, contenders)
-            bare = figures["without"]["daemon_us"]["median"]
-            found[f"{name}_ratios"] = {
-                "daemon": round(figures["with"]["daemon_us"]["median"] / bare, 3),
-                "matcher_share": round(figures["with"]["matcher_us"]["median"] / bare, 3),
-            }
+            found[name] = bench.in_turns(rounds, contenders)
     return found | {f"megabytes after each {calls:,} calls": _memory(calls)}

@@ -15,16 +15,17 @@ _DEEDS = 256
 _NO_FILES = ("/dev/", "/proc/", "/sys/")
 
 
-class Newest(dict[K, V]):
+class Newest(collections.OrderedDict[K, V]):
     """Forgets what was put longest ago."""
 
     def __init__(self, limit: int) -> None:
+        super().__init__()
         self._limit = limit
 
     def put(self, key: K, value: V) -> None:
         self.pop(key, None)
         if len(self) >= self._limit:
-            del self[next(iter(self))]
+            self.popitem(last=False)
         self[key] = value
 
 
@@ -33,7 +34,7 @@ class FileTrail(Newest[str, V]):
 
     def __init__(self) -> None:
         super().__init__(FILES)
-        self._folders = Newest[str, None](4 * FILES)  # so that most renames need no search
+        self._folders = Newest[str, None](2 * FILES)  # so that most renames need no search
 
     def put(self, key: str, value: V) -> None:
         super().put(key, value)
