@@ -16,7 +16,7 @@ _KEYS = {
     "on_ungranted": "The response to an action that nothing allows. Default: deny.",
     "ask_timeout": "How long an action waits for a person under `ask`. Default: 5m.",
     "unknown_tools": "An allowed one has `everywhere` and `every_tool` only. Default: block.",
-    "redact": "RE2 patterns, masked in args and argv before they are stored.",
+    "redact": "RE2 patterns, masked in every field before it is stored.",
     "undo": "What is kept so that changes can be taken back, or false. On by default.",
     "max_size": "The most that kept contents may take, such as 500MB. Default: 2GiB.",
     "keep_for": "How long contents are kept after a run has ended. Default: 7d.",
