@@ -110,7 +110,7 @@ def _memory(calls: int) -> dict[str, list[float]]:
     return found
 
 
-def measure(count: int = 50_000, rounds: int = 7, calls: int = 5000) -> dict[str, Any]:
+def measure(count: int = 50_000, rounds: int = 5, calls: int = 4000) -> dict[str, Any]:
     found: dict[str, Any] = {}
     with bench.installation(start=False) as aw:
         _start_with_stopwatch(aw)
