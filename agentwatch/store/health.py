@@ -70,3 +70,10 @@ def examine(path: str) -> StoreFault | None:
     except (sqlite3.Error, AgentwatchError) as error:
         return of_error(path, error)
     return None
+
+
+def unended_runs(path: str, patience: float) -> list[tuple[int, str, str | None, int]]:
+    """The number, id, name and start of each, read without waiting long for a store in trouble."""
+    sql = "SELECT no, id, name, started FROM run_starts WHERE no NOT IN (SELECT no FROM run_ends)"
+    with closing(database.open_to_read(path, patience=patience)) as db:
+        return db.execute(sql).fetchall()

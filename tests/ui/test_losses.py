@@ -34,5 +34,8 @@ def test_watch_and_replay(marked):
 
 def test_the_page_and_the_plain_replay(marked, tmp_path):
     marked.cli("report", "--html", str(tmp_path / "page.html"))
-    for text in ((tmp_path / "page.html").read_text(), marked.cli("replay", "--run", "last").stdout):
+    for text in (
+        (tmp_path / "page.html").read_text(),
+        marked.cli("replay", "--run", "last").stdout,
+    ):
         assert "may be missing, uncounted, as the lights went out" in text

@@ -15,7 +15,7 @@ from agentwatch.daemon.state.live import LiveRun
 from agentwatch.records.run import Run
 from agentwatch.sandbox import stop_note
 from agentwatch.sandbox.stop_note import StopNote
-from agentwatch.store import database
+from agentwatch.store import database, health
 from agentwatch.store.query.reader import Reader
 from agentwatch.store.write.incidents.actions import action_record
 
@@ -57,11 +57,7 @@ def _without_files(layout: Layout, others: set[str]) -> list[KnownRun]:
     """The runs that the store has as open, and whose files someone has removed."""
     found = []
     with contextlib.suppress(AgentwatchError, OSError, database.QueryError):
-        with contextlib.closing(database.open_to_read(layout.store, patience=_PATIENCE)) as db:
-            unended = db.execute(
-                "SELECT no, id, name, started FROM run_starts"
-                " WHERE no NOT IN (SELECT no FROM run_ends)"
-            ).fetchall()
+        unended = health.unended_runs(layout.store, _PATIENCE)
         wanted = {killing.CGROUP_PREFIX + row[1]: row for row in unended if row[1] not in others}
         mounts = {mount.point for mount in mountinfo.read() if mount.kind == "cgroup2"}
         for top in mounts if wanted else ():
