@@ -8,7 +8,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.policy.bound import ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
 from agentwatch.policy.judge import from_records, literals
 from agentwatch.policy.judge.from_records import RecordedCall
-from agentwatch.policy.judge.profile import Profile, Verdict
+from agentwatch.policy.judge.profile import Profile, Verdict, WrittenRule
 from agentwatch.policy.judge.rulebook import Rulebook, rulebook_of
 from agentwatch.policy.judge.scopes import Grant, grants_of
 from agentwatch.policy.judge.verdicts import judge
@@ -18,7 +18,7 @@ from agentwatch.records.run import Run
 from agentwatch.records.values import Fields, shown
 from agentwatch.store.query.reader import Reader
 
-Rule = FileRule | NetworkRule | ArgumentRule
+Rule = WrittenRule | ArgumentRule
 _LIMITS_CACHED = 256
 
 

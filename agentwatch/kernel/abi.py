@@ -26,7 +26,7 @@ NO_SUCH_CALL = 0xFFFFFFFF
 ENGINES = ("tracepoint", "lsm", "fmod_ret", "bcc")
 RESPONSES = ("deny", "kill", "kill_call", "kill_run")
 # The kernel's numbers are their places in these.
-OPS: tuple[Op, ...] = get_args(Op)
+OPS: tuple[Op, ...] = tuple(op for op in get_args(Op) if op != "http")
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 # By an OP_TAMPER event's number. Only version 1's programs send any but the first.
 TAMPER_SYSCALLS = (

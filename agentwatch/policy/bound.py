@@ -45,6 +45,40 @@ class NetworkRule(NamedTuple):
     text: str
     liftable: bool = False
     excepts: tuple[str, ...] = ()  # targets that are lifted from it, or that an alert leaves out
+    for_http: bool = False  # what an `http` grant needs; it allows no request by itself
+
+
+class HttpRule(NamedTuple):
+    rule: str
+    forbid: bool
+    text: str  # METHOD URL
+
+    @property
+    def verb(self) -> str:
+        return "http"
+
+
+class SecretRule(NamedTuple):
+    rule: str
+    forbid: bool
+    text: str  # the secret's name
+    send_to: tuple[str, ...]
+
+    @property
+    def verb(self) -> str:
+        return "secrets"
+
+
+class BoundSecret(NamedTuple):
+    """Where a secret comes from and where it may go. It never holds the value."""
+
+    name: str
+    rule: str
+    send_to: tuple[str, ...]
+    file: str  # resolved
+    is_file_named: bool = False  # else the environment comes first, and `file` may be missing
+    header: str | None = None  # in lower case; None if it goes in `query`
+    query: str | None = None
 
 
 class ArgumentRule(NamedTuple):
@@ -85,12 +119,15 @@ class BoundScope(NamedTuple):
     # Bound as grants are, but they only make exceptions; see `lifting`.
     lifted_files: tuple[FileRule, ...] = ()
     lifted_network: tuple[NetworkRule, ...] = ()
+    http: tuple[HttpRule, ...] = ()
+    secrets: tuple[SecretRule, ...] = ()
 
     def as_written(self) -> "BoundScope":
-        """Without the read grant on PATH's folders that binding adds for `children: any`."""
+        """Without the grants that binding adds for `children: any` and for `http`."""
         parents = {(rule.rule, rule.text) for rule in self.files if rule.children}
         kept = (r for r in self.files if r.verb != "read" or (r.rule, r.text) not in parents)
-        return self._replace(files=tuple(kept))
+        network = (rule for rule in self.network if not rule.for_http)
+        return self._replace(files=tuple(kept), network=tuple(network))
 
 
 class BoundTool(NamedTuple):
@@ -153,6 +190,7 @@ class Bound:
     temporary: tuple[str, ...] = ()  # the machine's temporary folders, resolved
     private: tuple[str, ...] = ()  # folders in whose place the run has empty ones of its own
     alerts: tuple[BoundAlert, ...] = ()
+    secrets: tuple[BoundSecret, ...] = ()
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
@@ -200,6 +238,7 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "tools": (_BY_NAME, BoundTool),
         "undo": (_ONE, UndoRules),
         "alerts": (_TUPLE, BoundAlert),
+        "secrets": (_TUPLE, BoundSecret),
     },
     BoundAlert: {"then": (_ONE, BoundStep), "after": (_ONE, BoundStep)},
     BoundStep: {"files": (_TUPLE, FileRule), "network": (_TUPLE, NetworkRule)},
@@ -211,6 +250,8 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "checks": (_TUPLE, BoundCheck),
         "lifted_files": (_TUPLE, FileRule),
         "lifted_network": (_TUPLE, NetworkRule),
+        "http": (_TUPLE, HttpRule),
+        "secrets": (_TUPLE, SecretRule),
     },
 }
 # In every other field, a JSON list stands for a tuple.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from agentwatch.records.base import Record
 
-# In the order of `enum op` and `enum outcome` in ebpf/abi.h.
+# In the order of `enum op` and `enum outcome` in ebpf/abi.h. Only the proxy sees `http`.
 Op = Literal[
     "exec",
     "read",
@@ -22,6 +22,7 @@ Op = Literal[
     "exit",
     "tamper",
     "syscall",
+    "http",
 ]
 Outcome = Literal["ok", "failed", "denied", "killed"]
 
@@ -36,6 +37,7 @@ class Event(Record):
         {"path", "path_resolved", "errno", "new_path", "argv", "address", "port", "host"}
         | {"exit_code", "signal", "target", "known_as", "attempted", "syscall", "labels"}
         | {"approver", "cut", "reused", "temporary", "new_temporary", "unseen", "folder"}
+        | {"method", "url", "status", "secret", "withheld"}
     )
 
     seq: int
@@ -77,6 +79,11 @@ class Event(Record):
     new_temporary: str | None = None  # the same of `new_path`
     folder: bool | None = None  # set where a rule on `path` tells folders from files
     unseen: bool = False  # a change that got past the warden, so nothing of it was kept
+    method: str | None = None
+    url: str | None = None
+    status: int | None = None  # None if no reply came
+    secret: str | None = None  # whose value the request was given; several are joined by commas
+    withheld: str | None = None  # the same of a refused request, which got no value
 
     @property
     def is_breach(self) -> bool:

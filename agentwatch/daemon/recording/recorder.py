@@ -17,6 +17,7 @@ from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.alerting import Alerting
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
+from agentwatch.daemon.recording.egress import requests
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.recording.pacing import Pacing
 from agentwatch.daemon.recording.storing.scribe import Scribe
@@ -40,6 +41,7 @@ _CATCH_UP = 5.0
 _DRAIN, _FAILING = 600.0, 2.0
 _ENDS = ("call_end", "run_end")
 _LATE = (*_ENDS, "flow")
+_EVENTS = ("resolve", "http")  # those that come by the journal
 
 
 def resume(engine: Engine, writer: Writer) -> None:
@@ -148,9 +150,9 @@ class Recorder:
                 if not taken[feed][0]:
                     self._note_gap(feed)
             rows = self._decoder.rows([raw for feed in ends for raw in taken[feed][0]])
-            resolves = [self._decoder.lookup_row(e.fields) for e in entries if e.kind == "resolve"]
-            if resolves or len(ends) > 1:
-                rows = sorted(resolves + rows, key=lambda row: row.time)
+            others = [self._row(entry) for entry in entries if entry.kind in _EVENTS]
+            if others or len(ends) > 1:
+                rows = sorted(others + rows, key=lambda row: row.time)
             if not self._append(entries, rows, ends):
                 return False
             for feed, end in ends.items():
@@ -167,6 +169,11 @@ class Recorder:
         is_behind = any(len(raws) == shares[f] or _is_spooled(f) for f, (raws, _) in taken.items())
         return is_behind or not are_all
 
+    def _row(self, entry: JournalEntry) -> EventRow:
+        if entry.kind == "http":
+            return requests.row(entry.fields, self._runs.get(entry.fields["run"]))
+        return self._decoder.lookup_row(entry.fields)
+
     def _is_reached(self, ends: dict[Feed, int], place: FeedPlace) -> bool:
         """A feed that has lost its ring may never get as far as the place."""
         feed = self._engine.feeds.open.get(place.feed)
@@ -179,7 +186,7 @@ class Recorder:
     def _append(
         self, entries: list[JournalEntry], rows: list[EventRow], ends: dict[Feed, int]
     ) -> bool:
-        first = [(e.kind, e.fields) for e in entries if e.kind not in (*_LATE, "resolve")]
+        first = [(e.kind, e.fields) for e in entries if e.kind not in (*_LATE, *_EVENTS)]
         late = [(e.kind, e.fields) for e in entries if e.kind in _LATE]
         self.signals.note(first, rows, [each for each in late if each[0] in _ENDS])
         self.traffic.name(rows, late)

@@ -11,6 +11,7 @@ from agentwatch.core.client import Breach
 from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.kernel.events.spool import Spool
 from agentwatch.policy.compile import loosening
 from agentwatch.policy.compile.compiler import Compiled, CompiledProfile
@@ -117,6 +118,7 @@ class LiveRun:
     open: dict[str, "LiveCall"] = field(default_factory=dict)
     spared: list["LiveCall"] = field(default_factory=list)  # kept, though they seem finished
     programs: dict[int, str] = field(default_factory=dict)
+    secrets: SecretTable = field(default_factory=SecretTable)
     view: AgentView | None = None
     names: RunNetwork | None = None
     orphaned: float | None = None  # since when no supervisor has been there

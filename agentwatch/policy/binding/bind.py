@@ -9,6 +9,7 @@ from agentwatch.core.paths import ancestors, beneath
 from agentwatch.policy import pitfalls
 from agentwatch.policy.binding import oversize
 from agentwatch.policy.binding.alert_rules import bind_alerts
+from agentwatch.policy.binding.egress import rules as egress
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.binding.temporary_folders import temporary_folders
@@ -20,6 +21,7 @@ from agentwatch.policy.bound import (
     Bound,
     BoundCheck,
     BoundScope,
+    BoundSecret,
     BoundTool,
     FileRule,
     NetworkRule,
@@ -60,6 +62,7 @@ def _is_wanted(bound: Bound, folder: str) -> bool:
 def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Bound:
     policy, binder = document.policy, _Binder(machine, list(document.warnings), shared)
     oversize.refuse(policy, binder.places)
+    binder.secrets = egress.bind_secrets(policy.secrets, binder.places)
     resolve = binder.places.disk.resolve
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
     everywhere = binder.scope(policy.everywhere)
@@ -93,6 +96,7 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
             policy.undo, machine, binder.places, private, (*document.bases, document.name)
         ),
         alerts=bind_alerts(policy.alerts, binder.places),
+        secrets=tuple(binder.secrets.values()),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
@@ -111,6 +115,7 @@ def _rules(rules: models.Rules) -> Iterator[tuple[str, AnyRule]]:
 class _Binder:
     def __init__(self, machine: Machine, warnings: list[str], shared: Collection[str]) -> None:
         self.private: list[str] = []
+        self.secrets: dict[str, BoundSecret] = {}
         self._shared = shared
         self.warnings = warnings
         self.folders: list[str] = []
@@ -162,7 +167,11 @@ class _Binder:
                         r._replace(liftable=liftable) for r in self._files(rule, verb, forbid)
                     )
         drop_env = tuple(getattr(scope, "drop_env", ()))
-        bound = BoundScope(scope.where, tuple(files), tuple(network), drop_env)
+        http, secrets = egress.http_rules(scope), egress.secret_rules(scope, self.secrets)
+        network += egress.connections(http)
+        bound = BoundScope(
+            scope.where, tuple(files), tuple(network), drop_env, http=http, secrets=secrets
+        )
         if not any(_rules(scope.lift)):
             return bound
         lifted = self.scope(models.Scope().model_copy(update={"allow": scope.lift}))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from agentwatch.policy.matching.urls import Origin
+
 
 class FileUse(NamedTuple):
     """Of a file, or with `connect` and `listen` of a Unix socket."""
@@ -32,4 +34,21 @@ class Lookup(NamedTuple):
     name: str
 
 
-Action = FileUse | ProgramStart | AddressUse | Lookup
+class HttpUse(NamedTuple):
+    """Made by `requests.request`."""
+
+    method: str
+    origin: Origin
+    path: str  # without `.` and `..`; this is what the origin is to get
+    query: str = ""  # with its `?`
+    address: str | None = None  # these three as in `AddressUse`
+    names: Sequence[str] = ()
+    own: bool = False
+
+
+class SecretUse(NamedTuple):
+    name: str
+    origin: Origin
+
+
+Action = FileUse | ProgramStart | AddressUse | Lookup | HttpUse | SecretUse

@@ -9,12 +9,23 @@ from typing import NamedTuple
 
 from agentwatch.core.paths import beneath
 from agentwatch.policy import lifting, verbs
-from agentwatch.policy.bound import GUARD, SANDBOX, ArgumentRule, BoundScope, FileRule, NetworkRule
-from agentwatch.policy.matching import patterns, targets
+from agentwatch.policy.bound import (
+    GUARD,
+    SANDBOX,
+    ArgumentRule,
+    BoundScope,
+    FileRule,
+    HttpRule,
+    NetworkRule,
+    SecretRule,
+)
+from agentwatch.policy.judge.actions import HttpUse, SecretUse
+from agentwatch.policy.matching import patterns, targets, urls
 from agentwatch.policy.matching.index import Matcher, PathIndex, path_matcher
 from agentwatch.policy.tables import PathLiteral, Target, TargetKind, TargetLiteral
 
 Literals = Sequence[PathLiteral | TargetLiteral]
+WrittenRule = FileRule | NetworkRule | HttpRule | SecretRule
 
 
 class Verdict(NamedTuple):
@@ -23,10 +34,10 @@ class Verdict(NamedTuple):
     rule: str | None = None  # for an ungranted action, the scope that lacks the grant
     guard: bool = False
     children: bool = False
-    sources: tuple[FileRule | NetworkRule | ArgumentRule, ...] = ()  # `rule` may hold several
+    sources: tuple[WrittenRule | ArgumentRule, ...] = ()  # `rule` may hold several
 
 
-def _verdict(rule: FileRule | NetworkRule) -> Verdict:
+def _verdict(rule: WrittenRule) -> Verdict:
     children = isinstance(rule, FileRule) and rule.children
     return Verdict(not rule.forbid, rule.forbid, rule.rule, rule.rule == GUARD, children, (rule,))
 
@@ -36,6 +47,25 @@ def _rank(verdict: Verdict) -> tuple[bool, ...]:
     builtin = str(verdict.rule).startswith("builtin:")
     is_limit = verdict.rule == SANDBOX
     return not verdict.guard, not verdict.forbidden, not verdict.children, is_limit, builtin
+
+
+def _covers(rule: HttpRule, use: HttpUse) -> bool:
+    """A forbid also holds for the origin's address, and for its port under the other scheme."""
+    method, origin, path = urls.of_rule(rule.text)
+    if method not in ("*", use.method):
+        return False
+    if not rule.forbid:
+        return origin.holds(use.origin) and urls.path_matches(path, use.path)
+    names = tuple(use.names) if use.origin.is_address else (use.origin.host,)
+    place = targets.address(use.address, True) if use.address else None
+    return any(
+        targets.matches(target, place, use.origin.port, names, use.own)
+        for target in targets.parse(origin.target)
+    ) and urls.path_matches(path, use.path, loosely=True)
+
+
+def _is_for_http(verdict: Verdict) -> bool:
+    return any(isinstance(rule, NetworkRule) and rule.for_http for rule in verdict.sources)
 
 
 def argv_words(rule: FileRule) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -97,11 +127,17 @@ class Profile:
         names: Sequence[str] = (),
         own: bool = False,
         literals: Literals = (),
+        outright: bool = False,
     ) -> Verdict:
-        """With no address, the verdict if the names lead to a public one."""
+        """With no address, the verdict if the names lead to a public one.
+
+        `outright` leaves out the connections that `http` grants bring with them.
+        """
         place = None if address is None else targets.address(address, verb == "connect")
         subject = place, port, tuple(name.lower().removesuffix(".") for name in names), own
         for rule_verb, target, verdict in self._targets:
+            if outright and _is_for_http(verdict):
+                continue
             if rule_verb == verb and targets.matches(target, *subject):
                 return verdict
         for literal in literals:
@@ -113,6 +149,30 @@ class Profile:
             ):
                 return self._from_argument(verb)
         return self.unreachable
+
+    def judge_request(self, use: HttpUse, literals: Literals = ()) -> Verdict:
+        """A `connect` grant allows each request that is not forbidden."""
+        names = use.names if use.origin.is_address else (use.origin.host,)
+        place = "connect", use.address, use.origin.port, names, use.own, literals
+        connection = self.judge_address(*place)
+        rules = (rule for scope in reversed(self.scopes) for rule in scope.http)
+        named = min((_verdict(r) for r in rules if _covers(r, use)), key=_rank, default=None)
+        if named and (named.forbidden or connection.allowed):
+            return named
+        if not connection.allowed:
+            return connection
+        outright = self.judge_address(*place, outright=True)
+        return outright if outright.allowed else self._ungranted
+
+    def judge_secret(self, use: SecretUse) -> Verdict:
+        found = (
+            _verdict(rule)
+            for scope in reversed(self.scopes)
+            for rule in scope.secrets
+            if rule.text == use.name
+            and (rule.forbid or any(urls.of_send_to(t).holds(use.origin) for t in rule.send_to))
+        )
+        return min(found, key=_rank, default=self._ungranted)
 
     def judge_name(self, name: str, literals: Literals = ()) -> Verdict:
         """Whether a name may be looked up. The connection is judged again, by its port."""

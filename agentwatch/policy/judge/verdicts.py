@@ -3,7 +3,15 @@
 import errno
 from collections.abc import Callable, Iterable, Sequence
 
-from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
+from agentwatch.policy.judge.actions import (
+    Action,
+    AddressUse,
+    FileUse,
+    HttpUse,
+    Lookup,
+    ProgramStart,
+    SecretUse,
+)
 from agentwatch.policy.judge.profile import Literals, Profile, Verdict
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant
@@ -65,6 +73,10 @@ def _as_named(grant: Grant, action: Action) -> Verdict:
         return by_inode if by_inode.forbidden else verdict
     if isinstance(action, AddressUse):
         return _of_address(profile, literals, action)
+    if isinstance(action, HttpUse):
+        return profile.judge_request(action, literals)
+    if isinstance(action, SecretUse):
+        return profile.judge_secret(action)
     if isinstance(action, Lookup):
         return profile.judge_name(action.name, literals)
     return profile.judge_exec(action.path, action.args, literals, free)

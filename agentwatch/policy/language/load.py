@@ -12,7 +12,7 @@ import yaml
 from agentwatch.core.layout import PACKAGE
 from agentwatch.policy.language import alerts, rolefirst, yaml_reader, yaml_writer
 from agentwatch.policy.language.merge import merge
-from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Rules, Scope
+from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Scope
 from agentwatch.policy.language.validate import validate
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
@@ -181,7 +181,7 @@ def _marked_scope(scope: S) -> S:
     forbid: dict[str, list[Any]] = {verb: [] for verb in VERBS}
     for verb, rule in scope.forbid.each():
         forbid[verb].append(rule.model_copy(update={"liftable": rule.can_be_lifted() or None}))
-    update: dict[str, Any] = {"forbid": Rules().model_copy(update=forbid)}
+    update: dict[str, Any] = {"forbid": scope.forbid.model_copy(update=forbid)}
     if roles := getattr(scope, "roles", None):
         update["roles"] = {name: _marked_scope(role) for name, role in roles.items()}
     return scope.model_copy(update=update)
@@ -199,7 +199,7 @@ def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
             value = {
                 name: each[0] if len(each) == 1 else each for name, each in sorted(value.items())
             }
-        elif key == "alerts":
+        elif key == "alerts" or (key == "secrets" and isinstance(value, dict)):
             value = dict(sorted(value.items()))
         elif key == "when" and len(value) == 1:
             value = value[0]

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from agentwatch.policy.language import alerts
 from agentwatch.policy.language.fields import Model
-from agentwatch.policy.language.models import Approval, PolicyFile, Role, Rules, Tool
+from agentwatch.policy.language.models import Approval, PolicyFile, Role, Rules, Secret, Tool
 from agentwatch.policy.matching import role_names
 from agentwatch.policy.mistakes import PolicyError
 
@@ -56,6 +56,12 @@ def _roles(old: dict[str, Role], new: dict[str, Role], warnings: list[str]) -> d
     return roles
 
 
+def _secret(base: Secret, own: Secret) -> Secret:
+    """The origins add up. The file and the place are the later one's, if it names any."""
+    placed = own if own.header or own.query else base
+    return merge(base, own, []).model_copy(update={"header": placed.header, "query": placed.query})
+
+
 def _isolated(
     name: str, tool: Tool, base: PolicyFile, own: PolicyFile, warnings: list[str]
 ) -> Tool:
@@ -92,6 +98,8 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
         return roles
     if name == "alerts":
         return alerts.merged(old, new, warnings)
+    if name == "secrets" and isinstance(new, dict):
+        return old | new | {key: _secret(old[key], new[key]) for key in new if key in old}
     if name == "args":
         return {key: old.get(key, []) + new.get(key, []) for key in {**old, **new}}
     if name == "tools":

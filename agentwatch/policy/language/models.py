@@ -25,7 +25,7 @@ from agentwatch.policy.language.fields import (
     placed,
 )
 from agentwatch.policy.language.yaml_reader import typed
-from agentwatch.policy.matching import expressions, patterns, targets
+from agentwatch.policy.matching import expressions, patterns, targets, urls
 from agentwatch.policy.mistakes import quote, suggest
 from agentwatch.records.call import SIGNAL_KINDS
 
@@ -35,6 +35,7 @@ WATCHED = (*VERBS, "delete", "send", "run_download", "signal")  # the verbs of a
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+_FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te")
 
 Response = Literal["deny", "kill", "kill_call", "kill_run"]
 
@@ -63,6 +64,57 @@ def _target(text: str) -> str:
     if not placeholder or placeholder[2]:
         targets.parse(text)
     return text
+
+
+def _request(text: str) -> str:
+    urls.of_rule(text)
+    return text
+
+
+def _origin(text: str) -> str:
+    urls.of_send_to(text)
+    return text
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError("a secret is named as its variable is, with letters, digits and `_`")
+    return text
+
+
+def _header(text: str) -> str:
+    if not urls.TOKEN.fullmatch(text):
+        raise ValueError("give the header's name alone, as X-Api-Key")
+    if text.lower() in _FRAMING:
+        raise ValueError(f"{quote(text)} routes or frames a request, and cannot carry a secret")
+    return text
+
+
+def _parameter(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.~$\[\]-]+", text):
+        raise ValueError("give the parameter's name alone, as `key`")
+    return text
+
+
+def _one_file(text: str) -> str:
+    if PLACEHOLDER.fullmatch(text) or patterns.split(text)[1]:
+        raise ValueError(f"{quote(text)}: name one file, with no wildcard or argument")
+    return text
+
+
+def _secrets(value: Any) -> Any:
+    if value is not None and not isinstance(value, dict):
+        raise ValueError('give each secret a name, as `TOKEN: {send_to: ["https://example.com"]}`')
+    return as_table(value)
+
+
+def _declared(value: Any) -> Any:
+    if not isinstance(value, dict | Secret):  # it may be the value itself, so it is not quoted
+        raise ValueError(
+            'write {send_to: ["https://example.com"]}; the value comes from the environment or'
+            " a `file`"
+        )
+    return value
 
 
 def _regex(text: str) -> str:
@@ -229,12 +281,41 @@ class TargetRule(Rule):
     target: Annotated[str, AfterValidator(_target)]
 
 
+class RequestRule(Model):
+    shorthand: ClassVar[str] = "request"
+
+    request: Annotated[str, AfterValidator(_request)]
+
+
+class SecretName(Model):
+    shorthand: ClassVar[str] = "name"
+
+    name: Annotated[Name, AfterValidator(_variable)]
+
+
+class Secret(Model):
+    """Under the name of a base's secret, it may hold only what is to differ."""
+
+    send_to: Many[Annotated[str, AfterValidator(_origin)]] = []
+    header: Annotated[Name, AfterValidator(_header)] | None = None
+    query: Annotated[Name, AfterValidator(_parameter)] | None = None
+    file: Annotated[Path, AfterValidator(_one_file)] | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "Secret":
+        if self.header and self.query:
+            raise ValueError("a secret goes in one place; keep `header` or `query`")
+        return self
+
+
 class Rules(Model):
     exec: Many[ProgramRule] = []
     read: Many[PathRule] = []
     write: Many[PathRule] = []
     connect: Many[TargetRule] = []
     listen: Many[TargetRule] = []
+    http: Many[RequestRule] = []
+    secrets: Many[SecretName] = []
 
     def each(self) -> Iterator[tuple[str, PathRule | ProgramRule | TargetRule]]:
         return ((verb, rule) for verb in VERBS for rule in getattr(self, verb))
@@ -278,6 +359,8 @@ class Scope(Model):
 
     @model_validator(mode="after")
     def _coherent(self) -> "Scope":
+        for other in (*self.lift.http, *self.lift.secrets):
+            raise Misplaced(other, "a forbid of `http` or `secrets` cannot be lifted")
         for _, rule in (*self.allow.each(), *self.lift.each()):
             if rule.liftable is not None:
                 raise Misplaced(rule, "`liftable` is for a rule under `forbid`")
@@ -449,6 +532,14 @@ class PolicyFile(Model):
     unknown_tools: Word[Literal["allow", "block"]] | None = None
     redact: Many[Annotated[Expression, AfterValidator(_secret)]] = []
     undo: Annotated[Undo | Literal[False] | None, BeforeValidator(_undo)] = None
+    secrets: Annotated[
+        dict[
+            Annotated[Name, AfterValidator(_variable)],
+            Annotated[Secret, BeforeValidator(_declared)],
+        ],
+        BeforeValidator(placed),
+        BeforeValidator(_secrets),
+    ] = {}
     everywhere: Scope = Field(default_factory=Scope)
     orchestrator: Scope = Field(default_factory=Scope)
     every_tool: EveryTool = Field(default_factory=EveryTool)

@@ -46,6 +46,11 @@ class Extra(TypedDict, total=False):
     new_temporary: str
     folder: bool
     unseen: bool
+    method: str
+    url: str
+    status: int
+    secret: str
+    withheld: str
 
 
 class EventRow(NamedTuple):

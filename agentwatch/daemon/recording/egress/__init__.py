@@ -1,0 +1,1 @@
+"""Events that come from the egress proxy."""
