@@ -13,6 +13,11 @@ def main() -> None:
         sites = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
         sys.path.insert(sites[0] if sites else len(sys.path), os.path.dirname(package))
 
+    if len(sys.argv) == 3 and sys.argv[1] == "--supervise":
+        from agentwatch.cli.running import run
+
+        run.resume(int(sys.argv[2]))
+
     from agentwatch.cli import main as cli
 
     if len(sys.argv) > 2 and sys.argv[1] == "--caller":

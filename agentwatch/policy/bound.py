@@ -79,6 +79,8 @@ class BoundSecret(NamedTuple):
     is_file_named: bool = False  # else the environment comes first, and `file` may be missing
     header: str | None = None  # in lower case; None if it goes in `query`
     query: str | None = None
+    optional: bool = False
+    variables: tuple[str, ...] = ()  # whose URLs have added to `send_to`
 
 
 class ArgumentRule(NamedTuple):

@@ -6,7 +6,7 @@ import pwd
 import stat
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -34,6 +34,19 @@ class Wiring(NamedTuple):
     files: Mapping[str, str]
     warnings: Sequence[str] = ()
     covers: Mapping[str, str] = {}  # each program moves to FOLDER/program, for FOLDER/cover
+    # The variables that hold its model's key, each with the URLs that its settings have for one.
+    key_urls: Mapping[str, Sequence[str]] = {}
+    key_endings: Sequence[str] = ()  # by which its settings know keys
+
+
+class CoveredFile(NamedTuple):
+    """A file that supplies secrets, as the run is to see it."""
+
+    path: str
+    text: str
+    uid: int
+    gid: int
+    mode: int
 
 
 class Plan(NamedTuple):
@@ -46,7 +59,13 @@ class Plan(NamedTuple):
     umask: int
     cwd: str
     script: str
+    caller: Credentials
     wiring: Wiring | None = None
+    # These come from `sandbox.secrets`.
+    covered: tuple[CoveredFile, ...] = ()
+    origins: Mapping[str, Sequence[str]] = {}
+    warnings: Sequence[str] = ()
+    holder: Sequence[Any] | None = None  # where a daemon finds the values
 
     def agent_environment(self, run_id: str, private_tmp: bool) -> dict[str, str]:
         given = self.environment.get("PYTHONPATH")
@@ -80,6 +99,7 @@ class Plan(NamedTuple):
             state_dir=self.layout.root,
             installation=_installation(PACKAGE, sys.prefix, sys.base_prefix, *launcher),
             launcher=launcher,
+            origins=self.origins,
             **inherited(given),
         )
 
@@ -110,7 +130,16 @@ def make(layout: Layout, caller: Caller, command: tuple[str, ...], user: str | N
     with credentials.borrowed(who):
         program = _find(command[0], environment.get("PATH", os.defpath), name)
     return Plan(
-        layout, command, program, name, who, environment, caller.umask, caller.cwd, caller.script
+        layout,
+        command,
+        program,
+        name,
+        who,
+        environment,
+        caller.umask,
+        caller.cwd,
+        caller.script,
+        caller.credentials,
     )
 
 

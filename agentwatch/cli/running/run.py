@@ -2,6 +2,8 @@
 
 import os
 import signal
+from collections.abc import Callable
+from typing import NoReturn
 
 import click
 
@@ -55,16 +57,29 @@ def run(
 
     Exits as CMD did: 137 if it was killed, 125 if it could not start.
     """
-    try:
+
+    def supervise() -> int:
         plan.check_stdio()
         sudo.ensure_root()
         made = _wired(plan.make(layout, sudo.caller(), command, user), agent)
-        if policy is None:
-            policy = "builtin:default" + (f"+{made.wiring.agent}" if made.wiring else "")
+        usual = "builtin:default" + (f"+{made.wiring.agent}" if made.wiring else "")
+        chosen = usual if policy is None else policy
         options = lifecycle.Options(
-            policy, audit, name, require_daemon, require_prevention, fail_on
+            chosen, audit, name, require_daemon, require_prevention, fail_on
         )
-        code = lifecycle.supervise(made, options)
+        return lifecycle.supervise(made, options)
+
+    _exit_as(supervise)
+
+
+def resume(fd: int) -> NoReturn:
+    """Where a supervisor goes on that has started afresh, to be rid of the secrets' values."""
+    _exit_as(lambda: lifecycle.resume(fd))
+
+
+def _exit_as(supervise: Callable[[], int]) -> NoReturn:
+    try:
+        code = supervise()
     except (AgentwatchError, OSError) as error:
         lifecycle.say(str(error))
         code = NOT_STARTED

@@ -144,6 +144,8 @@ class Operator:
 
     def _prepare(self, message: Message) -> Message:
         reply = self._daemon.runs.prepare(message)
+        if "wanted" in reply:  # no run yet: the supervisor is to come back with these secrets
+            return reply
         self._prepared.append(self._run(reply))
         self._daemon.recorder.wake()
         return reply

@@ -111,6 +111,9 @@ def adopt(
         if any(call.granted for call in unrecorded):  # nobody could end it, and so its grants
             run.fault = "the run was stopped, as the record of a call that was open is gone"
             run.cgroup.kill()
+        if run.secrets.is_lost and run.no not in vanished:
+            run.fault = "the run was stopped, as a new daemon could not get its secrets' values"
+            run.cgroup.kill()
         if run.no in causes:
             gaps.mark(journal, run, causes[run.no])
         if run.no not in vanished:

@@ -17,9 +17,10 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.runs import late_search, stopping, wardens, wired
+from agentwatch.daemon.runs import late_search, secret_needs, stopping, wardens, wired
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
+from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy import temporary
@@ -54,6 +55,8 @@ class Runs:
     def prepare(self, request: Message) -> Message:
         engine, machine = self._engine, request["machine"]
         compiled, text = generations.prepare(request["policy"], machine["cwd"], machine)
+        if (wanted := secret_needs.unmet(compiled.bound, request)) is not None:
+            return {"wanted": wanted}
         audit = bool(request["audit"]) or compiled.mode == "audit"
         if request["require_prevention"] and audit:
             raise AgentwatchError("--require-prevention: audit mode prevents nothing")
@@ -137,6 +140,7 @@ class Runs:
                 agent=request.get("agent"),
                 is_exact=bool(warden) or engine.name == "lsm",
                 generations={1: policy},
+                secrets=SecretTable.fetched(request.get("holder")),
             )
             run.names = HostNames(self._layout, engine, self._journal, run)
             run.start = {
@@ -186,6 +190,9 @@ class Runs:
             compiled, text = generations.prepare(path, cwd, run.machine)
         except AgentwatchError as error:
             return {"ok": False, "reason": str(error)}
+        in_force = run.policy.compiled.bound
+        if reason := secret_needs.why_not_reloadable(in_force, compiled.bound, run.secrets.names):
+            return {"ok": False, "reason": reason}
         found = scan.scan(compiled.bound)
         if reason := generations.why_not_reloadable(run, compiled, found.masks):
             return {"ok": False, "reason": reason}

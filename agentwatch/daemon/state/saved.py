@@ -17,6 +17,7 @@ from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.core.versions import JsonObject, Versions
 from agentwatch.daemon.state import generations
 from agentwatch.daemon.state.live import Generation, LiveRun
+from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.compile.compiler import compile_policy
 from agentwatch.policy.tables import KnownFile
@@ -62,6 +63,7 @@ def save(layout: Layout, run: LiveRun) -> None:
         "format": _VERSIONS.newest,
         **{name: getattr(run, name) for name in _PLAIN},
         "cgroup": run.cgroup.path,
+        "secrets": run.secrets.stored(),
         "booted": booted() + run.clock_shift,
         "trees": _stored_trees(run.trees),
         "generations": [_stored_generation(policy) for policy in run.generations.values()],
@@ -128,6 +130,7 @@ def restore(saved: JsonObject) -> LiveRun:
     run = LiveRun(
         cgroup=Cgroup(saved["cgroup"]),
         trees=saved["trees"] and [(tree["path"], tree["rights"]) for tree in saved["trees"]],
+        secrets=SecretTable.restored(saved.get("secrets", {})),
         **{name: saved[name] for name in _PLAIN if name in saved},
     )
     for policy in saved["generations"]:

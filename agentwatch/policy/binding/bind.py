@@ -62,7 +62,7 @@ def _is_wanted(bound: Bound, folder: str) -> bool:
 def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Bound:
     policy, binder = document.policy, _Binder(machine, list(document.warnings), shared)
     oversize.refuse(policy, binder.places)
-    binder.secrets = egress.bind_secrets(policy.secrets, binder.places)
+    binder.secrets = egress.bind_secrets(policy.secrets, binder.places, machine.origins)
     resolve = binder.places.disk.resolve
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
     everywhere = binder.scope(policy.everywhere)
@@ -96,7 +96,7 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
             policy.undo, machine, binder.places, private, (*document.bases, document.name)
         ),
         alerts=bind_alerts(policy.alerts, binder.places),
-        secrets=tuple(binder.secrets.values()),
+        secrets=tuple(filter(None, binder.secrets.values())),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
@@ -115,7 +115,7 @@ def _rules(rules: models.Rules) -> Iterator[tuple[str, AnyRule]]:
 class _Binder:
     def __init__(self, machine: Machine, warnings: list[str], shared: Collection[str]) -> None:
         self.private: list[str] = []
-        self.secrets: dict[str, BoundSecret] = {}
+        self.secrets: dict[str, BoundSecret | None] = {}
         self._shared = shared
         self.warnings = warnings
         self.folders: list[str] = []

@@ -60,6 +60,8 @@ class Machine:
     installation: tuple[str, ...] = ()  # agentwatch's package folder and interpreter prefixes
     launcher: tuple[str, ...] = ()  # its console script and interpreter
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # By secret: the origins that variables and a coding agent's settings add to its `send_to`.
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
 
     @classmethod
     def here(cls, command: Sequence[str] = (), state_dir: str | None = None) -> "Machine":
@@ -101,6 +103,12 @@ def inherited(environment: Mapping[str, str]) -> dict[str, Any]:
         "stdin": _behind(0),
         "environment": {name: value for name, value in given.items() if not _NO_PATH.search(value)},
     }
+
+
+def origin_of(url: str) -> str | None:
+    """Without the user, password and path, which may be secret."""
+    found = re.match(r"(?i)\s*(https?://)(?:[^/?#]*@)?([^/?#\s]+)", url)
+    return found and found[1] + found[2]
 
 
 def _behind(*descriptors: int) -> tuple[str, ...]:

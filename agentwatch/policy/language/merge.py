@@ -5,7 +5,15 @@ from typing import Any, TypeVar
 
 from agentwatch.policy.language import alerts
 from agentwatch.policy.language.fields import Model
-from agentwatch.policy.language.models import Approval, PolicyFile, Role, Rules, Secret, Tool
+from agentwatch.policy.language.models import (
+    BUILTIN,
+    Approval,
+    PolicyFile,
+    Role,
+    Rules,
+    Secret,
+    Tool,
+)
 from agentwatch.policy.matching import role_names
 from agentwatch.policy.mistakes import PolicyError
 
@@ -59,7 +67,12 @@ def _roles(old: dict[str, Role], new: dict[str, Role], warnings: list[str]) -> d
 def _secret(base: Secret, own: Secret) -> Secret:
     """The origins add up. The file and the place are the later one's, if it names any."""
     placed = own if own.header or own.query else base
-    return merge(base, own, []).model_copy(update={"header": placed.header, "query": placed.query})
+    if own.enabled is False and not base.where.startswith(BUILTIN):
+        raise PolicyError(f"{own.where}: only a built-in's secret can be turned off")
+    update: dict[str, object] = {"header": placed.header, "query": placed.query}
+    update["optional"] = base.optional if own.optional is None else own.optional
+    update["enabled"] = own.enabled if base.enabled is None or own.send_to else False
+    return merge(base, own, []).model_copy(update=update)
 
 
 def _isolated(

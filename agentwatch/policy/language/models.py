@@ -33,6 +33,7 @@ BUILTIN = "builtin:"
 VERBS = ("exec", "read", "write", "connect", "listen")
 WATCHED = (*VERBS, "delete", "send", "run_download", "signal")  # the verbs of an alert's steps
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
+URL_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te")
@@ -72,7 +73,8 @@ def _request(text: str) -> str:
 
 
 def _origin(text: str) -> str:
-    urls.of_send_to(text)
+    if not URL_VARIABLE.fullmatch(text):
+        urls.of_send_to(text)
     return text
 
 
@@ -109,6 +111,8 @@ def _secrets(value: Any) -> Any:
 
 
 def _declared(value: Any) -> Any:
+    if isinstance(value, str | bool) and fold(str(value)) in _NO:
+        return Secret.model_construct(where=getattr(value, "where", ""), enabled=False)
     if not isinstance(value, dict | Secret):  # it may be the value itself, so it is not quoted
         raise ValueError(
             'write {send_to: ["https://example.com"]}; the value comes from the environment or'
@@ -300,6 +304,8 @@ class Secret(Model):
     header: Annotated[Name, AfterValidator(_header)] | None = None
     query: Annotated[Name, AfterValidator(_parameter)] | None = None
     file: Annotated[Path, AfterValidator(_one_file)] | None = None
+    optional: bool | None = None
+    enabled: bool | None = None
 
     @model_validator(mode="after")
     def _coherent(self) -> "Secret":

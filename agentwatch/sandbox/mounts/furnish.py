@@ -20,6 +20,7 @@ from agentwatch.core.paths import ancestors, beneath, outermost
 from agentwatch.core.wire import Message
 from agentwatch.sandbox.mounts import archive, hazards, mount_api, private_folders, terminals
 from agentwatch.sandbox.mounts.covers import Covers
+from agentwatch.sandbox.mounts.placeholder_copies import PlaceholderCopies
 from agentwatch.sandbox.plan import STARTUP_ARCHIVE, Plan
 
 # glibc asks these services before DNS, and they would look up any name on the run's behalf.
@@ -27,7 +28,7 @@ _NAME_SERVICES = ("/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon")
 _MAX_SYMLINKS = 40
 
 
-def build(plan: Plan, run: Message, guarded: list[str]) -> None:
+def build(plan: Plan, run: Message, guarded: list[str]) -> PlaceholderCopies:
     """`run` is the daemon's answer to `prepare`."""
     masks = run["masks"]
     # A System V segment is no file, so no hook would see it. The run gets its own.
@@ -67,13 +68,18 @@ def build(plan: Plan, run: Message, guarded: list[str]) -> None:
     hidden |= everywhere(hazards.to_hide(table))
 
     covers = Covers(RUN_ROOT + "/covers", plan.who)
-    covers.pin(_folders_above(filter(os.path.lexists, frozen | states)))
+    sources = {file: everywhere([file.path]) for file in plan.covered}
+    covers.pin(_folders_above(filter(os.path.lexists, frozen.union(states, *sources.values()))))
     for path in outermost(frozen.union(hazards.to_freeze(table))):
         covers.freeze(path)
+    copies = PlaceholderCopies(RUN_ROOT + "/covers/copies")
+    for file, names in sources.items():
+        copies.lay(file, (name for name in names if not any(beneath(name, top) for top in hidden)))
     for path in outermost(hidden):
         covers.hide(path)
     covers.close()
     _seal(RUN_ROOT)
+    return copies
 
 
 def _furnish(plan: Plan) -> None:

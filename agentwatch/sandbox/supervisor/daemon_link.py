@@ -47,6 +47,16 @@ class Link:
                 grace = _RESTART_GRACE if patient and not self._spawned else 0.0
         raise AgentwatchError(f"the daemon keeps dropping the connection; see {self._layout.log}")
 
+    def bequeath(self) -> int:
+        """For `inherit`, after an exec. A transient daemon would leave if the line closed."""
+        assert self._socket
+        self._socket.set_inheritable(True)
+        return self._socket.fileno()
+
+    def inherit(self, fd: int) -> None:
+        self._socket = socket.socket(fileno=fd)
+        self._socket.set_inheritable(False)
+
     def close(self) -> None:
         if self._socket:
             self._socket.close()

@@ -18,6 +18,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import credentials, syscalls
 from agentwatch.core.linux.signalfd import SignalQueue
 from agentwatch.sandbox.mounts import furnish
+from agentwatch.sandbox.mounts.placeholder_copies import PlaceholderCopies
 from agentwatch.sandbox.plan import release_stdio
 from agentwatch.sandbox.supervisor.agent_process import Inheritance, become_agent
 from agentwatch.sandbox.supervisor.terminal_witness import TerminalWitness
@@ -32,14 +33,14 @@ def main(given: Inheritance, channel: socket.socket, guarded: list[str]) -> NoRe
         os.setpgid(0, 0)
         signals = SignalQueue([signal.SIGCHLD])
         try:
-            command, listener = _start(given, channel, guarded)
+            command, listener, copies = _start(given, channel, guarded)
         except Exception as error:
             wire.send(channel, {"failed": _explain(error)})
             channel.recv(1)
         else:
             wire.send(channel, {"started": True})
             release_stdio(0, 1, 2)
-            _serve(command, listener, channel, signals, given.terminal)
+            _serve(command, listener, channel, signals, given.terminal, copies)
     finally:
         os._exit(0)
 
@@ -51,9 +52,9 @@ def _exit_code(status: int) -> int:
 
 def _start(
     given: Inheritance, channel: socket.socket, guarded: list[str]
-) -> tuple[int, TerminalWitness | None]:
+) -> tuple[int, TerminalWitness | None, PlaceholderCopies]:
     cgroup_procs = os.open(given.run["cgroup"] + "/cgroup.procs", os.O_WRONLY)
-    furnish.build(given.plan, given.run, guarded)
+    copies = furnish.build(given.plan, given.run, guarded)
     os.chdir("/")
     os.umask(given.plan.umask)
     _make_folders(given)
@@ -84,7 +85,7 @@ def _start(
     if failure:
         os.waitpid(command, 0)
         raise AgentwatchError(os.fsdecode(failure))
-    return command, listener
+    return command, listener, copies
 
 
 def _make_folders(given: Inheritance) -> None:
@@ -101,6 +102,7 @@ def _serve(
     channel: socket.socket,
     signals: SignalQueue,
     terminal: int | None,
+    copies: PlaceholderCopies,
 ) -> NoReturn:
     asked_for_terminal = False
 
@@ -115,7 +117,11 @@ def _serve(
 
     while True:
         heard = [listener.fileno()] if listener and listener.alive else []
-        ready = select.select([channel.fileno(), signals.fileno(), *heard], [], [])[0]
+        ready = select.select(
+            [channel.fileno(), signals.fileno(), *heard, *copies.notices], [], []
+        )[0]
+        if set(copies.notices) & set(ready):
+            copies.renew()
         signals.take()
         changes = _reap(command)
         if listener and (changes or listener.fileno() in ready):  # report a signal before its stop

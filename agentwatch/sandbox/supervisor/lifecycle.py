@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import socket
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
@@ -47,15 +47,51 @@ def supervise(plan: Plan, options: Options) -> int:
             "Save the policy to a file"
         )
     pid_namespaces.own()
-    link, equipment = Link(plan.layout), Equipment()
-    request = _request(plan, options, equipment)
-    try:
+    return _prepare_and_run(plan, options, Link(plan.layout), [])
+
+
+def resume(fd: int) -> int:
+    """The rest of `supervise`, in a process that has never held the value of a secret."""
+    from agentwatch.sandbox.secrets import rebirth
+
+    plan, rest = rebirth.resumed(fd)
+    link = Link(plan.layout)
+    link.inherit(rest["link"])
+    return _prepare_and_run(plan, Options(*rest["options"]), link, rest["wanted"])
+
+
+def _prepare_and_run(plan: Plan, options: Options, link: Link, wanted: list[Any]) -> int:
+    """`wanted` are the secrets that the plan has been cleared of."""
+    equipment = Equipment()
+
+    def prepare() -> wire.Message:
+        request = _request(plan, options, equipment) | {"secrets_for": wanted}
         with importing_meanwhile():
-            run = link.ask(request, spawn=not options.require_daemon, patient=False)
+            return link.ask(request, spawn=not options.require_daemon, patient=False)
+
+    try:
+        run = prepare()
+        if "wanted" in run and not wanted:
+            wanted = run["wanted"]
+            plan = _without_secrets(plan, options, link, wanted)
+            run = prepare()
+        if "wanted" in run:
+            raise AgentwatchError("the policy's secrets changed while the run started; try again")
     except AgentwatchError:
         link.await_exit(None, _IDLE_DAEMON_WAIT)
         raise
     return _Launch(plan, options, link, run, equipment).run()
+
+
+def _without_secrets(plan: Plan, options: Options, link: Link, wanted: list[Any]) -> Plan:
+    """Returns only if none of them has a value. Otherwise the process goes on in `resume`."""
+    from agentwatch.sandbox.secrets import gathering, rebirth
+
+    gathered = gathering.gather(plan, [gathering.WantedSecret(*each) for each in wanted])
+    if gathered.held:
+        rest = {"options": options, "link": link.bequeath(), "wanted": wanted}
+        rebirth.start_again(gathered, rest)
+    return gathered.plan
 
 
 class _Launch:
@@ -124,7 +160,11 @@ class _Launch:
         wiring = self._plan.wiring
         if wiring and self._run.get("agent") != wiring.agent:
             raise AgentwatchError("the daemon is too old to wire a coding agent; restart it")
-        for warning in (*self._run["warnings"], *(wiring.warnings if wiring else ())):
+        for warning in (
+            *self._run["warnings"],
+            *self._plan.warnings,
+            *(wiring.warnings if wiring else ()),
+        ):
             say(f"warning: {warning}")
         self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
         for warning in warden.await_marks() if warden else ():
@@ -205,6 +245,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "gids": plan.who.groups,
         "lacks": equipment.lacks,
         "spools": True,
+        "holder": plan.holder,
         "agent": plan.wiring and plan.wiring.agent,
     }
 
