@@ -8,7 +8,7 @@ from agentwatch.analysis.loading import is_loading
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
 
-_NETWORK = ("connect", "listen", "resolve")
+_NETWORK = ("connect", "listen", "resolve", "http")
 
 
 @dataclass(slots=True)
@@ -61,6 +61,7 @@ class Actions:
         key = (
             (event.op, event.syscall, event.outcome, event.prevented, event.approver),
             (event.path, event.new_path, event.host, event.address, event.port),
+            (event.method, event.url, event.status, event.secret, event.withheld),
             tuple(event.argv or ()),
             tuple(event.labels or ()),
         )
@@ -86,6 +87,7 @@ class Activity:
         self.breaches = Actions(limit)
         self.programs = Actions(limit)
         self.hosts = Actions(limit)
+        self.requests = Actions(limit)
         self.changes = Actions(limit)
         self.reads = Actions(limit)
         self.loading = Actions(limit)
@@ -107,19 +109,19 @@ class Activity:
 
     def allowed(self) -> list[FoldedEvent]:
         """All but breaches and loading, in order."""
-        actions = [*self.programs, *self.hosts, *self.changes, *self.reads]
+        actions = [*self.programs, *self.hosts, *self.requests, *self.changes, *self.reads]
         return sorted(actions, key=lambda action: action.event.seq)
 
     @property
     def omitted(self) -> int:
-        kinds = (self.breaches, self.programs, self.hosts, self.changes, self.reads)
+        kinds = (self.breaches, self.programs, self.hosts, self.requests, self.changes, self.reads)
         return sum(kind.omitted for kind in kinds)
 
     def _kind(self, event: Event) -> Actions:
         if is_loading(event):
             return self.loading
         if event.op in _NETWORK:
-            return self.hosts
+            return self.requests if event.op == "http" else self.hosts
         if event.op in ("read", "syscall"):
             return self.reads
         return self.programs if event.op == "exec" else self.changes

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from agentwatch.core.errors import AgentwatchError
-from agentwatch.policy.bound import ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import ArgumentRule, Bound, BoundScope, FileRule, ScopeRule
 from agentwatch.policy.judge import from_records, literals
 from agentwatch.policy.judge.from_records import RecordedCall
-from agentwatch.policy.judge.profile import Profile, Verdict, WrittenRule
+from agentwatch.policy.judge.profile import Profile, Verdict
 from agentwatch.policy.judge.rulebook import Rulebook, rulebook_of
 from agentwatch.policy.judge.scopes import Grant, grants_of
 from agentwatch.policy.judge.verdicts import judge
@@ -18,7 +18,7 @@ from agentwatch.records.run import Run
 from agentwatch.records.values import Fields, shown
 from agentwatch.store.query.reader import Reader
 
-Rule = WrittenRule | ArgumentRule
+Rule = ScopeRule | ArgumentRule
 _LIMITS_CACHED = 256
 
 
@@ -81,7 +81,7 @@ class GrantUse:
         ):
             return
         limited = self._call and self._call.limit
-        if event.rule.startswith("builtin:") and not (limited or event.new_path):
+        if event.rule.startswith("builtin:") and not (limited or event.new_path or event.secret):
             return  # most events, and the judge names a policy's own rule before a built-in's
         for grant in from_records.grants_at(self._rulebook, event, self._call):
             for verdict in _verdicts(grant, event.exact()):
@@ -90,7 +90,7 @@ class GrantUse:
 
 def _verdicts(grant: Grant, event: Event) -> Iterator[Verdict]:
     """The record does not say whether an address was the machine's own, but it names the rule."""
-    if event.address is None:
+    if event.address is None or event.op == "http":
         yield from (judge([grant], action) for action in from_records.actions_of(event))
         return
     either = [judge([grant], *from_records.actions_of(event, own=own)) for own in (False, True)]
@@ -153,7 +153,7 @@ def _listed(bound: Bound, scopes: Iterable[BoundScope]) -> list[ListedGrant]:
     names = {id(scope): name for name, scope in bound.scopes()}
     grants: dict[object, ListedGrant] = {}
     for scope in scopes:
-        rules: list[FileRule | NetworkRule] = [*scope.as_written().files, *scope.network]
+        rules = scope.written_rules()
         for source in (*scope.arguments, *(rule for rule in rules if not rule.forbid)):
             grants.setdefault(as_written(source), ListedGrant(names[id(scope)], source))
     return list(grants.values())

@@ -17,5 +17,4 @@ def unapplied(bound: Bound) -> str | None:
 
 def _places(bound: Bound) -> Iterator[str]:
     yield from (tool.scope.where for tool in bound.tools.values())
-    yield from (rule.rule for rule in bound.every_tool.files)
-    yield from (rule.rule for rule in bound.every_tool.network)
+    yield from (rule.rule for rule in bound.every_tool.written_rules())

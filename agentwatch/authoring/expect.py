@@ -38,7 +38,9 @@ def results(
 def _result(case: Expectation, compiled: Compiled, machine: Machine) -> ExpectResult:
     if case.tool is None and (case.role or case.args):
         raise PolicyError("`role` and `args` describe a call; name its `tool`")
-    if (case.op is None) != (case.target is None) or (case.argv and case.op is None):
+    if (case.op is None) != (case.target is None) or (
+        (case.argv or case.secret) and case.op is None
+    ):
         raise PolicyError("an action needs both `op` and `target`")
     if case.op is None or case.target is None:
         if case.tool is None:
@@ -59,6 +61,7 @@ def _result(case: Expectation, compiled: Compiled, machine: Machine) -> ExpectRe
         tool=case.tool,
         role=case.role,
         args=case.args,
+        secret=case.secret,
     )
     action = quote(" ".join((case.op, case.target, *case.argv)))
     return ExpectResult(case.where, action, case.verdict, found.verdict, found.reason)

@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from agentwatch.authoring.spelling import Speller, judge_parts
+from agentwatch.authoring.spelling import Part, Speller, judge_parts
 from agentwatch.policy import verbs
 from agentwatch.policy.binding.machine import Machine
-from agentwatch.policy.judge import verdicts
+from agentwatch.policy.judge import requests, verdicts
+from agentwatch.policy.judge.actions import Action, HttpUse, SecretUse
 from agentwatch.policy.judge.admission import Admission, CallRequest, admit
 from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import grants_of
-from agentwatch.policy.mistakes import quote
+from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
 _CAN_WAIT = ("read", "write")
 
@@ -36,6 +37,15 @@ def decide(
     return admit(rulebook, request, resolve=lambda path: os.path.realpath(os.path.join(cwd, path)))
 
 
+def _with_secret(rulebook: Rulebook[Profile], subject: str, action: Action, name: str) -> Part:
+    if not isinstance(action, HttpUse):
+        raise PolicyError("only an `http` request can use a secret")
+    if name not in (known := [each.name for each in rulebook.bound.secrets]):
+        hint = f"; {suggest(name, known)}" if known else ""
+        raise PolicyError(f"the policy has no secret {quote(name)}{hint}")
+    return Part(f"{subject} with {name}", SecretUse(name, action.origin))
+
+
 def explain(
     rulebook: Rulebook[Profile],
     machine: Machine,
@@ -46,9 +56,12 @@ def explain(
     tool: str | None = None,
     role: str | None = None,
     args: dict[str, Any] | None = None,
+    secret: str | None = None,
 ) -> Explanation:
     op = op.lower()
     parts = Speller(machine).parts(op, target, argv)
+    if secret is not None:
+        parts.append(_with_secret(rulebook, parts[0].subject, parts[0].action, secret))
     call = None if tool is None else decide(rulebook, tool, role, args or {})
     subject, verdict = judge_parts(grants_of(rulebook, call), parts)
     decision = call.decision if call else None
@@ -62,8 +75,13 @@ def explain(
     else:
         scope = "the orchestrator" if tool is None else f"the tool {quote(tool)}"
         reason = f"not granted to {scope} ({verdict.rule})"
-    audit = rulebook.mode == "audit"
-    response = "record" if audit else verdicts.response(rulebook, verdict.forbidden)
+    use = parts[-1].action
+    if isinstance(use, SecretUse) and subject == parts[-1].subject and not verdict.forbidden:
+        sendable = requests.sendable(rulebook.bound, use.origin)
+        if use.name not in (each.name for each in sendable):
+            reason = f"{use.origin} is not in the `send_to` of {use.name}"
+    response = "deny" if op == "http" else verdicts.response(rulebook, verdict.forbidden)
+    response = "record" if rulebook.mode == "audit" else response
     if response == "ask" and verbs.OF_OP.get(op) in _CAN_WAIT:
         reason += "; it would wait for a person"
     elif response == "ask":

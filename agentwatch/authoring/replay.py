@@ -220,7 +220,8 @@ def _despite_masks(call: Call, admission: Admission) -> Admission:
 
 
 def _is_masked(event: Event) -> bool:
-    return is_masked([event.path, event.new_path, event.host, event.argv])
+    is_cut = bool(event.url and event.cut)
+    return is_cut or is_masked([event.path, event.new_path, event.host, event.argv, event.url])
 
 
 def _above_a_grant(folder: str, profile: Profile) -> Verdict | None:

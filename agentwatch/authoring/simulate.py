@@ -1,14 +1,17 @@
 """What would have been different in a recorded run under another policy."""
 
+import errno
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentwatch.authoring.history import History
 from agentwatch.authoring.replay import Replay
 from agentwatch.policy.compile.compiler import Compiled
+from agentwatch.policy.judge import requests
 from agentwatch.policy.judge.admission import Admission
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.outcomes import host_port
 
 
 class Difference(NamedTuple):
@@ -50,6 +53,29 @@ def outcomes(history: History, compiled: Compiled) -> Iterator[Difference]:
             now = "breach" if breach else "allow"
             owner = history.calls.get(event.call_uid or "")
             yield Difference(owner, event, event.verdict, now, verdict.rule, reason)
+
+
+def unseen_requests(history: History, compiled: Compiled) -> list[str]:
+    """The hosts that the policy has `http` rules for, and that the run reached with no proxy."""
+    ruled = requests.redirected(compiled.bound, ())
+    if not ruled:
+        return []
+    reached, seen = set(), set()
+    for event in history.events():
+        if event.op in ("connect", "http") and event.address and event.port:
+            place = event.address, event.port
+            if event.op == "http":
+                seen.add(place)
+            elif event.outcome == "ok" or event.errno == errno.EINPROGRESS:
+                reached.add((event.host or event.address, place))
+    return sorted(
+        {
+            host_port(host, place[1])
+            for host, place in reached
+            if place not in seen
+            and any(each.holds(each._replace(host=host, port=place[1])) for each in ruled)
+        }
+    )
 
 
 def _decision(call: Call, admission: Admission) -> tuple[str, str]:

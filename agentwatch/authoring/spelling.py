@@ -10,14 +10,22 @@ from agentwatch.policy.binding.disk import Disk, shebang
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
 from agentwatch.policy.binding.temporary_folders import temporary_folders
-from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
+from agentwatch.policy.judge import requests
+from agentwatch.policy.judge.actions import (
+    Action,
+    AddressUse,
+    FileUse,
+    HttpUse,
+    Lookup,
+    ProgramStart,
+)
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.judge.verdicts import judge, worst
 from agentwatch.policy.matching import targets
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
-OPS = (*verbs.OF_OP, "resolve")
+OPS = (*verbs.OF_OP, "resolve", "http")
 _MAX_SCRIPTS = 5  # as in the kernel: a script's interpreter may be a script
 _SOME_PROCESS = "/proc/2"  # the kernel sees a number in place of /proc/self
 _HTTPS = 443
@@ -57,6 +65,9 @@ class Speller:
             raise PolicyError(f"{quote(target)} is not a target")
         if op == "exec":
             return list(self._program(target, list(argv)))
+        if op == "http":
+            use = self._request(" ".join([target, *argv]))
+            return [Part(f"{use.method} {use.origin}{use.path}", use)]
         if argv:
             raise PolicyError(f"only `exec` takes arguments; `{op}` takes one target")
         if op == "resolve":
@@ -103,6 +114,18 @@ class Speller:
                 path, args = self._typed(line[0]), [*line[1:], path, *args]
         path = self._disk.resolve(path)
         yield Part(path, ProgramStart(path, args, self._alias(path)))
+
+    def _request(self, text: str) -> HttpUse:
+        """A URL alone is a GET."""
+        words = text.split()
+        if len(words) not in (1, 2):
+            raise PolicyError(f"{quote(text)} is not a request; write METHOD URL")
+        try:
+            use = requests.request(["GET", *words][-2], words[-1].partition("#")[0])
+        except ValueError as error:
+            raise PolicyError(str(error)) from None
+        place = self._address("connect", use.origin.target)
+        return use._replace(address=use.address or place.address, names=place.names, own=place.own)
 
     def _address(self, verb: str, target: str) -> AddressUse:
         place, port = _endpoint(target)

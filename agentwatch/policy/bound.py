@@ -69,6 +69,9 @@ class SecretRule(NamedTuple):
         return "secrets"
 
 
+ScopeRule = FileRule | NetworkRule | HttpRule | SecretRule
+
+
 class BoundSecret(NamedTuple):
     """Where a secret comes from and where it may go. It never holds the value."""
 
@@ -123,6 +126,10 @@ class BoundScope(NamedTuple):
     lifted_network: tuple[NetworkRule, ...] = ()
     http: tuple[HttpRule, ...] = ()
     secrets: tuple[SecretRule, ...] = ()
+
+    def written_rules(self) -> list[ScopeRule]:
+        written = self.as_written()
+        return [*written.files, *written.network, *self.http, *self.secrets]
 
     def as_written(self) -> "BoundScope":
         """Without the grants that binding adds for `children: any` and for `http`."""

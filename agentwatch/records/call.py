@@ -38,11 +38,13 @@ class Source(TypedDict, total=False):
 class Named(TypedDict, total=False):
     """A file or a host that the arguments of an inferred call name. The gate has judged it."""
 
-    op: Literal["read", "write", "connect"]
+    op: Literal["read", "write", "connect", "http"]
     path: str
     host: str
     address: str
     port: int
+    method: str
+    url: str
 
 
 class Intent(TypedDict, total=False):

@@ -83,7 +83,7 @@ class Event(Record):
     url: str | None = None
     status: int | None = None  # None if no reply came
     secret: str | None = None  # whose value the request was given; several are joined by commas
-    withheld: str | None = None  # the same of a refused request, which got no value
+    withheld: str | None = None  # the same of placeholders that got no value
 
     @property
     def is_breach(self) -> bool:
@@ -102,6 +102,11 @@ class Event(Record):
     @property
     def paths(self) -> tuple[str, ...]:
         return tuple(path for path in (self.path, self.new_path) if path is not None)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The names of those that a request used, or was refused."""
+        return list(filter(None, f"{self.secret or ''},{self.withheld or ''}".split(",")))
 
     def to_json(self) -> dict[str, Any]:
         """Spelt out for speed: an export does this for millions of events."""

@@ -102,9 +102,11 @@ def fate(event: Event) -> Fate:
 
 
 def short_result(event: Event) -> str:
-    """One word for a column: BREACH, the name of the error, or else the outcome."""
+    """One word for a column: BREACH, a status, the name of the error, or else the outcome."""
     if event.is_breach:
         return "BREACH"
+    if event.status:
+        return str(event.status)
     return errno.errorcode.get(event.errno or 0, fate(event).short)
 
 
@@ -114,7 +116,14 @@ def long_result(event: Event) -> str:
     text = found.long
     if event.errno and found in (Fate.FAILED, Fate.FAILED_ITSELF, Fate.DENIED):
         text += f" {errno.errorcode.get(event.errno, event.errno)}"
-    return ", ".join(filter(None, (text, answer(event))))
+    status = f"status {event.status}" if event.status and event.outcome == "ok" else ""
+    return ", ".join(filter(None, (text, status, secret_use(event), answer(event))))
+
+
+def secret_use(event: Event) -> str:
+    """`with TOKEN`, `TOKEN withheld`, or nothing. It is inert."""
+    parts = event.secret and f"with {event.secret}", event.withheld and f"{event.withheld} withheld"
+    return quoting.clipped(", ".join(filter(None, parts)))
 
 
 def answer(event: Event) -> str:
@@ -140,6 +149,8 @@ def short_target(event: Event) -> str:
         return "" if event.exit_code is None else f"status {event.exit_code}"
     if event.op == "exec" and event.argv:
         return shlex.join([event.path or event.argv[0], *event.argv[1:]])
+    if event.url:
+        return f"{event.method} {event.url}"
     if event.new_path is not None:
         return f"{event.path} -> {event.new_path}"
     if event.path is not None:
@@ -156,6 +167,8 @@ def long_target(event: Event, cwd: str | None = None) -> str:
     parts = [quoting.clipped(tried) for tried in (event.syscall, event.attempted) if tried]
     if event.path is not None:
         parts.append(quoting.path(event.path, cwd))
+    elif event.url:
+        parts.append(quoting.clipped(short_target(event)))
     elif host := event.host or event.address:
         address = f" ({event.address})" if event.host and event.address else ""
         parts.append(quoting.clipped(host_port(host, event.port) + address))

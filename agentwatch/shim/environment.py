@@ -20,11 +20,12 @@ SECRET_NAMES = (
     "*CREDENTIAL*",
     "SSH_AUTH_SOCK",
 )
+KEPT = "="  # among patterns, before a name that stays: it holds a placeholder that the call may use
 
 
 def is_dropped(patterns: Sequence[str], name: str | bytes) -> bool:
     text = os.fsdecode(name)
-    return any(fnmatchcase(text, pattern) for pattern in patterns)
+    return KEPT + text not in patterns and any(fnmatchcase(text, pattern) for pattern in patterns)
 
 
 def without(patterns: Sequence[str], environment: Mapping[AnyStr, V]) -> dict[AnyStr, V]:

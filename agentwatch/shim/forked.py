@@ -132,7 +132,7 @@ def _be_the_tool(call: OpenCall, body: Callable[[], Any], answer: int) -> NoRetu
     """By now the hook in `for_os` has applied the ruleset and `drop_env`."""
     status = 126
     try:
-        _leave_the_orchestrator(keep=answer)
+        _leave_the_orchestrator(call, keep=answer)
         status = 1
         with open(answer, "w", encoding="ascii") as file:
             json.dump([*_answer_of(body), call.outcome], file)
@@ -142,9 +142,9 @@ def _be_the_tool(call: OpenCall, body: Callable[[], Any], answer: int) -> NoRetu
         os._exit(status)
 
 
-def _leave_the_orchestrator(keep: int) -> None:
+def _leave_the_orchestrator(call: OpenCall, keep: int) -> None:
     gc.freeze()  # a collected file object would close whatever has its number next
-    environment.erase(environment.SECRET_NAMES)
+    environment.erase([*environment.SECRET_NAMES, *call.drop_env])
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)

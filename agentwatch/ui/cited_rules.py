@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentwatch.core.text import inert
-from agentwatch.policy.bound import Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import Bound, BoundScope, FileRule, ScopeRule
 from agentwatch.records import quoting
 from agentwatch.records.run import Run
 from agentwatch.store.query.reader import Reader
@@ -36,8 +36,7 @@ def _in_scope(scope: BoundScope, place: str, cwd: str) -> Iterator[str]:
     def is_cited(rule: str) -> bool:  # screens show a file's path from the run's folder
         return place in (rule, quoting.path(rule, cwd).removeprefix("./"))
 
-    rules: list[FileRule | NetworkRule] = [*scope.as_written().files, *scope.network]
-    said = [_rule(rule) for rule in rules if is_cited(rule.rule)]
+    said = [_rule(rule) for rule in scope.written_rules() if is_cited(rule.rule)]
     for taken in filter(lambda each: is_cited(each.rule), scope.arguments):
         said.append(f"allow {taken.verb} {{{taken.argument}}}{'/**' if taken.tree else ''}")
     for check in filter(lambda each: is_cited(each.rule), scope.checks):
@@ -53,7 +52,7 @@ def _in_scope(scope: BoundScope, place: str, cwd: str) -> Iterator[str]:
     yield from said
 
 
-def _rule(rule: FileRule | NetworkRule) -> str:
+def _rule(rule: ScopeRule) -> str:
     text = f"{'forbid' if rule.forbid else 'allow'} {rule.verb} {rule.text}"
     if isinstance(rule, FileRule) and rule.args is not None:
         text += f" with {' | '.join(' '.join(one) or 'no arguments' for one in rule.args)}"

@@ -122,7 +122,7 @@ class AlertMatcher:
             self._searches.pop(row.actor.pid, None)
             self._downloads.ended(row.actor.pid)
             self._settle(row.actor.pid)
-        elif "address" in extra:
+        elif "address" in extra and op != "http":  # alerts go by its connection
             self._address(row)
         elif row.path and took_effect(row):
             folder = extra.get("temporary") if self._book.names_temporary or op == "exec" else None

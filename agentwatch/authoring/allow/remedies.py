@@ -7,7 +7,7 @@ from typing import Any
 
 from agentwatch.authoring.allow.draft import Draft
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors, files
+from agentwatch.authoring.learn import anchors, files, requests
 from agentwatch.authoring.learn.needs import is_key
 from agentwatch.authoring.replay import Level, Replay
 from agentwatch.core.layout import RUN_TMP
@@ -15,9 +15,11 @@ from agentwatch.core.paths import beneath
 from agentwatch.policy import verbs
 from agentwatch.policy.bound import GUARD, BoundCheck, FileRule
 from agentwatch.policy.judge import checks, literals
-from agentwatch.policy.judge.from_records import outlives, rule_paths
+from agentwatch.policy.judge.actions import SecretUse
+from agentwatch.policy.judge.from_records import outlives, request_of, rule_paths
 from agentwatch.policy.judge.profile import Verdict
 from agentwatch.policy.judge.redact import MASK
+from agentwatch.policy.judge.requests import sendable
 from agentwatch.policy.language.load import BUILTIN
 from agentwatch.policy.matching import patterns
 from agentwatch.policy.matching.index import path_matcher
@@ -81,6 +83,8 @@ class Remedies:
             self.notes.append(
                 f"what outlives a call of {quote(call.tool)} now keeps all its grants"
             )
+        elif event.op == "http":
+            self._grant_request(call, event, level)
         elif event.path is None:
             self._grant_address(call, event)
         elif event.tried == "exec":
@@ -102,6 +106,26 @@ class Remedies:
         rule = files.alone(self._name(path), verb) if is_alone else self._spell(path)
         self._draft.grant(call, verb, rule)
         self._granted.update((uid, implied, path) for implied in verbs.on_files(verb, False))
+
+    def _grant_request(self, call: Call | None, event: Event, level: Level) -> None:
+        bare = replace(event, secret=None, withheld=None)
+        rule, use = requests.exact(event), request_of(event)
+        if not rule or not use:
+            raise NoRemedy("no rule can name it")
+        if not self._replay.judge(bare, level).allowed:
+            self._draft.grant(call, "http", rule)
+        known = [each.name for each in sendable(self._replay.rulebook.bound, use.origin)]
+        for name in event.secrets:
+            if name not in known:
+                raise NoRemedy(
+                    f"{use.origin} is not in the `send_to` of {name}; add it by hand, if that"
+                    " origin is to have the value"
+                )
+            if not level.grant.profile.judge_secret(SecretUse(name, use.origin)).allowed:
+                self._draft.grant(call, "secrets", name)
+                self.notes.append(
+                    f"this lets {name} go with any request that the scope may send to its origins"
+                )
 
     def _grant_address(self, call: Call | None, event: Event) -> None:
         try:
@@ -160,7 +184,10 @@ class Remedies:
             raise NoRemedy(f"it is forbidden by {where}, which no policy that extends it can lift")
         if not liftable:
             raise NoRemedy(f"it is forbidden by {where}, a base; only a change there can lift that")
-        verb, path = verbs.OF_OP[event.tried], event.known_as or next(iter(event.paths), "")
+        verb, path = (
+            verbs.OF_OP.get(event.tried, "connect"),
+            event.known_as or next(iter(event.paths), ""),
+        )
         if verb not in ("read", "write") or os.path.isdir(path) or (call and not is_key(call.tool)):
             raise NoRemedy(f"it is forbidden by {where}; a `lift` of your own makes an exception")
         self._draft.lift(call, verb, self._spell(path))

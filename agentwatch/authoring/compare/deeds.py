@@ -10,7 +10,7 @@ from agentwatch.analysis.alerts.sightings import Sighting
 from agentwatch.analysis.alerts.steps import StepMatcher
 from agentwatch.analysis.loading import is_loading
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors, leftovers
+from agentwatch.authoring.learn import anchors, leftovers, requests
 from agentwatch.authoring.learn.anchors import Namer
 from agentwatch.authoring.learn.needs import Evidence
 from agentwatch.core.paths import beneath
@@ -43,7 +43,7 @@ class RunDeed(NamedTuple):
     tool: str | None  # None outside calls
     verb: str  # a policy's, or `resolve`, `tamper` or `call`
     name: str
-    port: int | None = None  # set for a host
+    port: int | None = None  # set for a host, and 0 for a request
 
 
 @dataclass
@@ -85,6 +85,10 @@ class RunDeeds:
             return
         if op == "tamper":
             yield RunDeed(tool, op, event.syscall or ""), None
+        elif op == "http":
+            rule = requests.exact(event)
+            name = requests.general(rule) if rule else f"{event.method} {event.url}"
+            yield RunDeed(tool, op, " with ".join([name, *event.secrets]), 0), None
         elif event.path is None:
             if op == "resolve" or event.port:  # port 0 only asks for a route
                 yield RunDeed(tool, op, self._host(event), event.port or 0), None

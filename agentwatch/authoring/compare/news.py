@@ -15,7 +15,18 @@ from agentwatch.records.event import Event
 _Deeds = dict[RunDeed, DeedRecord]
 
 _EXAMPLES = 3
-_ORDER = ("tamper", "connect", "resolve", "listen", "exec", "delete", "write", "read", "call")
+_ORDER = (
+    "tamper",
+    "connect",
+    "resolve",
+    "http",
+    "listen",
+    "exec",
+    "delete",
+    "write",
+    "read",
+    "call",
+)
 # A deed is no news to a tool that has done one of these to the same thing.
 _COVERED_BY = {"read": ("read", "write", "exec"), "resolve": ("resolve", "connect")}
 

@@ -8,6 +8,7 @@ from agentwatch.core.paths import beneath
 from agentwatch.policy.binding.tools.coding_agents import agents_of
 
 PYTHON, CREWAI, CODING = "builtin:python", "builtin:crewai", "builtin:coding"
+MODEL_KEYS = "builtin:model-keys"
 
 _CREWAI = "-packages/crewai/__init__.py", "-packages/crewai/__pycache__/__init__."
 _DEVELOPMENT = frozenset({"git", "pip", "uv", "npm", "npx", "pytest", "tox", "make"})
@@ -23,6 +24,13 @@ def agents(histories: Sequence[History]) -> list[str]:
     """The built-ins of the coding agents whose rules the runs had."""
     policies = (bound for history in histories for bound in history.policies.values())
     return sorted({base for bound in policies for base in agents_of(bound)})
+
+
+def model_keys(histories: Sequence[History], others: Sequence[str]) -> list[str]:
+    """That built-in, if the runs had it. Without it the next run would hold the keys."""
+    policies = (bound for history in histories for bound in history.policies.values())
+    had = any(each.rule.startswith(MODEL_KEYS) for bound in policies for each in bound.secrets)
+    return [MODEL_KEYS] if had and not set(others) & set(agents(histories)) else []
 
 
 def coding(histories: Sequence[History]) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentwatch.authoring.learn import anchors, arguments, ports, shapes
+from agentwatch.authoring.learn import anchors, arguments, ports, requests, shapes
 from agentwatch.authoring.learn.files import FileGrants
 from agentwatch.authoring.learn.needs import Evidence, Usage
 from agentwatch.authoring.learn.varying import Generaliser
@@ -32,6 +32,9 @@ def of(usages: Sequence[Usage], evidence: Evidence) -> dict[str, Any]:
         allow[verb] += sorted(rules)
         endpoints = {endpoint for usage in usages for endpoint in usage.endpoints[verb]}
         allow[verb] += dict.fromkeys(ports.targets(verb, endpoints, evidence))
+    seen = {rule for usage in usages for rule in usage.requests}
+    allow["http"] = list(requests.rules(seen, evidence.generalised))
+    allow["secrets"] = sorted({name for usage in usages for name in usage.secrets})
     scope = {
         "args": {each.name: each.check for each in found},
         "allow": {verb: rules for verb, rules in allow.items() if rules},

@@ -1,5 +1,6 @@
 """What each call did beyond the built-ins' grants, and what a person must review first."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentwatch.authoring.history import History
-from agentwatch.authoring.learn import anchors, bases, leftovers
+from agentwatch.authoring.learn import anchors, bases, leftovers, requests
 from agentwatch.authoring.learn.anchors import Namer
 from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself
 from agentwatch.policy import verbs
@@ -21,6 +22,7 @@ from agentwatch.policy.judge.redact import is_masked
 from agentwatch.policy.judge.rulebook import rulebook_of
 from agentwatch.policy.judge.scopes import Grant
 from agentwatch.policy.language import load
+from agentwatch.records import outcomes
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 
@@ -50,6 +52,9 @@ class Usage:
     files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by verb
     listed: set[str] = field(default_factory=set)  # the folders among those
     endpoints: dict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
+    requests: set[str] = field(default_factory=set)  # as `http` rules
+    secrets: set[str] = field(default_factory=set)
+    proxied: set[Endpoint] = field(default_factory=set)  # where each of its requests is on record
     programs: set[str] = field(default_factory=set)
     abstract: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # sockets
     ensured: set[str] = field(default_factory=set)  # folders that it made, or found made
@@ -108,7 +113,7 @@ def gather(histories: Sequence[History]) -> Evidence:
 
 
 def _gather(histories: Sequence[History], builtins: list[str]) -> Evidence:
-    evidence = Evidence([*builtins, "builtin:credentials"])
+    evidence = Evidence([*builtins, "builtin:credentials", *bases.model_keys(histories, builtins)])
     for history in histories:
         _Gatherer(history, evidence).run()
     return evidence
@@ -160,6 +165,7 @@ class _Gatherer:
             self._take(judgement)
         evidence.usages += self._usages.values()
         for usage in self._usages.values():
+            usage.endpoints["connect"] -= usage.proxied  # that grant would allow any request
             evidence.written |= usage.files["write"]
             evidence.passing |= usage.passing
 
@@ -190,6 +196,9 @@ class _Gatherer:
         usages = [self._usages.get(level.uid) for level in judgement.levels]
         if usages[0] and event.op == "mkdir" and event.errno in (None, errno.EEXIST):
             usages[0].ensured.add(self._namer.name(rule_paths(event)[0]))
+        if event.op == "http" and event.port:
+            for usage in filter(None, usages):
+                usage.proxied |= self._endpoints_of(event)
         if not judgement.breach and event.verdict == "allow":
             return
         why = self._against(judgement)
@@ -203,6 +212,16 @@ class _Gatherer:
             elif judgement.breach:
                 usage.outlived |= bool(usage.call and outlives(event, usage.call))
                 self._note(event, usage)
+
+    def _endpoints_of(self, request: Event) -> set[Endpoint]:
+        """Under each name that its connection and its look-up may have."""
+        hosts = {request.host, request.address}
+        if request.host == "localhost":
+            hosts |= {"127.0.0.1", "::1"}
+        names = set()
+        with contextlib.suppress(ValueError):
+            names = {self._namer.host(request), *map(anchors.host, filter(None, hosts))}
+        return {(name, port) for name in names for port in (request.port or 0, 0)}
 
     def _against(self, judgement: Judgement) -> str | None:
         event = judgement.event
@@ -219,11 +238,15 @@ class _Gatherer:
             return f"forbidden by {GUARD}" if secret.guard else "a credential, or it looks like one"
         if self._enforced and event.verdict == "breach":
             return "the run's policy stopped it"
+        if event.withheld:
+            return "its secret may not go there"
         if is_masked([*map(self._namer.name, event.paths), event.host]):
             return "a part of its name is masked, as it looks like a secret"
         return None if self._can_spell(event) else "no rule can name it"
 
     def _can_spell(self, event: Event) -> bool:
+        if event.op == "http":
+            return requests.exact(event) is not None
         if event.path is not None:
             starts = ("/", "@") if event.tried in ("connect", "listen") else ("/",)
             paths = event.paths
@@ -243,12 +266,18 @@ class _Gatherer:
             self._evidence.closed.update(folder for path in paths for folder in anchors.above(path))
         place = event.host or event.address or event.syscall or ""
         target = " -> ".join(paths) or (place if event.port is None else f"{place}:{event.port}")
+        if event.url:
+            request = outcomes.short_target(event).partition("?")[0]
+            target = " with ".join([request, *event.secrets])
         what = f"{event.tried} {target}"
         self._evidence.review[event.tool or _ORCHESTRATOR, what, why] += event.count
 
     def _note(self, event: Event, usage: Usage) -> None:
         op, paths = event.tried, [self._namer.name(path) for path in rule_paths(event)]
-        if op == "resolve":
+        if op == "http":
+            usage.requests.add(str(requests.exact(event)))
+            usage.secrets.update(event.secrets)
+        elif op == "resolve":
             usage.endpoints["connect"].add((self._namer.host(event), 0))
         elif not paths:
             usage.endpoints[op].add((self._namer.host(event), event.port or 0))

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentwatch.authoring.learn import grants, roles
+from agentwatch.authoring.learn import anchors, grants, requests, roles
 from agentwatch.authoring.learn.needs import Evidence, Usage, is_key
 from agentwatch.core.text import inert
-from agentwatch.policy.bound import GUARD, BoundScope, BoundTool, FileRule, NetworkRule
+from agentwatch.policy.bound import GUARD, BoundScope, BoundTool, FileRule, ScopeRule
 from agentwatch.policy.judge.rulebook import role_name
-from agentwatch.policy.language import yaml_writer
+from agentwatch.policy.language import load, yaml_writer
 from agentwatch.policy.matching import role_names
 from agentwatch.records.run import Run
 
@@ -35,6 +35,7 @@ def _lines(
     yield "# It grants what was done there, whether or not that was wise. Read it before use."
     yield "version: 1"
     yield f"extends: {yaml_writer.flow(evidence.bases)}"
+    yield from _secrets(evidence)
     by_tool: dict[str | None, list[Usage]] = defaultdict(list)
     for usage in evidence.usages:
         by_tool[usage.call.tool if usage.call else None].append(usage)
@@ -56,6 +57,24 @@ def _lines(
         yield from _scope(str(name), _tool(str(name), usages, evidence, entries, pin), 1, count)
     yield from _generalised(evidence)
     yield from _review(evidence)
+
+
+def _secrets(evidence: Evidence) -> Iterator[str]:
+    """All that the runs had, used or not: one that is left out would enter the next run."""
+    had = {each.name: each for bound in evidence.policies for each in bound.secrets}
+    given = load.load_text(
+        f"extends: {yaml_writer.flow(evidence.bases)}", "learn", "/"
+    ).policy.secrets
+    own: dict[str, Any] = {
+        name: requests.declaration(each, lambda path: anchors.spell(evidence.namers[0].name(path)))
+        for name, each in sorted(had.items())
+        if name not in given or not each.rule.startswith(load.BUILTIN)
+    }
+    if had.keys() & given.keys():
+        own |= dict.fromkeys(sorted(given.keys() - had.keys()), False)
+    if own:
+        yield from ("", "secrets:  # kept from the policy that it ran under")
+        yield from (f"  {yaml_writer.flow({name: each})[1:-1]}" for name, each in own.items())
 
 
 def _scope(key: str, scope: dict[str, Any], depth: int, note: str) -> Iterator[str]:
@@ -150,8 +169,7 @@ def _kept(scopes: list[BoundScope]) -> dict[str, Any]:
     """The forbids that the operator wrote. Without them, folding could grant what they cover."""
     forbid: dict[str, list[Any]] = {}
     for scope in scopes:
-        rules: list[FileRule | NetworkRule] = [*scope.files, *scope.network]
-        for rule in rules:
+        for rule in scope.written_rules():
             if rule.forbid and rule.rule != GUARD and "builtin:credentials:" not in rule.rule:
                 own = forbid.setdefault(rule.verb, [])
                 if _as_written(rule) not in own:
@@ -159,8 +177,8 @@ def _kept(scopes: list[BoundScope]) -> dict[str, Any]:
     return {"forbid": forbid} if forbid else {}
 
 
-def _as_written(rule: FileRule | NetworkRule) -> Any:
-    if isinstance(rule, NetworkRule) or not (rule.excepts or rule.args is not None):
+def _as_written(rule: ScopeRule) -> Any:
+    if not isinstance(rule, FileRule) or not (rule.excepts or rule.args is not None):
         return rule.text
     written = {"program" if rule.verb == "exec" else "path": rule.text, "args": rule.args}
     return {key: v for key, v in {**written, "except": rule.excepts}.items() if v}

@@ -3,7 +3,7 @@
 from agentwatch.authoring.lint import idle, reach
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.compile.compiler import Compiled
-from agentwatch.policy.pitfalls import shadows
+from agentwatch.policy.pitfalls import requests, shadows
 
 __all__ = ["warnings"]
 
@@ -14,6 +14,7 @@ def warnings(compiled: Compiled, machine: Machine) -> list[str]:
     found = [
         *bound.warnings,
         *idle.find(bound),
+        *requests.unused(bound),
         *shadows.find(bound),
         *reach.find(compiled, machine),
     ]

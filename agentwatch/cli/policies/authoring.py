@@ -19,7 +19,18 @@ if TYPE_CHECKING:
     from agentwatch.authoring.simulate import Difference
     from agentwatch.store.query.reader import Reader
 
-_EVENT_FIELDS = ("seq", "time", "op", "path", "new_path", "argv", "address", "port", "host")
+_EVENT_FIELDS: tuple[str, ...] = (
+    "seq",
+    "time",
+    "op",
+    "path",
+    "new_path",
+    "argv",
+    "address",
+    "port",
+    "host",
+)
+_EVENT_FIELDS += ("method", "url", "status", "secret", "withheld")
 _SHOWN = 10  # lines for one tool, op and rule; --json has them all
 _RUN = "An id, a unique prefix, a name or `last`; may repeat."
 
@@ -56,7 +67,7 @@ def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) ->
     Exit 1 if it has a breach or a block. Nothing is run, and no daemon is needed.
     """
     from agentwatch.authoring.alerts import tried
-    from agentwatch.authoring.simulate import outcomes
+    from agentwatch.authoring.simulate import outcomes, unseen_requests
     from agentwatch.cli.support.store_access import reading
 
     document = loaded(file)
@@ -65,6 +76,9 @@ def simulate(layout: Layout, file: str, runs: tuple[str, ...], as_json: bool) ->
         for history in _histories(reader, layout, runs):
             groups: dict[tuple[object, ...], _Group] = defaultdict(_Group)
             compiled = history.compiled(document)
+            for host in unseen_requests(history, compiled):
+                gap = f"has no record of its requests to {host}, so `http` rules were not tried"
+                click.echo(inert(f"agentwatch: run {history.run.id} {gap}"), err=True)
             for outcome in outcomes(history, compiled):
                 totals.update([outcome.now, *["change"] * (outcome.was != outcome.now)])
                 if as_json:
@@ -138,6 +152,7 @@ def _line(outcome: "Difference") -> str:
     change = f"still {now}" if was == now else f"{was} -> {now}"
     who = f"{call.tool} {call.id}" if call else "orchestrator"
     what = f"{event.op} {short_target(event)}" if event else "the call"
+    what = " with ".join([what, *(event.secrets if event else ())])
     return f"{change:<15}  {who}: {what}  ({reason})"
 
 

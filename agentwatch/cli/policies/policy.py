@@ -80,6 +80,7 @@ def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) 
 @click.option("--tool", help="Within a call of this tool, rather than outside calls.")
 @click.option("--role", help="The role that makes the call.")
 @click.option("--arg", "pairs", metavar="K=V", multiple=True, help="An argument; may repeat.")
+@click.option("--secret", metavar="NAME", help="The secret that an `http` request uses.")
 @_COMMAND
 @_JSON
 @click.pass_obj
@@ -92,13 +93,15 @@ def explain(
     tool: str | None,
     role: str | None,
     pairs: tuple[str, ...],
+    secret: str | None,
     command: str,
     as_json: bool,
 ) -> None:
     """Give the verdict on one action, and its rule. Exit 0 if allowed, else 1.
 
-    OP is exec, read, write, connect, listen, resolve, or an event's op such as delete. TARGET is a
-    program, a path, HOST:PORT, a URL or unix:PATH. Nothing is run or contacted.
+    OP is exec, read, write, connect, listen, resolve, http, or an event's op such as delete.
+    TARGET is a program, a path, HOST:PORT, a URL or unix:PATH, and for http METHOD URL. Nothing is
+    run or contacted.
     """
     from agentwatch.authoring import explain as explaining
 
@@ -106,7 +109,15 @@ def explain(
         raise click.UsageError("--role and --arg describe a call; name its tool with --tool")
     compiled, machine = compiled_here(loaded(file), layout, command)
     found = explaining.explain(
-        compiled, machine, op, target, argv, tool=tool, role=role, args=_arguments(pairs)
+        compiled,
+        machine,
+        op,
+        target,
+        argv,
+        tool=tool,
+        role=role,
+        args=_arguments(pairs),
+        secret=secret,
     )
     if as_json:
         print(json.dumps(found._asdict()))

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -28,6 +29,7 @@ def compiled_here(
 ) -> "tuple[Compiled, Machine]":
     """As `run` would bind it in this folder."""
     from agentwatch.policy.binding.bind import bind
+    from agentwatch.policy.binding.egress.rules import origins_in
     from agentwatch.policy.binding.machine import Machine
     from agentwatch.policy.compile.compiler import compile_policy
 
@@ -35,4 +37,5 @@ def compiled_here(
         machine = Machine.here(shlex.split(command), layout.root)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--command") from None
+    machine = replace(machine, origins=origins_in(os.environ, document.policy.secrets))
     return compile_policy(bind(document, machine)), machine

@@ -76,7 +76,8 @@ def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
 def _run(opened: OpenCall, command: tuple[str, ...]) -> int:
     """The command's exit status, or the negative of the signal that ended it."""
     sealed = opened.isolate == "process"
-    env = environment.without(environment.SECRET_NAMES if sealed else (), os.environ)
+    dropped = [*environment.SECRET_NAMES, *opened.drop_env] if sealed else []
+    env = environment.without(dropped, os.environ)
     env.pop("AGENTWATCH_ARGS", None)
     if len(arguments := json.dumps(opened.args)) <= _MAX_ARGS_VARIABLE:
         env["AGENTWATCH_ARGS"] = arguments

@@ -48,7 +48,9 @@ def _event(event: Event) -> tuple[object, ...]:
     if event.count > 1:
         detail += f"  x{event.count}"
     notes = [outcomes.fate(event).short, event.rule or "no rule"] if event.is_breach else []
-    if said := "; ".join(filter(None, (*notes, outcomes.answer(event)))):
+    if said := "; ".join(
+        filter(None, (*notes, outcomes.secret_use(event), outcomes.answer(event)))
+    ):
         detail += f"  ({said})"
     clock = times.clock(event.time, precise=True)
     who = event.call, event.tool, event.pid

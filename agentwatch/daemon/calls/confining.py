@@ -9,6 +9,7 @@ from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.policy import unmarked
 from agentwatch.policy.compile import loosening
 from agentwatch.policy.judge.gate import GateDecision
+from agentwatch.shim.environment import KEPT
 
 
 def orders(
@@ -17,7 +18,10 @@ def orders(
     """An `isolate` that stays `auto` means the caller's thread."""
     key = None if run.trees is None else f"{call.generation.no}:{call.profile.key}"
     reply: Message = {"isolate": decision.isolate, "trees_key": key}
-    reply["drop_env"] = [] if run.audit else decision.drop_env
+    dropped = [] if run.audit else [each for each in decision.drop_env if each[0] != KEPT]
+    if dropped or decision.isolate == "process":
+        dropped += (KEPT + name for name in _granted_secrets(call) if name in run.secrets.names)
+    reply["drop_env"] = dropped
     if key is None:
         return reply
     withheld = _withheld(run, call)
@@ -29,6 +33,12 @@ def orders(
         named = [tree for tree in call.profile.argument_trees if _is_loose(run, tree)]
         reply["trees"] = _loosened(run, [*call.profile.trees, *named], withheld)
     return reply
+
+
+def _granted_secrets(call: LiveCall) -> list[str]:
+    """A built-in's grant does not undo a `drop_env`."""
+    rules = (rule for scope in call.profile.scopes for rule in scope.secrets)
+    return [rule.text for rule in rules if not rule.forbid and not rule.rule.startswith("builtin:")]
 
 
 def _withheld(run: LiveRun, call: LiveCall) -> list[str]:

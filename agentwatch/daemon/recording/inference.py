@@ -50,7 +50,9 @@ def _owner(run: LiveRun, windows: list[InferenceWindow], row: EventRow) -> int:
         if op == "read" and path and path not in window.forbidden:
             if path in reach.writes or any(beneath(path, root) for root in reach.reads):
                 return window.claim.call
-        elif op == "connect" and any(urlsplit(url).hostname in hosts for url in reach.urls):
+        elif op in ("connect", "http") and any(
+            urlsplit(url).hostname in hosts for url in reach.urls
+        ):
             return window.claim.call
     return 0
 

@@ -69,7 +69,7 @@ class TrafficReader:
 
     def name(self, rows: Sequence[EventRow], late: Sequence[tuple[str, dict[str, Any]]]) -> None:
         """Gives a batch's flows the host that their connection has on record."""
-        for row in [row for row in rows if row[4] and "port" in row[4]]:
+        for row in [row for row in rows if row[4] and "port" in row[4] and "url" not in row[4]]:
             extra, actor = row.extra or {}, row.actor
             place = actor.run, extra["address"], extra["port"]
             for key in (place, (*place, actor.pid), (*place, actor.pid, actor.call)):

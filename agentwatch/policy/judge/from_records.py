@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from agentwatch.policy import verbs
-from agentwatch.policy.judge.actions import Action, AddressUse, FileUse, Lookup, ProgramStart
+from agentwatch.policy.bound import GUARD
+from agentwatch.policy.judge import requests
+from agentwatch.policy.judge.actions import (
+    Action,
+    AddressUse,
+    FileUse,
+    HttpUse,
+    Lookup,
+    ProgramStart,
+    SecretUse,
+)
 from agentwatch.policy.judge.profile import Literals, Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import Grant, grants_of
@@ -90,8 +100,18 @@ def is_settled(event: Event) -> bool:
     """Whether no policy has a say: an exit, a refused syscall, a pipe, or a path not known."""
     if event.rule == UNRESOLVED or event.tried in ("exit", "tamper", "syscall"):
         return True
+    if event.op == "http":
+        return event.rule == GUARD or request_of(event) is None
     unnamed = event.path_resolved is False and event.rule is None
     return unnamed and not event.errno and not event.is_breach
+
+
+def request_of(event: Event, names: Sequence[str] = (), own: bool = False) -> HttpUse | None:
+    """None if it was malformed, or a mask has made it so."""
+    try:
+        return requests.request(event.method or "", event.url or "", event.address, names, own)
+    except ValueError:
+        return None
 
 
 def actions_of(
@@ -99,6 +119,8 @@ def actions_of(
 ) -> list[Action]:
     """For an event that is not settled. The keywords add what the record does not hold."""
     op = event.tried
+    if op == "http" and (use := request_of(event, names, own)):
+        return [use, *(SecretUse(name, use.origin) for name in event.secrets)]
     if op == "resolve":
         return [Lookup(event.host or "")]
     if event.address is not None or (op == "connect" and event.host):

@@ -17,7 +17,7 @@ from agentwatch.policy.bound import (
     FileRule,
     HttpRule,
     NetworkRule,
-    SecretRule,
+    ScopeRule,
 )
 from agentwatch.policy.judge.actions import HttpUse, SecretUse
 from agentwatch.policy.matching import patterns, targets, urls
@@ -25,7 +25,6 @@ from agentwatch.policy.matching.index import Matcher, PathIndex, path_matcher
 from agentwatch.policy.tables import PathLiteral, Target, TargetKind, TargetLiteral
 
 Literals = Sequence[PathLiteral | TargetLiteral]
-WrittenRule = FileRule | NetworkRule | HttpRule | SecretRule
 
 
 class Verdict(NamedTuple):
@@ -34,10 +33,10 @@ class Verdict(NamedTuple):
     rule: str | None = None  # for an ungranted action, the scope that lacks the grant
     guard: bool = False
     children: bool = False
-    sources: tuple[WrittenRule | ArgumentRule, ...] = ()  # `rule` may hold several
+    sources: tuple[ScopeRule | ArgumentRule, ...] = ()  # `rule` may hold several
 
 
-def _verdict(rule: WrittenRule) -> Verdict:
+def _verdict(rule: ScopeRule) -> Verdict:
     children = isinstance(rule, FileRule) and rule.children
     return Verdict(not rule.forbid, rule.forbid, rule.rule, rule.rule == GUARD, children, (rule,))
 

@@ -12,7 +12,7 @@ Rule = str | os.PathLike[str] | Mapping[str, Any]
 Rules = Rule | Iterable[Rule]
 Names = str | Iterable[str]
 
-_VERBS = ("exec", "read", "write", "connect", "listen")
+_VERBS = ("exec", "read", "write", "connect", "listen", "http", "secrets")
 _OF_POLICY = (
     "description",
     "mode",
@@ -23,6 +23,7 @@ _OF_POLICY = (
     "redact",
     "undo",
     "alerts",
+    "secrets",
 )
 _OF_ROLE = ("args", "approval", "log", "drop_env")
 _OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256")
@@ -78,7 +79,7 @@ class Policy:
 
     def lift(self, **rules: Rules) -> "Policy":
         """Except these from a base's forbids in the open scope, or everywhere if none is open."""
-        _only(rules, _VERBS, "lift")
+        _only(rules, _VERBS[:5], "lift")
         return (self.everywhere() if self._scope is None else self)._add("lift", rules)
 
     def when(self, condition: str | None = None, *, role: Names | None = None) -> "Policy":

@@ -440,6 +440,7 @@ class Expectation(Model):
     op: Word[str] | None = None
     target: str | None = None
     argv: Many[str] = []
+    secret: Name | None = None
     verdict: Word[Literal["allow", "breach", "block", "log", "constrain"]]
 
 

@@ -5,7 +5,7 @@ What is merely needless or wide is left to `authoring/lint`.
 
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.language.load import Document
-from agentwatch.policy.pitfalls import arguments, hosts, names, paths, shadows
+from agentwatch.policy.pitfalls import arguments, hosts, names, paths, requests, shadows
 
 __all__ = ["find"]
 
@@ -20,6 +20,7 @@ def find(document: Document, bound: Bound) -> list[str]:
         *arguments.find(policy),
         *hosts.find(policy),
         *names.find(policy),
+        *requests.find(bound),
         *shadows.contradictions(policy, bound),
     ]
     found = list(dict.fromkeys(found))

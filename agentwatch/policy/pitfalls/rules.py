@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentwatch.policy import lifting
-from agentwatch.policy.bound import GUARD, ArgumentRule, Bound, BoundScope, FileRule, NetworkRule
+from agentwatch.policy.bound import GUARD, ArgumentRule, Bound, BoundScope, BoundSecret, ScopeRule
 from agentwatch.policy.language import models
 from agentwatch.policy.language.fields import Model
 
@@ -20,7 +20,7 @@ class WrittenRule(NamedTuple):
         return self.rule.shorthand == "target"
 
 
-def is_own(rule: FileRule | NetworkRule | ArgumentRule) -> bool:
+def is_own(rule: ScopeRule | ArgumentRule | BoundSecret) -> bool:
     """Written by the user, who can therefore change it."""
     return rule.rule != GUARD and not rule.rule.startswith(models.BUILTIN)
 

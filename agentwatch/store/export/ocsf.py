@@ -21,13 +21,14 @@ VERSION = "1.4.0"
 KINDS: tuple[ExportKind, ...] = ("runs", "calls", "events", "incidents")
 
 _FILE, _KERNEL, _PROCESS, _FINDING = 1001, 1003, 1007, 2004
-_NETWORK, _DNS, _LIFECYCLE, _API = 4001, 4003, 6002, 6003
+_NETWORK, _HTTP, _DNS, _LIFECYCLE, _API = 4001, 4002, 4003, 6002, 6003
 _CLASS_NAMES = {
     _FILE: "File System Activity",
     _KERNEL: "Kernel Activity",
     _PROCESS: "Process Activity",
     _FINDING: "Detection Finding",
     _NETWORK: "Network Activity",
+    _HTTP: "HTTP Activity",
     _DNS: "DNS Activity",
     _LIFECYCLE: "Application Lifecycle",
     _API: "API Activity",
@@ -47,6 +48,8 @@ _ACTIVITIES = {
     "listen": (_NETWORK, 7, "Listen"),
     "resolve": (_DNS, 1, "Query"),
 }
+# In the order of their activities, from 1.
+_METHODS = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE")
 _SYSCALL = (_KERNEL, 4, "Invoke")
 _RUN_START = (_LIFECYCLE, 3, "Start")
 _TOOL_CALL = (_API, 99, "Tool call")
@@ -157,6 +160,9 @@ def _incident(incident: Incident, run: Run | None) -> _Translation:
 
 def _event(event: Event, run: Run | None) -> _Translation:
     activity = _ACTIVITIES.get(event.op, _SYSCALL)
+    if event.op == "http":
+        method = event.method or ""
+        activity = _HTTP, _METHODS.index(method) + 1 if method in _METHODS else 99, method.title()
     process = {
         "pid": event.pid or 0,
         "tid": event.tid,
@@ -194,14 +200,21 @@ def _subject(class_uid: int, event: Event, process: Fields) -> Fields:
     if class_uid == _DNS:
         source = {"name": event.program or "agent"}
         return {"query": {"hostname": event.host or ""}, "src_endpoint": source}
-    if class_uid == _NETWORK:
+    if class_uid in (_NETWORK, _HTTP):
         endpoint = {
             "name": outcomes.short_target(event),
             "ip": _address(event.address),
             "port": event.port,
             "hostname": event.host,
         }
-        return {"dst_endpoint": endpoint}
+        if class_uid == _NETWORK:
+            return {"dst_endpoint": endpoint}
+        method = event.method if event.method in _METHODS else None
+        return {
+            "dst_endpoint": endpoint | {"name": event.host or event.address},
+            "http_request": {"http_method": method, "url": {"url_string": event.url}},
+            "http_response": {"code": event.status} if event.status else None,
+        }
     name = event.syscall or event.attempted or event.op
     return {"kernel": {"name": name, "type_id": _SYSTEM_CALL_TYPE}}
 

@@ -156,7 +156,8 @@ _INCIDENTS = f"""SELECT i.id,
     THEN 'closed' ELSE 'open' END) AS state,
   i.alert,
   coalesce(c.tool, 'the orchestrator') || ': ' || coalesce(i.alert || ': ' || i.summary,
-    (SELECT op || ' ' || coalesce(path, host, address, '') FROM events WHERE seq = i.first_seq),
+    (SELECT op || ' ' || coalesce(path, method || ' ' || url, host, address, '')
+      FROM events WHERE seq = i.first_seq),
     'blocked: ' || coalesce(a.reason, c.reason, 'no reason given')) AS summary,
   i.alert IS NULL AND coalesce(a.decision, c.decision) IS 'block' AS blocked, i.breaches,
   coalesce(i.first_seq, c.seq, i.seq) AS first_seq, coalesce(i.last_seq, c.seq, i.seq) AS last_seq,
@@ -209,12 +210,19 @@ LEFT JOIN call_begins c ON c.no = x.call
 WHERE NOT EXISTS (SELECT 1 FROM flow_rows n
   WHERE n.run = x.run AND n.flow = x.flow AND n.seq > x.seq)"""
 
+_OF_REQUESTS = "".join(
+    f",\n  json_extract(nullif(e.extra, ''), '$.{name}') AS {name}"
+    for name in ("method", "url", "status", "secret", "withheld")
+)
+_EVENTS = format_1.FORMAT.views["events"].replace("\nFROM ", _OF_REQUESTS + "\nFROM ")
+
 FORMAT = format_1.FORMAT.extended(
     tables=_TABLES,
     indexes=_INDEXES,
     views={
         "runs": _RUNS,
         "calls": _CALLS,
+        "events": _EVENTS,
         "changes": _CHANGES,
         "undos": _UNDOS,
         "flows": _FLOWS,

@@ -82,4 +82,4 @@ def of_call(call: Call | None) -> dict[str, Sequence[str | None]]:
 def of_event(event: Event) -> Facts:
     peers = [outcomes.host_port(host, event.port) for host in (event.host, event.address) if host]
     programs = [event.program, event.path if event.op == "exec" else None]
-    return {"op": [event.op], "path": event.paths, "host": peers, "program": programs}
+    return {"op": [event.op], "path": [*event.paths, event.url], "host": peers, "program": programs}

@@ -60,6 +60,7 @@ def test_no_csv_cell_is_a_formula_or_a_control(layout):
 def test_ocsf_is_valid_against_the_published_schema(layout, writer):
     r.write_run(writer)
     address = {"address": "::1", "port": 0}
+    request = {"method": "POST", "url": "https://a.test/x?y=1", "host": "a.test", "port": 443}
     writer.append(
         [r.call_begin(9, run=None, role=None, origin="gateway", decision="block")],
         [
@@ -67,6 +68,8 @@ def test_ocsf_is_valid_against_the_published_schema(layout, writer):
             r.event(None, op="listen", extra=address),
             r.event("/run/a.sock", op="connect", program=None, rule=None),
             r.event(None, op="resolve", extra={"host": "example.test"}),
+            r.event(None, op="http", extra=request | {"status": 201, "secret": "TOKEN"}),
+            r.breach(None, op="http", extra=request | {"method": "PATCH"}),
             r.breach(None, op="tamper", extra={"syscall": "ptrace"}),
             r.breach(None, outcome="killed", prevented=False),
         ],
@@ -74,7 +77,7 @@ def test_ocsf_is_valid_against_the_published_schema(layout, writer):
     )
     events = lines(cli(layout, "export", "--format", "ocsf").stdout)
     assert [fault for event in events for fault in faults(event)] == []
-    assert len({event["metadata"]["uid"] for event in events}) == len(events) == 29
+    assert len({event["metadata"]["uid"] for event in events}) == len(events) == 31
     assert {event["class_uid"] for event in events} == set(ocsf._CLASS_NAMES)
     key = next(e for e in events if e.get("file", {}).get("name") == "id_rsa")
     assert (key["type_uid"], key["disposition_id"], key["time"]) == (100102, 2, 1767225602000)

@@ -9,6 +9,7 @@ from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 from agentwatch.policy.judge.actions import HttpUse
 from agentwatch.policy.judge.profile import Verdict
+from agentwatch.policy.judge.requests import sendable
 from agentwatch.records.event import Outcome
 from agentwatch.store.write.event_row import Actor, EventRow, Extra, Kind
 
@@ -47,10 +48,13 @@ def record(
         extra["address"] = use.address
     if status:
         extra["status"] = status
-    if secrets and outcome == "denied":
-        extra["withheld"] = ",".join(dict.fromkeys(secrets))
-    elif secrets:
-        extra["secret"] = ",".join(dict.fromkeys(secrets))
+    sent = set(secrets) if verdict.allowed else set()
+    if run.audit and outcome != "denied":
+        sent = {each.name for each in sendable(run.policy.compiled.bound, use.origin)}
+    if names := sorted(sent.intersection(secrets)):
+        extra["secret"] = ",".join(names)
+    if names := sorted(set(secrets) - sent):
+        extra["withheld"] = ",".join(names)
     if not verdict.allowed and (call := run.calls.get(who.call)):
         call.note_breach("http", f"{extra['method']} {extra['url']}", verdict.rule, outcome)
     fields = {

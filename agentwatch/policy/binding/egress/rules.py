@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 
+from agentwatch.policy.binding.machine import origin_of
 from agentwatch.policy.binding.places import Places
 from agentwatch.policy.bound import BoundSecret, HttpRule, NetworkRule, SecretRule
 from agentwatch.policy.language import models
@@ -19,6 +20,16 @@ def bind_secrets(
     """None for one that is turned off."""
     return {
         name: None if each.enabled is False else _secret(name, each, places, origins.get(name, ()))
+        for name, each in secrets.items()
+    }
+
+
+def origins_in(
+    environment: Mapping[str, str], secrets: dict[str, models.Secret]
+) -> dict[str, list[str]]:
+    """For `Machine.origins`, where no run is started."""
+    return {
+        name: list(filter(None, (origin_of(environment.get(v, "")) for v in variables_of(each))))
         for name, each in secrets.items()
     }
 

@@ -36,6 +36,8 @@ def _of_deed(
     ]
     peer = [extra.get("host") or extra.get("address"), extra.get("port")]
     details = [extra.get(name) for name in ("argv", "syscall", "attempted")]
+    if url := extra.get("url"):
+        details += [extra.get("method"), url.partition("?")[0], extra.get("withheld")]
     return digest("breach", tool, op, took_effect, paths, peer, details)
 
 
