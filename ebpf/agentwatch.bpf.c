@@ -5,6 +5,7 @@
 #include "inet.bpf.c"
 #include "socket.bpf.c"
 #include "traffic.bpf.c"
+#include "proxy.bpf.c"
 #include "sys_exit.bpf.c"
 #include "lsm.bpf.c"
 #include "warden.bpf.c"

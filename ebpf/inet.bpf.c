@@ -18,6 +18,27 @@ struct address_view {
 enum { SOCKET_REFUSE, SOCKET_ALLOW };
 enum step { CONNECTING, SENDING, BINDING };
 
+/* As the kernel takes it, for a destination. */
+INLINE void unspecified_as_loopback(u32 *address)
+{
+	if (address[0] | address[1] | address[3])
+		return;
+	if (address[2] == MAPPED)
+		address[3] = LOOPBACK4;
+	else if (!address[2])
+		address[3] = LOOPBACK6;
+}
+
+/* Is it the address in the run's proxy variables? The proxy judges where the client wants to go. */
+INLINE bool is_front(struct work *w)
+{
+	struct proxy *proxy = proxy_of(w->actor.run_slot, w->actor.run);
+	u32 *address = w->ask.address;
+
+	return proxy && proxy->front && w->ask.port == proxy->front && !(address[0] | address[1]) &&
+	       address[2] == MAPPED && address[3] == LOOPBACK4;
+}
+
 /* Judges `w->ask.address` and `port`, as of the time `when`. */
 GLOBAL int judge_address(struct work *w, u32 op, u64 when)
 {
@@ -33,13 +54,8 @@ GLOBAL int judge_address(struct work *w, u32 op, u64 when)
 	w->event.path_size = w->used = 16;
 	w->event.flags = E_ADDRESS;
 	w->event.number = w->ask.port;
-	/* The kernel takes the unspecified address, as a destination, for loopback. */
-	if (op == OP_CONNECT && !(address[0] | address[1] | address[3])) {
-		if (address[2] == MAPPED)
-			address[3] = LOOPBACK4;
-		else if (!address[2])
-			address[3] = LOOPBACK6;
-	}
+	if (op == OP_CONNECT)
+		unspecified_as_loopback(address);
 
 	struct host_key key = host_key(w, 0, 0);
 	u32 any_port = w->ask.any_port;
@@ -137,6 +153,8 @@ GLOBAL int decide_address(struct work *w, u32 step, u32 type, u64 cookie)
 	/* Port 0 is a UDP client's bind, or a send with control data to the peer of a connect. */
 	if (step != CONNECTING && type == SOCK_DGRAM && !w->ask.port)
 		return SOCKET_ALLOW;
+	if (step == CONNECTING && type == SOCK_STREAM && is_front(w))
+		return SOCKET_ALLOW;
 	/* getaddrinfo connects to port 0 to sort its answers: any granted port of the host will do. */
 	w->ask.any_port = step == CONNECTING && type == SOCK_DGRAM && !w->ask.port;
 	judge_address(w, step == BINDING ? OP_LISTEN : OP_CONNECT, bpf_ktime_get_boot_ns());
@@ -154,6 +172,14 @@ GLOBAL int decide_address(struct work *w, u32 step, u32 type, u64 cookie)
 	else if (step != BINDING || type == SOCK_DGRAM) /* TCP is recorded at listen() */
 		conclude(w, HAPPENED);
 	return SOCKET_ALLOW;
+}
+
+INLINE void read_address(struct work *w, struct address_view *ctx, bool six)
+{
+#pragma unroll
+	for (int i = 0; i < 4; i++)
+		w->ask.address[i] = six ? ((volatile u32 *)ctx->ip6)[i] : i == 3 ? ctx->ip4 : i == 2 ? MAPPED : 0;
+	w->ask.port = __builtin_bswap16(ctx->port);
 }
 
 INLINE void set_address(struct address_view *ctx, bool six, const u32 *address, u32 port)
@@ -199,10 +225,7 @@ INLINE int on_address(struct address_view *ctx, bool six, enum step step)
 
 	if (!w)
 		return task || stranger ? SOCKET_REFUSE : SOCKET_ALLOW;
-#pragma unroll
-	for (int i = 0; i < 4; i++)
-		w->ask.address[i] = six ? ((volatile u32 *)ctx->ip6)[i] : i == 3 ? ctx->ip4 : i == 2 ? MAPPED : 0;
-	w->ask.port = __builtin_bswap16(ctx->port);
+	read_address(w, ctx, six);
 
 	int answer = step != BINDING && w->ask.port == DNS_PORT ?
 			     redirect_dns(w, ctx, six, step) :

@@ -63,6 +63,7 @@ struct sock_common {
 	atomic64_t skc_cookie;
 };
 struct sock { struct sock_common __sk_common; u16 sk_type; struct pid *sk_peer_pid; };
+struct tcp_sock { u32 write_seq; };
 struct socket { struct sock *sk; };
 struct sockaddr_un { char sun_path[108]; };
 struct unix_address { int len; struct sockaddr_un name[1]; };

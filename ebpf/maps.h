@@ -1,5 +1,6 @@
 #pragma once
 #include "abi.h"
+#include "diversion.h"
 #include "question.h"
 
 /* The slack lets a structure be read at any masked offset. */
@@ -84,6 +85,10 @@ MAP(own, MAP_HASH, struct host_key, u64, 1 << 14, F_NO_PREALLOC);
 MAP(connections, MAP_HASH, u64, struct connection, 1 << 17, F_NO_PREALLOC);
 /* (run, type << 16 | source port) -> the task that sent a DNS query. */
 MAP(askers, MAP_LRU_HASH, struct pair, struct asker, 4096, 0);
+MAP(proxies, MAP_ARRAY, u32, struct proxy, MAX_RUNS, F_MMAPABLE);
+MAP(diverted, MAP_HASH, u64, struct diverted, MAX_DIVERTED, F_NO_PREALLOC); /* by cookie */
+/* (a SYN's sequence number, its source port) -> cookie: what the proxy knows of a client. */
+MAP(arrivals, MAP_LRU_HASH, struct pair, u64, 1 << 13, 0);
 /* The syscalls that a process has been told do not exist. */
 struct probe { u64 program; u32 run, pid, syscall, unused; };
 MAP(probed, MAP_LRU_HASH, struct probe, u32, 1 << 14, 0);
@@ -106,6 +111,13 @@ struct {
 INLINE void *entry(void *array, u32 index)
 {
 	return bpf_map_lookup_elem(array, &index);
+}
+
+INLINE struct proxy *proxy_of(u32 run_slot, u32 run)
+{
+	struct proxy *proxy = entry(&proxies, run_slot);
+
+	return proxy && proxy->run == run ? proxy : NULL;
 }
 
 INLINE void *in_arena(u32 offset)

@@ -68,6 +68,8 @@ INLINE int on_descriptor(struct work *w, u32 kind)
 		return kind == K_WRITE ? on_file_write(w) : 0;
 	if (kind == K_CONNECT || kind == K_BIND)
 		return on_name(w, kind == K_CONNECT ? OP_CONNECT : OP_LISTEN);
+	if (kind != K_LISTEN && kind != K_SENDMMSG && w->result > 0) /* that one counts messages */
+		note_sender(w);
 	if (kind != K_LISTEN)
 		return on_send(w, kind);
 	if (judge_listen(w))
@@ -90,7 +92,9 @@ INLINE bool is_of_interest(struct task *task, u32 kind, s64 result)
 		return false;
 	if (kind == K_IOCTL || run->labelled || warden->lingering)
 		return true;
-	return kind == K_MMAP ? task->flags & T_LOADER : run->connected && (task->call || task->server);
+	if (kind == K_MMAP)
+		return task->flags & T_LOADER;
+	return (run->connected && (task->call || task->server)) || proxy_of(task->run_slot, task->run);
 }
 
 INLINE void dispatch(struct work *w, u32 kind)

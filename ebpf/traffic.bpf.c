@@ -1,4 +1,4 @@
-/* Counts the payload that a run's sockets send and receive. It refuses nothing.
+/* Counts the payload that a run's sockets send and receive. It drops only what proxy.bpf.c has muted.
  * The packets are counted, not the syscalls, so it does not matter how the data got into a socket
  * or what became of its process. The daemon reads `flows`; see agentwatch/kernel/traffic.py. */
 #include "event.h"
@@ -13,10 +13,12 @@ HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 fl
 #define MAX_EXTENSIONS 4 /* IPv6 headers before the transport's */
 #define FARTHEST (1u << 30) /* no TCP window is wider */
 
-enum { MAP_SK_STORAGE = 24, F_CLONE = 1 << 9, STORAGE_CREATE = 1, PACKET_PASSES = 1 };
+enum { MAP_SK_STORAGE = 24, F_CLONE = 1 << 9, STORAGE_CREATE = 1, PACKET_DROPPED = 0, PACKET_PASSES = 1 };
 enum { PROTOCOL_TCP = 6, PROTOCOL_UDP = 17, IPV6_HOP = 0, IPV6_ROUTE = 43, IPV6_OPTIONS = 60 };
 enum { TCP_FIN = 1, TCP_SYN = 2, TCP_RST = 4, TCP_LISTENING = 10, UDP_HEADER = 8 };
 enum direction { INWARDS, OUTWARDS };
+/* To the run's proxy unawares; to it as to a proxy, which then counts; UDP that would go around it. */
+enum route { DIRECT, DIVERTED, FRONT, MUTED };
 
 /* The parts that we read of the UAPI's __sk_buff, bpf_sock and bpf_tcp_sock. */
 struct packet_view { u32 length, unused[41]; void *sk; };
@@ -30,6 +32,9 @@ struct meter {
 	u32 peer; /* UDP: a hash of the last one */
 	u8 knows_next[2];
 	u8 is_placed, is_outbound, is_counted, is_reused, is_lost;
+	u8 route;
+	u16 real_port;
+	u32 real_address[4];
 	u64 program;
 };
 
@@ -230,6 +235,27 @@ INLINE void tally(struct meter *meter, enum direction direction, struct segment 
 	__sync_fetch_and_add(direction == OUTWARDS ? &flow->sent : &flow->received, segment->size);
 }
 
+/* The proxy sees the SYN too, and so can name the socket. */
+INLINE void note_arrival(struct segment *segment, u64 cookie)
+{
+	struct diverted *connection = bpf_map_lookup_elem(&diverted, &cookie);
+	struct pair key = { segment->sequence, segment->own_port };
+
+	if (connection) {
+		connection->syn = segment->sequence;
+		bpf_map_update_elem(&arrivals, &key, &cookie, 0);
+	}
+}
+
+INLINE bool is_muted(struct packet_view *packet)
+{
+	void *any = packet->sk;
+	void *sk = any ? bpf_sk_fullsock(any) : NULL;
+	struct meter *meter = sk ? bpf_sk_storage_get(&meters, sk, NULL, 0) : NULL;
+
+	return meter && meter->route == MUTED;
+}
+
 INLINE void count_packet(struct packet_view *packet, enum direction direction)
 {
 	void *any = packet->sk;
@@ -259,6 +285,14 @@ INLINE void count_packet(struct packet_view *packet, enum direction direction)
 			meter->knows_next[INWARDS] = true;
 		}
 	}
+	if (meter->route != DIRECT && meter->is_outbound && is_tcp) {
+		if (opens && direction == OUTWARDS)
+			note_arrival(&segment, cookie);
+		if (meter->route == FRONT)
+			return;
+		__builtin_memcpy(segment.key.address, meter->real_address, 16);
+		segment.key.port = meter->real_port;
+	}
 	if (direction == OUTWARDS && (segment.size || opens || !is_tcp))
 		follow_sender(meter, cookie);
 	if (is_tcp)
@@ -280,6 +314,8 @@ int count_in(struct packet_view *packet)
 SEC("cgroup_skb/egress")
 int count_out(struct packet_view *packet)
 {
+	if (is_muted(packet))
+		return PACKET_DROPPED;
 	count_packet(packet, OUTWARDS);
 	return PACKET_PASSES;
 }

@@ -7,6 +7,7 @@
 #include <linux/mount.h>
 #include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
+#include <linux/tcp.h>
 #include <net/af_unix.h>
 #include <net/sock.h>
 
@@ -38,6 +39,7 @@ union kernel_types {
 	struct socket socket;
 	struct super_block super_block;
 	struct task_struct task_struct;
+	struct tcp_sock tcp_sock;
 	struct thread_info thread_info;
 	struct unix_address unix_address;
 	struct unix_sock unix_sock;

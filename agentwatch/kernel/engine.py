@@ -5,7 +5,7 @@ import os
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
-from agentwatch.kernel import abi, libbpf, loader, questions, traffic, upload
+from agentwatch.kernel import abi, diversion, libbpf, loader, questions, traffic, upload
 from agentwatch.kernel.arena import Arena
 from agentwatch.kernel.events.feeds import Feeds
 from agentwatch.kernel.hooks import perf
@@ -56,6 +56,9 @@ class Engine:
             self._fds.append(flows)
             self.flows = traffic.FlowTable(flows)
             self._hooks = _CGROUP_ATTACH_TYPES | traffic.ATTACH_TYPES
+        of_proxies = diversion.open_maps(pins)
+        self._fds += of_proxies
+        self.diversions = diversion.Diversions(*of_proxies) if of_proxies else None
         self._levels: dict[int, int] = {}
         self.has_judge = questions.is_pinned(pins)
         self.pending = questions.pending_entries(pins) if self.has_judge else None
@@ -107,15 +110,22 @@ class Engine:
         if cgroup.level > _MAX_CGROUP_LEVEL:
             raise AgentwatchError(f"{cgroup.path} lies deeper than {_MAX_CGROUP_LEVEL} cgroups")
         self.attach()
-        folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for hook, attach_type in self._hooks.items():
-                libbpf.attach_cgroup(self.programs[f"cgroup-{hook}"], folder, attach_type)
-        finally:
-            os.close(folder)
+        self._hook(cgroup, self._hooks)
         self.cgroups.put((cgroup.id,), (slot,))
         self.keep_watching(slot, cgroup.level)
         self.settings.cgroup_levels |= 1 << cgroup.level
+
+    def divert(self, cgroup: Cgroup) -> None:
+        """After `watch`, so that the real destination is judged before it is replaced."""
+        self._hook(cgroup, diversion.ATTACH_TYPES)
+
+    def _hook(self, cgroup: Cgroup, hooks: dict[str, int]) -> None:
+        folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for hook, attach_type in hooks.items():
+                libbpf.attach_cgroup(self.programs[f"cgroup-{hook}"], folder, attach_type)
+        finally:
+            os.close(folder)
 
     def keep_watching(self, slot: int, level: int) -> None:
         self._levels[slot] = level
@@ -131,6 +141,8 @@ class Engine:
         for table in self._of_wardens:
             table.discard_all(run.no)
         self.feeds.drop(run.no)
+        if self.diversions:
+            self.diversions.forget(slot)
         if self.pending:
             self.pending[slot] = questions.PendingEntry()
         self._levels.pop(slot, None)

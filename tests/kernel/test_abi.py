@@ -7,7 +7,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from agentwatch.kernel import abi, questions, traffic
+from agentwatch.kernel import abi, diversion, questions, traffic
 from agentwatch.policy import tables
 
 EBPF = Path(__file__).parents[2] / "ebpf"
@@ -25,6 +25,9 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "sizeof(struct pending)": ctypes.sizeof(questions.PendingEntry),
         "sizeof(struct flow_key)": struct.calcsize(traffic.KEY),
         "sizeof(struct flow)": struct.calcsize(traffic.VALUE),
+        "sizeof(struct diverted)": struct.calcsize(diversion.DIVERTED),
+        "MAX_TURNS": diversion.MAX_TURNS,
+        "SEVERAL_WRITERS": diversion.SEVERAL_WRITERS,
         "FORBID(EXEC_BIT)": tables.Bit.FORBID_EXEC,
         "FOLDER_WRITE_BIT": tables.Bit.FOLDER_WRITE,
         "FILE_FORBID_READ_BIT": tables.Bit.FILE_FORBID_READ,
@@ -36,6 +39,7 @@ def test_both_sides_agree_on_every_layout_and_constant():
     for name in ("TASK", "FILE_KEY", "KNOWN_FILE", "FILE_LABELS", "HOST_KEY", "ASKER"):
         facts[f"sizeof(struct {name.lower()})"] = struct.calcsize(getattr(abi, name))
     structs = {"settings": abi.EngineSettings, "run": abi.RunEntry, "call": abi.CallEntry}
+    structs["proxy"] = diversion.ProxyEntry
     for tag, kind in structs.items():
         name = f"struct {tag}"
         facts[f"sizeof({name})"] = ctypes.sizeof(kind)
@@ -54,7 +58,8 @@ def test_both_sides_agree_on_every_layout_and_constant():
             if type(value) is int and re.search(rf"(define|[{{,\t]) ?{name}\b", header):
                 facts[name] = value
     assert {"E_KILL_RUN", "MAX_CALLS", "MAX_LITERALS", "LITERAL_TREE", "Q_ASKED"} <= facts.keys()
-    source = '#include "abi.h"\n#include "question.h"\n#include "flow.h"\n' + "".join(
+    source = "".join(f'#include "{name}.h"\n' for name in ("abi", "question", "flow", "diversion"))
+    source += "".join(
         f'_Static_assert({name} == {int(value)}u, "{name}");\n' for name, value in facts.items()
     )
     command = ["cc", "-fsyntax-only", "-w", f"-I{EBPF}", "-xc", "-"]
