@@ -20,6 +20,7 @@ NAMES = (
     "store",
     "queries",
     "gateway",
+    "egress",
     "coding_agents",
 )
 

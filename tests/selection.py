@@ -17,6 +17,7 @@ FRAMEWORK = [
     "bridges/mcp/test_launchers.py",
     "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
     "bridges/mcp/test_tasks.py::test_the_tasks_that_an_older_client_asks_for",
+    "daemon/network/egress/test_clients.py",
     "shim/adapters",
     # uvloop is installed with the frameworks.
     "shim/test_attribution.py::test_overlapping_calls[uvloop]",
@@ -92,6 +93,7 @@ SLOW = [
     "bridges/mcp/test_tasks.py",
     "bridges/test_hook.py",
     "daemon/agents",
+    "daemon/network/egress/test_faults.py",
     "daemon/network/test_like_glibc.py",
     "daemon/network/test_long_runs.py",
     "cli/undoing",

@@ -64,7 +64,9 @@ class Carriers:
             return events, None
         groups: dict[tuple[object, ...], list[Flow]] = {}
         for flow in flows(reader, run=run, call=call, outside=outside):
-            groups.setdefault((flow.pid, flow.address, flow.port, flow.inbound), []).append(flow)
+            groups.setdefault(
+                (flow.pid, flow.address or flow.host, flow.port, flow.inbound), []
+            ).append(flow)
         return events, list(groups.values())
 
 
@@ -81,7 +83,10 @@ def _carrier(group: list[Flow], events: list[Event], read: Event) -> Carrier:
         event
         for event in events
         if (event.op, event.port) == (op, flow.port)
-        and (flow.inbound or event.address in (flow.address, "0.0.0.0", "::"))
+        and (
+            flow.inbound
+            or (event.address or event.host) in (flow.address or flow.host, "0.0.0.0", "::")
+        )
     ]
     own = [event for event in fitting if event.pid == flow.pid] or fitting
     # The first connection after the read, or else the last that was open by then.
@@ -108,7 +113,7 @@ def _as_event(flow: Flow) -> Event:
         rule=None,
         outcome="ok",
         prevented=None,
-        address=flow.address,
+        address=flow.address or None,
         port=flow.port,
         host=flow.host,
         reused=True,

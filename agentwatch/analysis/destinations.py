@@ -96,7 +96,8 @@ def _without_echoes(rows: list[CallDestination]) -> Iterator[CallDestination]:
 
 
 def _is_on_loopback(row: CallDestination) -> bool:
-    return any(targets.address(row.address) in network for network in targets.LOOPBACK)
+    place = targets.address(row.address) if row.address else None
+    return bool(place and any(place in network for network in targets.LOOPBACK))
 
 
 def to_host(rows: Iterable[CallDestination], text: str) -> list[CallDestination]:
@@ -104,6 +105,8 @@ def to_host(rows: Iterable[CallDestination], text: str) -> list[CallDestination]
     wanted, network = targets.parse(text), LocalNetwork()
 
     def matches(row: CallDestination) -> bool:
+        if not row.address:  # only a company's proxy has resolved it
+            return any(targets.matches(t, None, row.port, (row.host or "",), False) for t in wanted)
         names = (row.host,) if row.host else tuple(network.names_of(row.address))
         place, own = targets.address(row.address), network.is_own(row.address)
         return any(targets.matches(each, place, row.port, names, own) for each in wanted)

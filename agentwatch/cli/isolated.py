@@ -13,6 +13,10 @@ def main() -> None:
         sites = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
         sys.path.insert(sites[0] if sites else len(sys.path), os.path.dirname(package))
 
+    if sys.argv[1:] == ["--proxy"]:
+        from agentwatch.daemon.network.egress.proxy import process
+
+        process.main()
     if len(sys.argv) == 3 and sys.argv[1] == "--supervise":
         from agentwatch.cli.running import run
 

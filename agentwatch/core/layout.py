@@ -12,6 +12,7 @@ RUN_ROOT = "/run/agentwatch"
 RUN_SOCKET = RUN_ROOT + "/socket/calls.sock"
 RUN_PYTHON = RUN_ROOT + "/python"
 RUN_STAND_INS = RUN_PYTHON + "/stand-ins"  # there, every run may read them and none may write
+RUN_TRUST = RUN_PYTHON + "/trust"  # lists of roots with the run's certificate authority
 RUN_AGENTS = RUN_ROOT + "/agents"  # the wiring of a coding agent
 RUN_LINK = RUN_AGENTS + "/link"
 RUN_TMP = RUN_ROOT + "/tmp"
@@ -44,6 +45,9 @@ class Layout:
 
     def warden_socket(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.warden"
+
+    def proxy_socket(self, run_id: str) -> str:
+        return f"{self.live}/{run_id}.proxy"
 
     def keeper_socket(self, run_id: str) -> str:
         return f"{self.live}/{run_id}.keeper"

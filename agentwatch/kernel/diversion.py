@@ -67,7 +67,7 @@ class Diversions:
         self._arrivals = HashMap(arrivals, "II", "Q")
 
     def claim(self, syn: int, port: int) -> int | None:
-        """The cookie of the socket whose SYN had this sequence number and source port. Only once."""
+        """The cookie of the socket whose SYN had this sequence number and port. Only once."""
         found = self._arrivals.pop(syn, port)
         return found[0] if found else None
 

@@ -21,6 +21,7 @@ from agentwatch.sandbox.caller import Caller
 # Holds sitecustomize.py. Beside a plain file, a Python that has lost PYTHONDONTWRITEBYTECODE
 # would try to write bytecode, and that would count as tampering.
 STARTUP_ARCHIVE = RUN_PYTHON + "/startup.zip"
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 class Wiring(NamedTuple):
@@ -76,6 +77,11 @@ class Plan(NamedTuple):
             "PYTHONPATH": ":".join(filter(None, (STARTUP_ARCHIVE, RUN_PYTHON, given))),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+
+    def proxy_variables(self) -> dict[str, str]:
+        given = self.environment
+        names = (name for stem in _PROXY_VARIABLES for name in (stem, stem.upper()))
+        return {name: given[name] for name in names if given.get(name)}
 
     def launcher(self) -> tuple[str, ...]:
         """The `agentwatch` script and its interpreter."""

@@ -122,7 +122,7 @@ class AlertMatcher:
             self._searches.pop(row.actor.pid, None)
             self._downloads.ended(row.actor.pid)
             self._settle(row.actor.pid)
-        elif "address" in extra and op != "http":  # alerts go by its connection
+        elif op in ("connect", "listen") and "port" in extra:  # a request goes by its connection
             self._address(row)
         elif row.path and took_effect(row):
             folder = extra.get("temporary") if self._book.names_temporary or op == "exec" else None
@@ -155,7 +155,7 @@ class AlertMatcher:
     def _stays_in_call(self, seen: Sighting) -> bool:
         """Whether it goes to a server of the same call, as in a test suite."""
         listeners, address = self._unit(seen.actor.call).listeners, seen.address or ""
-        if not listeners or not seen.port:
+        if not listeners or not seen.port or not address:
             return False
         place = targets.address(address, connecting=True)
         is_local = any(place in each for each in targets.LOOPBACK) or self._locate(address)[1]

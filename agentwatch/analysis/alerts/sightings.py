@@ -45,7 +45,7 @@ class Sighting(NamedTuple):
     @property
     def subject(self) -> str:
         """What it has in common with a repeat of itself."""
-        return self.signal or (self.destination if self.address else self.path or "")
+        return self.signal or (self.destination if self.port else self.path or "")
 
     def words(self, cwd: str) -> str:
         if self.signal:
@@ -56,7 +56,7 @@ class Sighting(NamedTuple):
             return f"ran {what}, fetched from {quoting.clipped(self.destination)}"
         if self.argv:
             return "ran " + quoting.clipped(quoting.command(self.argv), _LONGEST_COMMAND)
-        return f"{_DID[self.verb]} {quoting.clipped(self.destination) if self.address else path}"
+        return f"{_DID[self.verb]} {quoting.clipped(self.destination) if self.port else path}"
 
     def to_json(self, cwd: str) -> dict[str, Any]:
         fields = {"op": self.verb, "time": times.show(self.time), "pid": self.actor.pid}

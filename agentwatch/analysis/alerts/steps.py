@@ -62,7 +62,7 @@ class StepMatcher:
         paths = [path for path in (seen.path, alias) if path]
         if self.step.excepts and any(map(self._excepts.matches, paths)):
             return False
-        if seen.address:
+        if seen.address or seen.host:
             rules = [rule for rule in self.step.network if rule.verb == seen.verb]
             return any(_reaches(rule, seen, locate) for rule in rules)
         for verb, named, excepts in self._files:
@@ -77,9 +77,9 @@ class StepMatcher:
 
 
 def _reaches(rule: NetworkRule, seen: Sighting, locate: Locate) -> bool:
-    assert seen.address
-    known, own = locate(seen.address)
-    place = targets.address(seen.address, connecting=seen.verb != "listen")
+    """A host that only a company's proxy has resolved has no address."""
+    known, own = locate(seen.address) if seen.address else ((), False)
+    place = targets.address(seen.address, seen.verb != "listen") if seen.address else None
     # Many names may lead to one address. The one that was used decides, if that is known.
     names = (seen.host,) if seen.host else tuple(known)
 

@@ -77,6 +77,15 @@ class AddressTable:
             if host in self._holders:
                 self._hold(host, new, source)
 
+    def addresses_of(self, name: str) -> list[str]:
+        """Those that DNS has given the run for it, and that still count."""
+        told = (self._told[source] for source in self._told_of.get(name, ()))
+        return sorted({address for _, addresses in told for address in addresses})
+
+    def has_entry(self, host: str, address: str) -> bool:
+        """As the kernel's forbids see it: one that has lapsed counts too."""
+        return address in self._holders.get(host, ()) or _entry(address, host) in self._lapsed
+
     def lapse_strays(self) -> None:
         """The entries that an earlier daemon left, and for which nothing speaks any more."""
         held = {_entry(address, host) for host, by in self._holders.items() for address in by}

@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from agentwatch.core.layout import Layout
 from agentwatch.daemon.network.clients import AskingTask
+from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.known_addresses import KnownAddresses
 from agentwatch.daemon.network.resolver import Resolver
-from agentwatch.daemon.network.resolver.owner import AddressAnswer, ResolverSettings
+from agentwatch.daemon.network.resolver.owner import AddressAnswer, ResolverSettings, UpstreamRoute
 from agentwatch.daemon.network.settings.authorship import run_may_write
 from agentwatch.daemon.network.settings.follower import SettingsFollower
 from agentwatch.daemon.recording.journal import Journal
@@ -20,13 +22,15 @@ from agentwatch.kernel.engine import Engine
 from agentwatch.policy.tables import Target, TargetKind, TargetLiteral
 
 if TYPE_CHECKING:
+    from agentwatch.daemon.network.egress.attendant import ProxyAttendant
     from agentwatch.daemon.network.own_addresses import AddressWatcher
 
 _LAST_LOOKUPS = 10.0  # seconds
+_LOCALHOST = ("127.0.0.1", "::1")
 
 
 class HostNames:
-    """The run's `RunNetwork`, and its resolver's `ResolverOwner`."""
+    """The run's `RunNetwork`, its resolver's `ResolverOwner`, and its proxy's `NameBook`."""
 
     def __init__(self, layout: Layout, engine: Engine, journal: Journal, run: LiveRun) -> None:
         self._engine, self._journal, self._run = engine, journal, run
@@ -36,6 +40,8 @@ class HostNames:
         self._network = -1
         self._watcher: AddressWatcher | None = None
         self._resolver: Resolver | None = None
+        self._proxy_socket = layout.proxy_socket(run.id)
+        self._attendant: ProxyAttendant | None = None
         self._needs_own = False
         self.own: set[str] = set()
 
@@ -48,6 +54,8 @@ class HostNames:
             init, root, self._files, functools.partial(run_may_write, run), known.set_listed
         )
         self._parts.callback(self._follower.close)
+        if run.proxy:
+            self.expect(diverting.targets_of(run.proxy))
         if earlier_port:
             for call in list(run.calls.values()):
                 self.expect_arguments(e for e in call.literals if isinstance(e, TargetLiteral))
@@ -57,6 +65,28 @@ class HostNames:
         known.renew_with(resolver.ask_again)
         self._engine.runs[run.slot].dns_port = resolver.port
         self._watch_own()
+        if run.proxy:
+            self._attend(resolver)
+
+    def _attend(self, resolver: Resolver) -> None:
+        from agentwatch.daemon.network.egress import attendant
+
+        self._attendant = attendant.ProxyAttendant(
+            self._proxy_socket, self._engine, self._journal, self._run, self
+        )
+        self._parts.callback(self._attendant.close)
+        listed = self.settings().hosts
+        if hosts := [host for host in diverting.to_guard(self._run) if host not in listed]:
+            threading.Thread(target=self._look_ahead, args=(resolver, hosts), daemon=True).start()
+
+    def _look_ahead(self, resolver: Resolver, hosts: list[str]) -> None:
+        """Or a client that knows such a host's address would not be led to the proxy."""
+        for host in hosts:
+            for six in (False, True):
+                with contextlib.suppress(OSError, ValueError):  # as when the run has ended
+                    found = resolver.ask_again(AddressAnswer(host, six, (), 0, UpstreamRoute()))
+                    if found and found.addresses:
+                        self.install(found, ())
 
     def expect(self, targets: Iterable[Target]) -> None:
         """These targets are about to be in force. Netlink is slow to load, so it waits for need."""
@@ -80,6 +110,19 @@ class HostNames:
     def static(self, address: str) -> list[str]:
         return self._known.names_of(address, listed=True)
 
+    def names_of(self, address: str) -> list[str]:
+        return [*self.asked(address), *self.static(address)]
+
+    def addresses_of(self, name: str, *, listed: bool) -> list[str]:
+        return self.settings().hosts.get(name, []) if listed else self._known.addresses_of(name)
+
+    def leads_to(self, host: str, address: str) -> bool:
+        """`host` is a name, a wildcard or an address."""
+        if host in (address, *self.asked(address)) or self._known.has_entry(host, address):
+            return True
+        is_local = host == "localhost" and address in _LOCALHOST
+        return is_local or address in self.addresses_of(host, listed=True)
+
     def settings(self) -> ResolverSettings:
         return self._follower.current()
 
@@ -94,6 +137,8 @@ class HostNames:
 
     def settle(self) -> None:
         """For a run whose processes are gone: their last look-ups go on record, or are counted."""
+        if self._attendant:
+            self._attendant.close()
         if self._resolver:
             self._engine.runs[self._run.slot].lost += self._resolver.settle(_LAST_LOOKUPS)
 

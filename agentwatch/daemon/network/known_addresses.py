@@ -54,6 +54,14 @@ class KnownAddresses:
         with self._lock:
             return list((self._table.static if listed else self._table.asked).get(address, ()))
 
+    def addresses_of(self, name: str) -> list[str]:
+        with self._lock:
+            return self._table.addresses_of(name)
+
+    def has_entry(self, host: str, address: str) -> bool:
+        with self._lock:
+            return self._table.has_entry(host, address)
+
     def set_listed(self, hosts: dict[str, list[str]]) -> None:
         with self._lock:
             if not self._closed.is_set():

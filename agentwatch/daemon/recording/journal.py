@@ -90,6 +90,10 @@ class Journal:
         """Those that an end waits for."""
         return [key for key in list(self._lanes) if key is not None]
 
+    @property
+    def is_full(self) -> bool:
+        return self._waiting_bytes > _MAX_WAITING_BYTES
+
     def add(
         self,
         kind: str,
@@ -103,7 +107,7 @@ class Journal:
         with self._lock:
             entry = JournalEntry(self.last + 1, after, kind, fields, len(body))
             line = _line(entry.seq, body)
-            if must and self._waiting_bytes > _MAX_WAITING_BYTES:
+            if must and self.is_full:
                 raise AgentwatchError("the store takes no records; see `agentwatch status`")
             try:
                 if os.pwrite(self._fd, line, self._size) != len(line):

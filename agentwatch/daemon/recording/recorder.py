@@ -17,7 +17,7 @@ from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.alerting import Alerting
 from agentwatch.daemon.recording.decoder import Decoder
 from agentwatch.daemon.recording.effect_signals import EffectSignals
-from agentwatch.daemon.recording.egress import requests
+from agentwatch.daemon.recording.egress import requests, tunnels
 from agentwatch.daemon.recording.journal import Journal, JournalEntry
 from agentwatch.daemon.recording.pacing import Pacing
 from agentwatch.daemon.recording.storing.scribe import Scribe
@@ -41,7 +41,7 @@ _CATCH_UP = 5.0
 _DRAIN, _FAILING = 600.0, 2.0
 _ENDS = ("call_end", "run_end")
 _LATE = (*_ENDS, "flow")
-_EVENTS = ("resolve", "http")  # those that come by the journal
+_EVENTS = ("resolve", "http", tunnels.KIND)  # those that come by the journal
 
 
 def resume(engine: Engine, writer: Writer) -> None:
@@ -172,6 +172,8 @@ class Recorder:
     def _row(self, entry: JournalEntry) -> EventRow:
         if entry.kind == "http":
             return requests.row(entry.fields, self._runs.get(entry.fields["run"]))
+        if entry.kind == tunnels.KIND:
+            return tunnels.row(entry.fields, self._runs.get(entry.fields["run"]))
         return self._decoder.lookup_row(entry.fields)
 
     def _is_reached(self, ends: dict[Feed, int], place: FeedPlace) -> bool:

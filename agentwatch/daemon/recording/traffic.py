@@ -24,6 +24,7 @@ from agentwatch.store.write.event_row import EventRow
 _log = logging.getLogger(__name__)
 
 KIND = "flow"
+BY_PROXY = 1 << 56  # in the id of a flow that the egress proxy has counted, and named
 
 _EVERY = SECOND
 _RAREST = 15 * SECOND  # for a flow that has gone on for a minute
@@ -69,7 +70,7 @@ class TrafficReader:
 
     def name(self, rows: Sequence[EventRow], late: Sequence[tuple[str, dict[str, Any]]]) -> None:
         """Gives a batch's flows the host that their connection has on record."""
-        for row in [row for row in rows if row[4] and "port" in row[4] and "url" not in row[4]]:
+        for row in [row for row in rows if row[4] and "address" in row[4] and "url" not in row[4]]:
             extra, actor = row.extra or {}, row.actor
             place = actor.run, extra["address"], extra["port"]
             for key in (place, (*place, actor.pid), (*place, actor.pid, actor.call)):
@@ -80,7 +81,7 @@ class TrafficReader:
             run, named = self._runs.get(fields["run"]), self._named
             if isinstance(program := fields["program"], int):
                 fields["program"] = run.programs.get(program) if run else None
-            if fields["inbound"]:
+            if fields["inbound"] or fields["flow"] & BY_PROXY:
                 continue
             place = fields["run"], fields["address"], fields["port"]
             of_process = named.get((*place, fields["pid"]))

@@ -10,6 +10,7 @@ from agentwatch.core.client import CallOutcome
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.journal import Journal
@@ -168,6 +169,7 @@ def _has_all(engine: Engine, run: LiveRun, unfinished: _Unfinished) -> bool:
 def _adopt_tables(engine: Engine, run: LiveRun) -> None:
     entry = engine.runs[run.slot]
     upload.adopt_policy(engine.arena, run.no, entry.policy)
+    diverting.adopt(engine, run)
     with contextlib.suppress(OSError):
         engine.keep_watching(run.slot, run.cgroup.level)
 

@@ -15,6 +15,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.core.linux import cgroups
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.runs import late_search, secret_needs, stopping, wardens, wired
@@ -99,6 +100,7 @@ class Runs:
             "spooled": run.no if run.is_spooled else None,
             "agent": run.agent,
             "warden": warden,
+            "proxy": run.proxy,
             "private_tmp": not run.holds_changes or temporary.needs_private_folder(compiled.bound),
             "undo": compiled.bound.undo and compiled.bound.undo.to_json(),
             "trees": None if run.trees is None else run.loosened(run.trees),
@@ -142,6 +144,8 @@ class Runs:
                 generations={1: policy},
                 secrets=SecretTable.fetched(request.get("holder")),
             )
+            company = request.get("company_proxies")
+            run.proxy = diverting.order(engine, compiled.bound, run.secrets.names, company)
             run.names = HostNames(self._layout, engine, self._journal, run)
             run.start = {
                 "no": run.no,
@@ -164,19 +168,22 @@ class Runs:
                 engine.feeds.create(run.no, run.spool(self._layout))
                 cgroups.create(*os.path.split(run.cgroup.path))
                 engine.watch(run.slot, run.cgroup)
+                diverting.install(engine, run)
                 self._journal.add("run_start", run.start | {"bound": policy.bound}, must=True)
             except BaseException:
                 self.forget(run)
                 raise
         return run
 
-    def start(self, run: LiveRun, init: int) -> None:
+    def start(self, run: LiveRun, init: int, proxy_ports: list[int] | None = None) -> None:
         """Opens the run's mounts and starts its resolver. Both end with the daemon, so the next
         one calls this again when it adopts the run."""
         with run.lock:
             if run.view or not run.names:
                 return
             run.view = AgentView(init, run.machine["uid"], run.machine["gid"], run.gids)
+            if proxy_ports:
+                diverting.set_ports(self._engine, run, proxy_ports)
             run.names.start(init, run.view.root)
             if run.init != init:
                 run.init = init
@@ -192,6 +199,8 @@ class Runs:
             return {"ok": False, "reason": str(error)}
         in_force = run.policy.compiled.bound
         if reason := secret_needs.why_not_reloadable(in_force, compiled.bound, run.secrets.names):
+            return {"ok": False, "reason": reason}
+        if reason := diverting.why_not_reloadable(run, compiled.bound):
             return {"ok": False, "reason": reason}
         found = scan.scan(compiled.bound)
         if reason := generations.why_not_reloadable(run, compiled, found.masks):
@@ -269,6 +278,7 @@ class Runs:
             for call in list(run.calls.values()):
                 self._calls.slots.release(run, call, force=True)
             self._engine.forget(run.slot)
+            diverting.release(self._engine, run)
             for no in run.generations:
                 self._engine.arena.release((run.no, no))
             saved.discard(self._layout, run.id)

@@ -52,6 +52,13 @@ class Duties(TypedDict):
     git: list[str] | None  # the repository's git folders, if it is to look at changes of settings
 
 
+class ProxyOrder(TypedDict):
+    """What is led to a run's egress proxy. It is fixed at the run's start."""
+
+    origins: list[tuple[Any, ...]]  # each an `Origin`
+    company: list[str]  # the proxies that the caller's variables name, as HOST:PORT
+
+
 class Allowance(TypedDict):
     """What a person has allowed for a call or a run, beyond its policy."""
 
@@ -101,6 +108,7 @@ class LiveRun:
     labels: list[str] = field(default_factory=list)  # a label's place is its bit
     init: int = 0
     warden: Duties | None = None
+    proxy: ProxyOrder | None = None
     is_spooled: bool = False  # its supervisor has a spooler
     is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
     agent: str | None = None  # the coding agent that is wired

@@ -34,6 +34,7 @@ _PLAIN = (
     "labels",
     "init",
     "warden",
+    "proxy",
     "is_spooled",
     "is_exact",
     "allowances",
@@ -98,7 +99,7 @@ def discard(layout: Layout, run_id: str) -> None:
     shutil.rmtree(layout.spool(run_id), ignore_errors=True)
     shutil.rmtree(layout.unmasked(run_id), ignore_errors=True)
     of_names = (".leases", ".leases.new", ".hosts", ".resolv")
-    for suffix in (*of_names, ".json", ".json.new", ".warden", ".keeper"):
+    for suffix in (*of_names, ".json", ".json.new", ".warden", ".keeper", ".proxy"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{layout.live}/{run_id}{suffix}")
 

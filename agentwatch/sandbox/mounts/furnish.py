@@ -44,6 +44,10 @@ def build(plan: Plan, run: Message, guarded: list[str]) -> PlaceholderCopies:
         from agentwatch.sandbox.mounts import agent_files
 
         agent_files.lay(plan.wiring)
+    if run.get("authority"):
+        from agentwatch.sandbox.mounts import trust
+
+        trust.lay(plan, run["authority"])
     private_folders.cover(run.get("private", ()), plan.who)
     terminals.separate(table)
     for folder in _NAME_SERVICES:

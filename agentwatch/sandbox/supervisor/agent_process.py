@@ -54,6 +54,7 @@ def become_agent(given: Inheritance, cgroup_procs: int) -> NoReturn:
     environment = plan.agent_environment(given.run["run"], given.run.get("private_tmp", True))
     for name, text in given.run.get("stand_ins", {}).items():
         environment[name] = os.devnull if text is None else f"{RUN_STAND_INS}/{name}"
+    environment |= given.run.get("proxy_variables", {})
     _restore_signals(given.signal_mask)
     # From here on every action is the agent's, and on record.
     os.write(cgroup_procs, b"0")

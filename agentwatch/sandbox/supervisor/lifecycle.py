@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import socket
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
@@ -19,6 +19,9 @@ from agentwatch.sandbox.supervisor.daemon_link import Link
 from agentwatch.sandbox.supervisor.job_control import JobControl
 from agentwatch.sandbox.supervisor.spooler_link import SpoolerLink
 from agentwatch.sandbox.supervisor.warden_link import Equipment, WardenLink, importing_meanwhile
+
+if TYPE_CHECKING:
+    from agentwatch.sandbox.supervisor.proxy_link import ProxyLink
 
 # For each choice of --fail-on: its count in the daemon's last reply, and what that counts.
 FAIL_ON = {"breach": ("breaches", "breach"), "block": ("blocked", "blocked call")}
@@ -115,6 +118,7 @@ class _Launch:
         self._job = JobControl()
         self._channel, self._init_end = socket.socketpair()
         self._init = 0
+        self._proxy: ProxyLink | None = None
 
     def run(self) -> int:
         code = None
@@ -125,6 +129,8 @@ class _Launch:
         finally:
             self._job.close(signalled=code is not None and code > 128)
             cgroups.Cgroup(self._run["cgroup"]).kill()
+            if self._proxy and not self._proxy.dismiss() and code is not None:
+                say("warning: the run's egress proxy ended early, so its connections were refused")
             for name, helper in self._helpers().items():
                 if (lost := helper.dismiss()) and code is not None:
                     say(f"the run has ended, as it has lost its {name}: {lost}")
@@ -142,6 +148,14 @@ class _Launch:
 
     def _start(self) -> None:
         job, warden = self._job, self._warden
+        company, warnings = _company_proxies(self._plan)
+        if company and "proxy" not in self._run:
+            raise AgentwatchError("the daemon is too old to judge behind a proxy; restart it")
+        if self._run.get("proxy"):
+            from agentwatch.sandbox.supervisor import proxy_link
+
+            self._proxy = proxy_link.ProxyLink(self._plan, self._run)
+            self._run |= self._proxy.for_the_run()
         to_warden = warden.for_command.fileno() if warden else None
         given = Inheritance(
             self._plan, self._run, job.signals.earlier_mask, job.terminal, job.lent, to_warden
@@ -153,6 +167,8 @@ class _Launch:
                 self._channel.close()
                 if warden:
                     warden.leave()
+                if self._proxy:
+                    self._proxy.leave()
                 init.main(given, self._init_end, self._guarded)
         _expect(self._channel)
         if warden:
@@ -163,10 +179,12 @@ class _Launch:
         for warning in (
             *self._run["warnings"],
             *self._plan.warnings,
+            *warnings,
             *(wiring.warnings if wiring else ()),
         ):
             say(f"warning: {warning}")
-        self._link.ask({"op": "start", "run": self._run["run"], "init": self._init}, spawn=False)
+        start = {"op": "start", "run": self._run["run"], "init": self._init}
+        self._link.ask(start | {"proxy_ports": self._proxy and self._proxy.ports}, spawn=False)
         for warning in warden.await_marks() if warden else ():
             say(f"warning: {warning}")
         wire.send(self._channel, {"go": True})
@@ -245,9 +263,24 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "gids": plan.who.groups,
         "lacks": equipment.lacks,
         "spools": True,
+        "company_proxies": _company_proxies(plan)[0],
         "holder": plan.holder,
         "agent": plan.wiring and plan.wiring.agent,
     }
+
+
+def _company_proxies(plan: Plan) -> tuple[list[str], list[str]]:
+    """Each as HOST:PORT, and the warnings."""
+    if not (variables := plan.proxy_variables()):
+        return [], []
+    from agentwatch.sandbox.company_proxy import CompanyProxies
+
+    company = CompanyProxies(variables)
+    return sorted(set(map(str, company.by_variable.values()))), [
+        f"{name} is no http:// or https:// proxy. Behind it, host rules see only that proxy, "
+        "and `secrets` and `http` rules do not apply"
+        for name in company.unknown
+    ]
 
 
 def _fork_init() -> int:

@@ -1,0 +1,73 @@
+"""The proxy or the daemon goes away, a client pins, or the policy changes."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support.installation import until
+
+pytestmark = pytest.mark.kernel
+
+
+def test_a_run_with_no_secret_and_no_http_rule_has_no_proxy(world, aw):
+    agent = world.start(aw, None)
+    with pytest.raises(ValueError):
+        agent.proxy()
+    assert agent(None, "os.environ['SSL_CERT_FILE']") == str(world.roots)
+    agent.end()
+
+
+def test_pinning_gets_its_remedy_and_a_dead_proxy_lets_nothing_by(world, aw, origins):
+    agent = world.start(aw)
+    assert "curl: (60)" in agent.sh("granted", f"curl -sS --cacert {world.roots} https://api.test")
+    pin = "--pinnedpubkey sha256//" + "A" * 43 + "="
+    assert "curl: (90)" in agent.sh("granted", f"curl -sS {pin} https://six.test")
+    assert agent("granted", "ask(https('dual.test'))")[0] == 200
+    said = agent.end()
+    assert "rejected the run's certificate for api.test" in said and "$SSL_CERT_FILE" in said
+    assert "certificate for six.test" in said and "certificate for dual.test" not in said
+
+    agent = world.start(aw)
+    assert agent("granted", "c = https('api.test')\nask(c)")[0] == 200
+    origins.seen.clear()
+    os.kill(agent.proxy(), signal.SIGKILL)
+    until(lambda: "PermissionError" in agent("granted", "ask(https('api.test'))"))
+    assert agent("granted", "ask(c)")[0] != 200
+    assert "PermissionError" in agent("plain", "ask(https('rules.test'), 'DELETE')")
+    assert not origins.seen
+    assert agent("granted", "ask(https('other.test'))")[0] == 200
+    assert "egress proxy ended early" in agent.end()
+
+
+def test_open_connections_go_on_under_a_new_daemon_and_a_new_policy(world, own, origins):
+    world.box.host.do(own.start)
+    agent = world.start(own)
+    assert agent("granted", "c = https('api.test')\nask(c)")[0] == 200
+    own.kill()
+    assert agent(None, "ask(https('api.test'), headers={})")[0] != 200
+    assert len(origins.seen) == 1
+    world.box.host.do(own.start)
+    assert agent("granted", "ask(c)[0], ask(https('api.test'))[0]") == [200, 200]
+    assert origins.credentials() == [f"Bearer {world.secret}"] * 3
+
+    run = own.runs()[0]["id"]
+    wider = own.policy(world.policy.replace("rules.test/docs/**", "rules.test/**"))
+    assert agent("reader", "c = https('rules.test')\nask(c, headers={})")[0] == 403
+    assert own.ask("reload", run=run, policy=str(wider), cwd=str(world.work))["ok"]
+    assert agent("reader", "ask(c, headers={})")[0] == 200
+    further = own.policy(world.policy.replace("rules.test/docs/**", "other.test/**"))
+    refused = own.ask("reload", run=run, policy=str(further), cwd=str(world.work))
+    assert "origins are fixed" in refused["reason"]
+    agent.end()
+    assert len(own.events(op="http", secret="TOKEN")) == 3
+    files = [path for path in own.state.rglob("*") if path.is_file() and "bpf" not in path.parts]
+    assert not [path for path in files if world.secret.encode() in path.read_bytes()]
+
+
+def test_audit_mode_forwards_what_it_would_refuse(world, aw, origins):
+    agent = world.start(aw, flags=["--audit"])
+    assert agent("reader", "ask(https('rules.test'), 'DELETE')")[0] == 200
+    assert world.secret not in origins.credentials()[0]  # never to another origin
+    agent.end()
+    assert [(e["verdict"], e["status"]) for e in aw.events(op="http")] == [("breach", 200)]
