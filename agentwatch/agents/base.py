@@ -63,6 +63,9 @@ class Launch(NamedTuple):
     env: dict[str, str]  # to add
     files: Mapping[str, str] = {}  # for the agent's folder in the run
     warnings: Sequence[str] = ()
+    keys: Sequence[str] = ()  # more variables that hold its model's key
+    model_urls: Sequence[str] = ()  # from its settings
+    key_endings: Sequence[str] = ()  # by which its settings know keys
 
 
 class HookEvent(NamedTuple):

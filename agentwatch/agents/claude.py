@@ -33,6 +33,9 @@ _AWS_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # A command's script ends so. The prefix also gets hooks and MCP servers.
 _LAST_STEP = re.compile(r"(?: \\?< /dev/null)? && pwd -P >\| [^\n]+\Z")
 _SNAPSHOT = re.compile(r"source [^&|]*/snapshot-(bash|zsh)-")
+# In .claude.json, which may be too long to read whole.
+_KEY_ANSWERS = re.compile(r'"(?:approved|rejected)"\s*:\s*\[([^\]]*)')
+_BASE_URL = re.compile(r'"ANTHROPIC_BASE_URL"\s*:\s*"([^"]+)"')
 _SHELL = re.compile(r"(?:.*/)?(bash|zsh)[^/]*")
 
 
@@ -97,7 +100,12 @@ class ClaudeCode(CodingAgent):
         # Calls can read a command line.
         keys = {k: str(whole["env"].pop(k)) for k in self.keys if k in whole["env"]}
         added = added | keys | _CHORES
-        return Launch(["--settings", json.dumps(whole), *rest], added, warnings=warnings)
+        folder = around.env.get("CLAUDE_CONFIG_DIR") or around.home
+        state = around.read(folder + "/.claude.json")
+        urls = [str(env.get("ANTHROPIC_BASE_URL", "")), *_BASE_URL.findall(state)]
+        endings = re.findall(r'"([^"]{20})"', "".join(_KEY_ANSWERS.findall(state)))
+        args = ["--settings", json.dumps(whole), *rest]
+        return Launch(args, added, warnings=warnings, model_urls=urls, key_endings=endings)
 
     def _check(self, args: Sequence[str], around: Surroundings, managed: Json | None) -> None:
         for option, variable in _NO_HOOKS.items():

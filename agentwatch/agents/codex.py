@@ -73,8 +73,9 @@ class Codex(CodingAgent):
         }
         if included := _QUOTED.findall("".join(_INCLUDED.findall(text)[-1:])):
             ours["shell_environment_policy.include_only"] = json.dumps([*included, *given])
+        urls = settings.base_urls([text, around.read(folder + "/.env")])
         words = [word for key, value in ours.items() for word in ("-c", f"{key}={value}")]
-        return Launch([*words, *args], {})
+        return Launch([*words, *args], {}, model_urls=urls, keys=notes.keys)
 
     def _check(self, args: Sequence[str], overrides: list[str], around: Surroundings) -> None:
         for each in filter(_OURS.match, overrides):

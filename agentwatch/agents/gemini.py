@@ -79,11 +79,14 @@ class GeminiCli(CodingAgent):
             given = settings.options(args)
             args = [*(word for word in given if word not in _SANDBOX), *args[len(given) :]]
         folders = (around.cwd, *ancestors(around.cwd), home)
-        loaded = (f"{each}/{name}" for each in folders for name in (".env", ".gemini/.env"))
+        loaded = [f"{each}/{name}" for each in folders for name in (".env", ".gemini/.env")]
         restore = {name: around.env.get(name) for name in env}
         notes = WiringNotes(settings.dotenv_names(loaded, around), restore, limits=limits)
         text = json.dumps(settings.merged((system, ours)))
-        return Launch(list(args), env | {NOTES: notes.text()}, {"settings.json": text})
+        urls = settings.base_urls(map(around.read, loaded))
+        return Launch(
+            list(args), env | {NOTES: notes.text()}, {"settings.json": text}, model_urls=urls
+        )
 
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
         if argv[-1] in map(self.hook_command, self.moments):  # which needs no shell

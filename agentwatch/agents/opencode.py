@@ -21,6 +21,7 @@ from agentwatch.agents.base import (
 )
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import RUN_PYTHON
+from agentwatch.core.paths import ancestors
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
 _PLUGIN = f"file://{RUN_PYTHON}/agentwatch/agents/opencode_plugin.js"
@@ -30,6 +31,8 @@ _PROVIDERS = (
     *("XAI", "ZHIPU", "AI_GATEWAY"),
 )
 _KEY = re.compile(r'"apiKey"\s*:\s*"\{env:(\w+)\}"')
+_VARIABLE = re.compile(r"\{env:(\w+)\}")
+_ABOVE = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc")
 # Any other tool is an MCP server's or the user's own.
 _HARMLESS = ("task", "todowrite", "todoread", "question", "skill", "websearch", "webfetch")
 
@@ -83,7 +86,11 @@ class Opencode(CodingAgent):
         }
         notes = WiringNotes(_KEY.findall("".join(texts)), {"AGENTWATCH_CALL": None}, shell)
         whole = json.dumps(settings.merged((own, ours)))
-        return Launch(list(args), {_CONTENT: whole, NOTES: notes.text()})
+        above = (f"{top}/{name}" for top in ancestors(around.cwd) for name in _ABOVE)
+        texts += map(around.read, [*above, config + "/opencode/config.json"])
+        filled = (_VARIABLE.sub(lambda name: around.env.get(name[1], ""), each) for each in texts)
+        env = {_CONTENT: whole, NOTES: notes.text()}
+        return Launch(list(args), env, keys=notes.keys, model_urls=settings.base_urls(filled))
 
     def shell_start(self, name: str, argv: Sequence[str], env: Mapping[str, str]) -> ShellStart:
         shell = WiringNotes.of(env).shell or name

@@ -9,6 +9,7 @@ from agentwatch.agents.base import Json, Surroundings
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_BASE_URL = re.compile(r"""(?i)base_?url["']?\s*[=:]\s*["']?(https?://[^\s"',}]+)""")
 _ASSIGNED = re.compile(r"^\s*(?:export\s+)?([\w.-]+)\s*[=:]", re.MULTILINE)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 
@@ -55,6 +56,17 @@ def dotenv_names(files: Iterable[str], around: Surroundings) -> list[str]:
     """The variables that an agent may take from these files, and would pass on to commands."""
     names = (name for file in files for name in _ASSIGNED.findall(around.read(file)))
     return [name for name in dict.fromkeys(names) if name not in around.env]
+
+
+def base_urls(texts: Iterable[str]) -> list[str]:
+    """Where settings of any format send an agent's requests. Comments are left out."""
+    lines = (line for text in texts for line in text.splitlines())
+    return [
+        url
+        for line in lines
+        if not line.lstrip().startswith(("#", "//"))
+        for url in _BASE_URL.findall(line)
+    ]
 
 
 def options(args: Sequence[str]) -> Sequence[str]:

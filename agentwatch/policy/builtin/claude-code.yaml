@@ -1,6 +1,15 @@
 version: 1
 description: Claude Code and the Claude Agent SDK. Calls get neither its login nor its settings.
 extends: [builtin:coding-agent]
+secrets:
+  CLAUDE_CODE_OAUTH_TOKEN:
+    send_to:
+      - https://*.anthropic.com
+      - https://claude.ai
+      - https://*.claude.ai
+      - https://*.claude.com
+      - ${ANTHROPIC_BASE_URL}
+    optional: true
 everywhere:
   allow:
     exec:
@@ -28,7 +37,21 @@ orchestrator:
       - "*.claude.ai:443"
       - "*.claude.com:443"
       - unix:${claude_private}
+    secrets: [CLAUDE_CODE_OAUTH_TOKEN]
 every_tool:
+  allow:
+    secrets:  # other providers' keys, for the project's own code
+      - OPENAI_API_KEY
+      - GEMINI_API_KEY
+      - OPENROUTER_API_KEY
+      - CEREBRAS_API_KEY
+      - DEEPSEEK_API_KEY
+      - FIREWORKS_API_KEY
+      - GROQ_API_KEY
+      - MISTRAL_API_KEY
+      - TOGETHER_API_KEY
+      - XAI_API_KEY
+      - GOOGLE_GENERATIVE_AI_API_KEY
   forbid:
     read:
       - ~/.claude.json.*

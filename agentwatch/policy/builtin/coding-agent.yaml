@@ -1,6 +1,6 @@
 version: 1
 description: What the built-ins of all coding agents share.
-extends: [builtin:coding, builtin:credentials, builtin:git-hooks]
+extends: [builtin:coding, builtin:credentials, builtin:git-hooks, builtin:model-keys]
 on_forbidden: deny
 unknown_tools: allow
 everywhere:

@@ -36,6 +36,8 @@ orchestrator:
       - generativelanguage.googleapis.com:443
       - openrouter.ai:443
 every_tool:
+  allow:
+    secrets: [ANTHROPIC_AUTH_TOKEN]  # the one that is not its own
   forbid:
     read:
       - ${data}/opencode/auth.json*
