@@ -17,6 +17,9 @@ def find(policy: models.PolicyFile) -> Iterator[str]:
             why = "write it without the slashes around it"
         if why:
             yield f"{policy.where}: the `redact` pattern {quote(pattern)} masks nothing: {why}"
+    for name, secret in policy.secrets.items():
+        if secret.enabled is False and not secret.send_to:
+            yield f"{secret.where}: no base has a secret {quote(name)}, so nothing is turned off"
     for scope in policy.scopes():
         for name in getattr(scope, "drop_env", ()):
             if not _VARIABLES.fullmatch(name):
