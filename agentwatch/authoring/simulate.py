@@ -1,6 +1,5 @@
 """What would have been different in a recorded run under another policy."""
 
-import errno
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -62,19 +61,14 @@ def unseen_requests(history: History, compiled: Compiled) -> list[str]:
         return []
     reached, seen = set(), set()
     for event in history.events():
-        if event.op in ("connect", "http") and event.address and event.port:
-            place = event.address, event.port
-            if event.op == "http":
-                seen.add(place)
-            elif event.outcome == "ok" or event.errno == errno.EINPROGRESS:
-                reached.add((event.host or event.address, place))
+        if event.op == "http":
+            seen |= {(event.host, event.port), (event.address, event.port)}
+        elif event.op == "connect" and event.port and not event.is_breach:
+            reached.add((event.host or event.address or "", event.port))
     return sorted(
-        {
-            host_port(host, place[1])
-            for host, place in reached
-            if place not in seen
-            and any(each.holds(each._replace(host=host, port=place[1])) for each in ruled)
-        }
+        host_port(host, port)
+        for host, port in reached - seen
+        if any(each.holds(each._replace(host=host, port=port)) for each in ruled)
     )
 
 

@@ -82,6 +82,9 @@ def test_it_works_is_refused_reads_why_and_goes_on(aw, desk, agent):
     ]
     for secret in (SECRET, LOGIN, KEY):
         assert secret not in str(desk.model.requests)
+    assert desk.model.keys == {KEY}
+    used = {each.get("secret") for each in aw.events(op="http", method="POST")}
+    assert used == (set() if agent == "codex" else {own})  # no built-in knows SCRIPTED_PASS
     for name, rule in ("dotenv", "credentials"), ("login", "credentials"), ("hook", "git-hooks"):
         assert f"was refused (rule builtin:{rule}:" in read[name]
 

@@ -62,7 +62,7 @@ class _Site(BaseHTTPRequestHandler):
         self.send_header("Content-Length", "0")
         self.end_headers()
 
-    do_POST = do_DELETE = do_GET  # noqa: N815
+    do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
@@ -108,19 +108,25 @@ def test_each_request_is_an_event_and_no_value_is_stored(ran):
     assert b"/issues/17" in stored and VALUE.encode() not in stored
 
 
-@pytest.mark.parametrize(
-    "command", [["events"], ["watch", "--run", "last"], ["report"], ["replay", "--run", "last"]]
-)
+@pytest.mark.parametrize("command", [["events"], ["report"], ["replay", "--run", "last"]])
 def test_people_see_the_request_and_its_secret(ran, command):
     text = " ".join(ran.aw.cli(*command, env={"COLUMNS": "200"}).stdout.split())
     assert f"GET {ran.url}/docs/b" in text and "TOKEN withheld" in text
+
+
+def test_watch_shows_a_request(ran):
+    watch = ran.aw.spawn("watch", "--run", "last")
+    line = next(line for line in watch.stdout if "/issues/17" in line and " http " in line)
+    assert "status 200, with TOKEN" in line
 
 
 def test_explain_gives_the_proxys_verdicts(ran):
     for event in ran.aw.events(op="http"):
         secret = event.get("secret") or event.get("withheld")
         flags = ["--json", "--tool", event["tool"], *(["--secret", secret] if secret else [])]
-        said = ran.say("policy", "explain", ran.policy, *flags, "http", event["method"], event["url"])
+        said = ran.say(
+            "policy", "explain", ran.policy, *flags, "http", event["method"], event["url"]
+        )
         found = json.loads(said.stdout)
         assert (found["verdict"], found["rule"]) == (event["verdict"], event["rule"])
 
@@ -128,7 +134,11 @@ def test_explain_gives_the_proxys_verdicts(ran):
 def changes_under(ran, text):
     said = ran.say("policy", "simulate", ran.aw.policy(text), "--run", "last", "--json").stdout
     found = map(json.loads, said.splitlines())
-    return [(each["url"].removeprefix(ran.url), each["now"]) for each in found if each["was"] != each["now"]]
+    return [
+        (each["url"].removeprefix(ran.url), each["now"])
+        for each in found
+        if each["was"] != each["now"]
+    ]
 
 
 def test_simulate_judges_requests_and_secrets(ran):
@@ -164,12 +174,20 @@ def test_allow_adds_only_what_was_lacking(ran):
 
 def test_check_warns_of_rules_that_do_nothing(ran, tmp_path):
     built = (
-        agentwatch.Policy(secrets={"A": {"send_to": "http://a.test"}, "B": {"send_to": "https://b.test"}})
+        agentwatch.Policy(
+            secrets={"A": {"send_to": "http://a.test"}, "B": {"send_to": "https://b.test"}}
+        )
         .allow("wide", http="GET https://c.test/x", connect="c.test:443", secrets="B")
         .allow("void", http="GET https://c.test/x")
         .forbid(http="* https://c.test")
     )
     built.save(tmp_path / "p.yaml")
     said = ran.say("policy", "check", tmp_path / "p.yaml").stdout
-    for warning in ("unencrypted", "no scope may use A", "B can go to", "limits nothing", "shadowed"):
+    for warning in (
+        "unencrypted",
+        "no scope may use A",
+        "B can go to",
+        "limits nothing",
+        "shadowed",
+    ):
         assert warning in said

@@ -27,10 +27,16 @@ class ScriptedModel:
         self.results = {}  # what the model read, by the use's id
         self.times = {}  # when it first read that
         self.requests = []
+        self.keys = set()  # that requests have carried
         self._server = host.do(ThreadingHTTPServer, ("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def secure(self, context):
+        """From now on it speaks TLS, at the URL that this gives."""
+        self._server.get_request = lambda: _wrapped(context, *self._server.socket.accept())
+        return self.url.replace("http://127.0.0.1", "https://localhost")
 
     def close(self):
         self._server.shutdown()
@@ -38,7 +44,7 @@ class ScriptedModel:
 
     def start(self, script):
         self.scripts[TASK] = script
-        for earlier in (self.results, self.times, self.requests):
+        for earlier in (self.results, self.times, self.requests, self.keys):
             earlier.clear()
 
     def turn(self, request, prompts, results):
@@ -53,6 +59,10 @@ class ScriptedModel:
             return []
         turns = ([turn] if isinstance(turn, Use) else turn for turn in self.scripts[named[0]])
         return next((turn for turn in turns if turn[0].id not in results), [])
+
+
+def _wrapped(context, link, address):
+    return context.wrap_socket(link, server_side=True, do_handshake_on_connect=False), address
 
 
 def _text(content):
@@ -129,6 +139,8 @@ _APIS = {"/messages": _messages, "/responses": _responses, ":streamGenerateConte
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        given = map(self.headers.get, ("Authorization", "x-api-key", "x-goog-api-key"))
+        self.server.model.keys.update(key.removeprefix("Bearer ") for key in given if key)
         path = self.path.partition("?")[0]
         api = next((api for end, api in _APIS.items() if path.endswith(end)), None)
         if api is None:
