@@ -18,7 +18,7 @@ pytestmark = pytest.mark.kernel
 
 VALUE = "v" + os.urandom(12).hex()
 POLICY = """\
-extends: [builtin:python, builtin:model-keys]
+extends: [builtin:python, builtin:model-keys, builtin:alerts]
 secrets:
   TOKEN: {send_to: ["${SITE}"]}
 everywhere:
@@ -48,6 +48,7 @@ def post(method, path):
 
 @agentwatch.tool
 def look(method, path, secret=False):
+    open(os.environ["SSL_CERT_FILE"]).close()
     return send(method, path, secret)
 
 print(post("POST", "/issues/17"), look("GET", "/x/../docs/a?token=hunter2hunter2"))
@@ -103,6 +104,7 @@ def test_each_request_is_an_event_and_no_value_is_stored(ran):
         ("look", "breach", "GET", ran.url + "/docs/b", 403, None, "TOKEN"),
         ("look", "breach", "DELETE", ran.url + "/docs/a", 403, None, None),
     ]
+    assert ran.aw.alerts() == []  # the run's list of roots is no key
     files = [path for path in ran.aw.state.rglob("*") if path.is_file() and "bpf" not in path.parts]
     stored = b"".join(path.read_bytes() for path in files) + ran.aw.log().encode()
     assert b"/issues/17" in stored and VALUE.encode() not in stored

@@ -49,7 +49,7 @@ def record(
     if status:
         extra["status"] = status
     sent = set(secrets) if verdict.allowed else set()
-    if run.audit and outcome != "denied":
+    if run.audit and outcome != "denied" and not verdict.guard:
         sent = {each.name for each in sendable(run.policy.compiled.bound, use.origin)}
     if names := sorted(sent.intersection(secrets)):
         extra["secret"] = ",".join(names)
