@@ -121,6 +121,25 @@ def test_the_gate_judges_what_the_arguments_name(aw, play, work):
     assert [each for (each,) in play(source, BASE + LEAST, ["--audit"])][1:] == [0] * 12
 
 
+def test_the_gate_judges_a_url_by_the_tools_http_rules(aw, play):
+    rules = """
+tools:
+  WebFetch:
+    allow: {http: ["GET https://a.test/docs/**"], connect: [b.test]}
+    forbid: {http: ["GET https://b.test/admin"]}
+"""
+    source = """
+        for url in ("s://a.test/docs/x#y", "s://a.test/docs/../x", "s://b.test/", "://b.test/admin"):
+            tell(before("WebFetch", url, url="http" + url).returncode)
+    """
+    assert play(source, BASE + rules) == [[0], [2], [0], [2]]
+    (incident,) = aw.incidents(call="s://a.test/docs/../x")
+    assert (
+        "GET https://a.test/x"
+        in aw.cli("policy", "allow", incident["id"], "--policy", aw.policy(BASE + rules)).stdout
+    )
+
+
 def test_a_policy_that_is_learnt_from_a_run_lets_it_run(aw, play, tmp_path):
     (tmp_path / "notes").write_text("")
     source = f"""
