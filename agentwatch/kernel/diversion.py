@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 from typing import NamedTuple
 
 from agentwatch.kernel import abi, libbpf
@@ -10,7 +11,8 @@ from agentwatch.kernel.maps import HashMap, shared_array
 MAPS = ("proxies", "diverted", "arrivals")
 MAX_TURNS = 16
 SEVERAL_WRITERS = 0xFFFFFFFE
-DIVERTED = "II16sIIQQQ" + "QQ4I" * MAX_TURNS
+_HEAD, _TURN = struct.Struct("II16sIIQQQ"), struct.Struct("QQ4I")
+DIVERTED = _HEAD.format + _TURN.format * MAX_TURNS
 ATTACH_TYPES = {
     "proxy_connect4": 10,
     "proxy_connect6": 11,
@@ -63,7 +65,7 @@ class DivertedSocket(NamedTuple):
 class Diversions:
     def __init__(self, proxies: int, diverted: int, arrivals: int) -> None:
         self.proxies = shared_array(proxies, ProxyEntry, abi.MAX_RUNS)
-        self._diverted = HashMap(diverted, "Q", DIVERTED)
+        self._diverted = HashMap(diverted, "Q", f"{struct.calcsize(DIVERTED)}s")
         self._arrivals = HashMap(arrivals, "II", "Q")
 
     def claim(self, syn: int, port: int) -> int | None:
@@ -71,28 +73,31 @@ class Diversions:
         found = self._arrivals.pop(syn, port)
         return found[0] if found else None
 
-    def read(self, cookie: int) -> DivertedSocket | None:
-        """Raises BlockingIOError while a program changes it."""
+    def read(self, cookie: int, start: int = 0) -> DivertedSocket | None:
+        """With the turns from byte `start` on. BlockingIOError while a program changes it."""
         fields = self._diverted.get(cookie)
         if fields is None:
             return None
-        run, busy, address, port, syn, _, settled, count, *ring = fields
+        run, busy, address, port, syn, _, settled, count = _HEAD.unpack_from(fields[0])
         if busy or fields != self._diverted.get(cookie):
             raise BlockingIOError
-        size = len(SocketWriter._fields)
-        places = (no % MAX_TURNS * size for no in range(max(count - MAX_TURNS, 0), count))
-        turns = [SocketWriter(*ring[at : at + size]) for at in places]
+        turns: list[SocketWriter] = []
+        for no in reversed(range(max(count - MAX_TURNS, 0), count)):
+            at = _HEAD.size + no % MAX_TURNS * _TURN.size
+            turns.insert(0, SocketWriter(*_TURN.unpack_from(fields[0], at)))
+            if turns[0].start <= start:
+                break
         return DivertedSocket(run, abi.unpack_address(address), port, syn, settled, turns)
 
     def drop(self, cookie: int, syn: int) -> None:
         """Unless its socket has made another connection since."""
-        if (fields := self._diverted.get(cookie)) and fields[4] == syn:
+        if (fields := self._diverted.get(cookie)) and _HEAD.unpack_from(fields[0])[4] == syn:
             self._diverted.discard(cookie)
 
     def forget(self, slot: int) -> None:
         if run := self.proxies[slot].run:
             for key in list(self._diverted):
-                if (fields := self._diverted.get(*key)) and fields[0] == run:
+                if (fields := self._diverted.get(*key)) and _HEAD.unpack_from(fields[0])[0] == run:
                     self._diverted.discard(*key)
             self.proxies[slot] = ProxyEntry()
 

@@ -59,6 +59,7 @@ def split(url: str, wildcard: bool = False) -> tuple[Origin, str]:
     return origin(found[1].lower(), found[2], wildcard), found[3]
 
 
+@lru_cache(maxsize=1024)
 def origin(scheme: str, authority: str, wildcard: bool = False) -> Origin:
     found = _AUTHORITY.fullmatch(authority)
     if not found:

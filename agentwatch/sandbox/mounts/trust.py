@@ -49,15 +49,16 @@ def all_roots(environment: Mapping[str, str]) -> list[str]:
 
 def lay(plan: Plan, authority: str) -> None:
     environment, own = plan.environment, authority.encode()
+    machine = _machine_bundles()
+    sources = {name: _sources(name, environment, machine) for name in variables(environment)}
     with credentials.borrowed(plan.who):
-        machine = _machine_bundles()
-        sources = {name: _sources(name, environment, machine) for name in variables(environment)}
         wanted = {*sources.values(), *((path,) for path in machine)}
         bundles = {paths: b"\n".join([*_certificates(paths), own]) for paths in wanted}
-        covers = {path: bundles[path,] for path in machine}
-        for path in java_stores.find(environment):
-            if store := java_stores.with_authority(_read(path), authority):
-                covers[path] = store
+        stores = {path: _read(path) for path in java_stores.find(environment)}
+    covers = {path: bundles[path,] for path in machine}
+    for path, content in stores.items():
+        if store := java_stores.with_authority(content, authority):
+            covers[path] = store
     os.mkdir(RUN_TRUST, 0o755)
     for name, paths in sources.items():
         _write(f"{RUN_TRUST}/{name}.pem", bundles[paths])

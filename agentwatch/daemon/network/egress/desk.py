@@ -32,7 +32,7 @@ from agentwatch.policy.matching.urls import Origin
 from agentwatch.records.event import Outcome
 from agentwatch.store.write.event_row import Extra
 
-_DISAGREES = Verdict(False, True, GUARD, guard=True)
+_GUARDED = Verdict(False, True, GUARD, guard=True)
 _UNKNOWN_WRITER = "the kernel cannot tell which call has sent this"
 
 
@@ -63,6 +63,7 @@ class ProxyDesk:
         self._engine, self._kernel, self._journal = engine, kernel, journal
         self._run, self._names = run, names
         self._origins = [Origin(*each) for each in run.proxy["origins"]]
+        self._company = [urls.origin("http", each) for each in run.proxy["company"]]
         self._numbers = itertools.count(int.from_bytes(os.urandom(6), "big"))
         self._under_way: dict[int, Message] = {}  # tickets of requests that are not on record yet
         self._questions: dict[str, Callable[[Message], Message]] = {
@@ -128,7 +129,7 @@ class ProxyDesk:
 
     def _writers(self, message: Message) -> tuple[DivertedSocket, list[SocketWriter]]:
         (cookie, syn), (start, end) = message["socket"], message["span"]
-        found = self._kernel.read(cookie)
+        found = self._kernel.read(cookie, start)
         if not found or (found.run, found.syn) != (self._run.no, syn):
             raise _Refusal(_UNKNOWN_WRITER)
         if found.settled < end:
@@ -159,9 +160,9 @@ class ProxyDesk:
         sendable = [each.name for each in requests.sendable(bound, use.origin)]
         if why := self._disagreement(use, message, socket):
             if not run.audit:
-                self._record(_who(first), use, _DISAGREES, "denied", 403, ticket["secrets"])
+                self._record(_who(first), use, _GUARDED, "denied", 403, ticket["secrets"])
                 raise _Refusal(why)
-            verdict, sendable = _DISAGREES, []
+            verdict, sendable = _GUARDED, []
         else:
             verdict = self._allow(first, uses, ticket["secrets"])
         for writer in later:
@@ -259,6 +260,9 @@ class ProxyDesk:
                 return {"look_up": True}
         addresses = addresses or message["addresses"] or []
         addresses = [abi.unpack_address(targets.address(a, True).packed) for a in addresses]
+        if self._is_company(origin, addresses) and not self._run.audit:
+            self._keep(tunnels.record, _who(writers[0]), _place(origin, next(iter(addresses), None)), _GUARDED, "denied")
+            raise _Refusal("a tunnel to the company's proxy would lead past the rules on hosts")
         for writer in {each.call: each for each in writers}.values():
             self._connect(writer, origin, addresses, reused=False)
         place = self._rules_at(origin.host, addresses, origin.port)
@@ -271,6 +275,16 @@ class ProxyDesk:
             "ticket": {"call": writers[0].call, "origin": origin, "addresses": addresses},
             "cleared": _cleared(socket, message),
         }
+
+    def _is_company(self, origin: Origin, addresses: list[str]) -> bool:
+        return any(
+            proxy.port == origin.port
+            and (
+                proxy.host == origin.host
+                or any(self._names.leads_to(proxy.host, address) for address in addresses)
+            )
+            for proxy in self._company
+        )
 
     def _connect(
         self, writer: SocketWriter, origin: Origin, addresses: list[str], reused: bool

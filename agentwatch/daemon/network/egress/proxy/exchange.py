@@ -20,8 +20,9 @@ _NOT_SENT_ON = {
     *(b"x-original-url", b"x-rewrite-url"),  # some servers take these for the path
 }
 _COMPRESSION = {b"accept-encoding", b"sec-websocket-extensions", b"te"}
-_NOT_SENT_BACK = {b"alt-svc", b"upgrade", b"proxy-authenticate"}  # Alt-Svc leads to QUIC
+_NOT_SENT_BACK = {b"alt-svc", b"upgrade"}  # Alt-Svc leads to QUIC
 _OF_PACKED_BODY = {b"content-encoding", b"content-length"}
+_END = h11.EndOfMessage()  # a request's trailers are not judged, and so are dropped
 _BODILESS = (204, 304)
 _UPLOAD_WAIT = 1.0  # seconds, for the rest of a body once the reply is whole
 
@@ -99,7 +100,7 @@ class HttpExchange:
                     left -= len(event.data)
                 if left != 0 or not is_end:
                     await self._client.clear(self._end_of(left == 0 or is_end), left == 0 or is_end)
-                head += onward.send(h11.EndOfMessage() if is_end else event) or b""
+                head += onward.send(_END if is_end else event) or b""
                 if is_end:
                     await self._pass(head)
                     break
@@ -183,9 +184,11 @@ class HttpExchange:
             await flush()
             raise ConnectionResetError("the reply was cut short") from None
         add(mask.rest() if mask else b"")
-        trailers = self._masked(event.headers.raw_items(), set())
-        is_old = self._http.their_http_version == b"1.0"
-        ready.append(self._http.send(h11.EndOfMessage(headers=[] if is_old else trailers)) or b"")
+        if event.headers:
+            trailers = self._masked(event.headers.raw_items(), set())
+            is_old = self._http.their_http_version == b"1.0"
+            event = h11.EndOfMessage(headers=[] if is_old else trailers)
+        ready.append(self._http.send(event) or b"")
         await flush()
 
     async def _switch(self, reply: h11.InformationalResponse) -> None:
@@ -201,12 +204,12 @@ class HttpExchange:
     def _rewritten(
         self, reply: h11.Response | h11.InformationalResponse, dropped: set[bytes]
     ) -> bytes:
-        head = type(reply)(
-            status_code=reply.status_code,
-            headers=self._masked(reply.headers.raw_items(), dropped),
-            reason=self._mask.whole(reply.reason) if self._mask else reply.reason,
-        )
-        return self._http.send(head) or b""
+        given = reply.headers.raw_items()
+        headers = self._masked(given, dropped)
+        reason = self._mask.whole(reply.reason) if self._mask else reply.reason
+        if (headers, reason, b"1.1") != (given, reply.reason, reply.http_version):
+            reply = type(reply)(status_code=reply.status_code, headers=headers, reason=reason)
+        return self._http.send(reply) or b""
 
     def _masked(self, headers: Headers, dropped: set[bytes]) -> Headers:
         kept = [each for each in headers if each[0].lower() not in dropped]

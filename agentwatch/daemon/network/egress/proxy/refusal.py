@@ -1,14 +1,15 @@
 """An answer of the proxy's own."""
 
 import http
+from collections.abc import Sequence
 
 import h11
 
 
 class RequestRefused(Exception):
-    def __init__(self, status: int, reason: str) -> None:
+    def __init__(self, status: int, reason: str, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self._headers = status, headers
 
     def reply(self, closing: bool) -> tuple[h11.Response, bytes]:
         text = f"agentwatch: {self}"
@@ -23,4 +24,5 @@ class RequestRefused(Exception):
         ]
         phrases = {status.value: status.phrase for status in http.HTTPStatus}
         reason = phrases.get(self.status, "")
-        return h11.Response(status_code=self.status, headers=headers, reason=reason), body
+        fields = [*self._headers, *((name.encode(), text.encode()) for name, text in headers)]
+        return h11.Response(status_code=self.status, headers=fields, reason=reason), body

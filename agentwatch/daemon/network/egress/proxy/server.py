@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures.thread  # noqa: F401  (asyncio would import it at the first look-up)
 import os
 import socket
+import sys
 import traceback
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,7 @@ def warm_up(authority: "CertificateAuthority | None") -> None:
 def serve(
     settings: Message, authority: "CertificateAuthority | None", supervisor: socket.socket
 ) -> None:
+    sys.unraisablehook = lambda error: None  # ssl would complain of each malformed server name
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda loop, context: _complain(context.get("exception")))
     loop.run_until_complete(_serve(settings, authority, supervisor))

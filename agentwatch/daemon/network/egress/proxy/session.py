@@ -1,7 +1,6 @@
 """One connection from a run, from its first byte to its last."""
 
 import contextlib
-import functools
 import re
 import ssl
 import time
@@ -14,6 +13,7 @@ from agentwatch.daemon.network.egress.proxy import exchange, placeholders, strea
 from agentwatch.daemon.network.egress.proxy.client import RunClient
 from agentwatch.daemon.network.egress.proxy.exchange import HttpExchange, values
 from agentwatch.daemon.network.egress.proxy.masking import ReplyMask
+from agentwatch.daemon.network.egress.proxy.placeholders import Headers
 from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.relay import relay
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
@@ -33,8 +33,6 @@ _REQUEST_LINE = re.compile(rb"[!-~]+ [^ \n]+ HTTP/1\.[01]\r?\n|[!-~]+( [^\0\n]*)
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 _REJECTIONS = re.compile("UNKNOWN_CA|CERTIFICATE|DECRYPT_ERROR|BAD_RECORD_MAC")
 
-_origin = functools.lru_cache(maxsize=1024)(urls.origin)
-
 
 class ProxySession:
     def __init__(self, state: ProxyState, tcp: TcpStream) -> None:
@@ -47,6 +45,7 @@ class ProxySession:
         self._addresses: list[str] = []  # of the destination
         self._port = 0
         self._server_name: str | None = None
+        self._login: Headers = []  # the client's own for the company's proxy
         self._has_asked = False  # over TLS
         self._is_head = False
 
@@ -80,7 +79,7 @@ class ProxySession:
         with self._tcp.within(HEAD_WAIT):
             name = await streams.server_name(self._tcp)
         with contextlib.suppress(ValueError):
-            self._server_name = name and _origin("https", name).host
+            self._server_name = name and urls.origin("https", name).host
         host = self._server_name or (self._tunnel.host if self._tunnel else self._addresses[0])
         is_named = any(targets.host_matches(pattern, host) for pattern in place["hosts"])
         if not (is_named or place["is_ruled"] or self._tunnel):
@@ -119,6 +118,8 @@ class ProxySession:
                 await self._answer(request, start, end)
             except RequestRefused as refusal:
                 self._drop_link()
+                if refusal.status == 407 and (self._tunnel or not self._is_front):
+                    refusal.status = 502  # the client has no way left to log in
                 if refusal.status != 403 or not await self._skip_body(request):
                     raise
                 self._refuse(refusal, closing=False)
@@ -164,11 +165,11 @@ class ProxySession:
         if not self._is_front or self._tunnel:
             raise RequestRefused(405, "CONNECT would lead past the rules on this host")
         try:
-            origin = _origin("https", request.target.decode())
+            origin = urls.origin("https", request.target.decode())
         except ValueError as error:
             raise RequestRefused(400, str(error)) from None
         self._tunnel = origin
-        place = await self._reach(origin, start, end)
+        place = await self._reach(request, origin, start, end)
         far = None
         if not place["is_named"]:
             far = await upstream.tunnel(self._state, origin, self._via(origin), self._addresses)
@@ -179,8 +180,9 @@ class ProxySession:
             self._http = h11.Connection(h11.SERVER, MAX_HEAD)
             await (relay(self._tcp, far, self._client) if far else self._enter(place))
 
-    async def _reach(self, origin: Origin, start: int, end: int) -> Message:
+    async def _reach(self, request: h11.Request, origin: Origin, start: int, end: int) -> Message:
         """Has the destination judged that a client names to its proxy."""
+        self._login = [each for each in request.headers if each[0] == b"proxy-authorization"]
         question = {"op": "reach", "host": origin.host, "port": origin.port, "addresses": None}
         place = await self._client.ask(question, start, end)
         if place.get("look_up"):
@@ -193,9 +195,10 @@ class ProxySession:
         company = self._state.company
         if company.is_exempt(origin.host, origin.port, local_too=not self._is_front):
             return None
-        if self._tunnel:
-            return company.of("https") or company.of("http")
-        return company.of(origin.scheme)
+        via = company.of("https" if self._tunnel else origin.scheme)
+        if self._tunnel and not via:
+            via = company.of("http")
+        return via and via._replace(headers=via.headers or self._login)
 
     def _read_target(self, request: h11.Request) -> tuple[Origin, str, list[str]]:
         """Its origin, path and query, and each other host that the client has named for it."""
@@ -210,12 +213,12 @@ class ProxySession:
             if origin.scheme != scheme and not is_free:
                 raise ValueError(f"its URL is not {scheme}")
         elif named:
-            origin = _origin(scheme, named[0])
+            origin = urls.origin(scheme, named[0])
         else:
             origin = Origin(scheme, self._server_name or self._addresses[0], self._port)
         if named and not is_free and not re.search(r":\d+$", named[0]):
             origin = origin._replace(port=self._port)  # some clients leave the port out
-        others = [_origin(scheme, each).host for each in named]
+        others = [urls.origin(scheme, each).host for each in named]
         others += [self._server_name] if self._server_name else []
         return origin, target, others + ([self._tunnel.host] if self._tunnel else [])
 
@@ -226,7 +229,7 @@ class ProxySession:
         except (ValueError, IndexError) as error:
             raise RequestRefused(400, f"bad request: {error}") from None
         if self._is_front and not self._tunnel:
-            await self._reach(origin, start, end)
+            await self._reach(request, origin, start, end)
         query = target.partition("?")[2]
         methods = [text.decode("latin-1") for name, text in request.headers if name in _OVERRIDES]
         if "method" in query:
@@ -290,8 +293,10 @@ class ProxySession:
             reply = await self._state.daemon.ask({"op": "others", "ticket": ticket})
             return list(reply["addresses"])
 
-        if self._link and (self._link.origin != origin or not self._link.stream.is_quiet):
-            self._drop_link()
+        if link := self._link:
+            has_login = not link.via or link.via == self._via(origin)
+            if not (link.origin == origin and link.stream.is_quiet and has_login):
+                self._drop_link()
         if not self._link:
             via, more = self._via(origin), None if self._is_front else others
             self._link = await upstream.link(self._state, origin, via, self._addresses, more)

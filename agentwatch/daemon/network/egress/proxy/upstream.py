@@ -68,9 +68,10 @@ async def tunnel(
         stream.close()
         status = reply.status_code if reply.status_code >= 400 else 502
         raise RequestRefused(
-            502 if status == 407 else status,
+            status,
             f"the proxy {via} answered {reply.status_code} for {origin.target}"
             + (". Put its user and password into the proxy variable" if status == 407 else ""),
+            [each for each in reply.headers if each[0] == b"proxy-authenticate"],
         )
     stream.unread(http.trailing_data[0])
     return stream
