@@ -4,6 +4,10 @@
 
 #define MAX_DIVERTED (1 << 16)
 #define MAX_TURNS 16
+#define PROGRESS_SLOTS (1 << 12)
+#define TAG_BITS 20
+#define TURN_BITS 20
+#define SETTLED_BITS 24
 #define SEVERAL_WRITERS 0xfffffffe /* as a turn's call */
 
 /* By a run's slot. `run` is 0 for a run that has no proxy. */
@@ -17,6 +21,9 @@ struct proxy {
 /* From `start` to the next turn's, the bytes of a connection are this process's, in this call. */
 struct turn_taken { u64 start, program; u32 call, pid, tid, ppid; };
 
+/* By cookie, one word each for the proxy to read: a tag, then the low bits of `turn_count` and `settled`. */
+struct progress { u64 words[PROGRESS_SLOTS]; };
+
 /* A connection that leads to the proxy. */
 struct diverted {
 	u32 run;
@@ -27,5 +34,6 @@ struct diverted {
 	u64 written; /* by the syscalls that have returned */
 	u64 settled; /* `written`, when it last was all that the socket had been given */
 	u64 turn_count;
+	u64 standing; /* a hash of the last writer's grants */
 	struct turn_taken turns[MAX_TURNS]; /* a ring */
 };

@@ -87,6 +87,7 @@ MAP(connections, MAP_HASH, u64, struct connection, 1 << 17, F_NO_PREALLOC);
 MAP(askers, MAP_LRU_HASH, struct pair, struct asker, 4096, 0);
 MAP(proxies, MAP_ARRAY, u32, struct proxy, MAX_RUNS, F_MMAPABLE);
 MAP(diverted, MAP_HASH, u64, struct diverted, MAX_DIVERTED, F_NO_PREALLOC); /* by cookie */
+MAP(progress, MAP_ARRAY, u32, struct progress, 1, F_MMAPABLE);
 /* (a SYN's sequence number, its source port) -> cookie: what the proxy knows of a client. */
 MAP(arrivals, MAP_LRU_HASH, struct pair, u64, 1 << 13, 0);
 /* The syscalls that a process has been told do not exist. */

@@ -119,14 +119,42 @@ int proxy_release(void *ctx)
 	return SOCKET_ALLOW;
 }
 
-INLINE void take_turn(struct diverted *connection, struct task *actor)
+/* It changes with a reload, and when a call that the task answers to ends. */
+INLINE u64 standing_of(struct task *actor)
+{
+	struct run *run = entry(&runs, actor->run_slot);
+	struct call *call = call_of(actor->call_slot, actor->call);
+	u64 hash = run ? run->policy : 0;
+
+	for (int i = 0; i < MAX_DEPTH && call; i++) {
+		hash = (hash ^ call->profile) * 0x100000001b3 + 1;
+		call = call_of(call->limit_slot, call->limit_no);
+	}
+	return hash;
+}
+
+/* While a turn lasts, the proxy sees from this that more bytes are the same writer's. */
+INLINE void note_progress(struct diverted *connection, u64 cookie)
+{
+	struct progress *all = entry(&progress, 0);
+	u64 word = cookie / PROGRESS_SLOTS ^ connection->syn;
+
+	word = word << TURN_BITS | (connection->turn_count & ((1 << TURN_BITS) - 1));
+	word = word << SETTLED_BITS | (connection->settled & ((1 << SETTLED_BITS) - 1));
+	if (all)
+		*(volatile u64 *)&all->words[MASKED(cookie, PROGRESS_SLOTS - 1)] = word;
+}
+
+INLINE void take_turn(struct diverted *connection, struct task *actor, u64 standing)
 {
 	struct turn_taken *last = &connection->turns[MASKED(connection->turn_count - 1, MAX_TURNS - 1)];
 	struct turn_taken *next = &connection->turns[MASKED(connection->turn_count, MAX_TURNS - 1)];
 	bool is_settled = connection->written == connection->settled;
 
-	if (connection->turn_count && last->call == actor->call && last->pid == actor->pid)
+	if (connection->turn_count && last->call == actor->call && last->pid == actor->pid &&
+	    connection->standing == standing)
 		return;
+	connection->standing = standing;
 	if (!is_settled && last->call == SEVERAL_WRITERS)
 		return;
 	next->start = connection->settled;
@@ -152,14 +180,18 @@ GLOBAL int note_sender(struct work *w)
 
 	if (!connection || connection->run != w->actor.run)
 		return 0;
+
+	u64 standing = standing_of(&w->actor);
+
 	for (int tries = 0; __sync_val_compare_and_swap(&connection->busy, 0, 1); tries++) {
 		if (tries == 32)
 			return 0;
 	}
-	take_turn(connection, &w->actor);
+	take_turn(connection, &w->actor, standing);
 	connection->written += w->result;
 	if ((u32)PEEK(tcp_sock, w->sock, write_seq) - connection->syn - 1 == (u32)connection->written)
 		connection->settled = connection->written;
+	note_progress(connection, cookie);
 	__sync_lock_test_and_set(&connection->busy, 0);
 	return 0;
 }

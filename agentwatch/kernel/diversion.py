@@ -11,7 +11,7 @@ from agentwatch.kernel.maps import HashMap, shared_array
 MAPS = ("proxies", "diverted", "arrivals")
 MAX_TURNS = 16
 SEVERAL_WRITERS = 0xFFFFFFFE
-_HEAD, _TURN = struct.Struct("II16sIIQQQ"), struct.Struct("QQ4I")
+_HEAD, _TURN = struct.Struct("II16sIIQQQ8x"), struct.Struct("QQ4I")
 DIVERTED = _HEAD.format + _TURN.format * MAX_TURNS
 ATTACH_TYPES = {
     "proxy_connect4": 10,
@@ -48,6 +48,7 @@ class DivertedSocket(NamedTuple):
     port: int  # 0 if the client knows that it speaks to a proxy
     syn: int
     settled: int  # up to here the writers are certain
+    turn_count: int
     turns: list[SocketWriter]  # the latest, the oldest first
 
     def writers(self, start: int, end: int) -> list[SocketWriter] | None:
@@ -87,7 +88,7 @@ class Diversions:
             turns.insert(0, SocketWriter(*_TURN.unpack_from(fields[0], at)))
             if turns[0].start <= start:
                 break
-        return DivertedSocket(run, abi.unpack_address(address), port, syn, settled, turns)
+        return DivertedSocket(run, abi.unpack_address(address), port, syn, settled, count, turns)
 
     def drop(self, cookie: int, syn: int) -> None:
         """Unless its socket has made another connection since."""

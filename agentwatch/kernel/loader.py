@@ -8,7 +8,7 @@ import struct
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
-from agentwatch.kernel import abi, bcc, diversion, libbpf, traffic
+from agentwatch.kernel import abi, bcc, diversion, libbpf, progress, traffic
 from agentwatch.kernel.hooks import preemption
 from agentwatch.kernel.questions import PIN_FOLDER
 
@@ -89,7 +89,7 @@ class Loader:
             code.load()
             for kind in ("maps", "programs", "links", PIN_FOLDER):
                 os.mkdir(f"{self._pins}/{kind}")
-            for name in (*MAPS, "rings", traffic.MAP, *diversion.MAPS):
+            for name in (*MAPS, "rings", traffic.MAP, *diversion.MAPS, progress.MAP):
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
                 libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")

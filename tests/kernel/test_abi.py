@@ -7,7 +7,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from agentwatch.kernel import abi, diversion, questions, traffic
+from agentwatch.kernel import abi, diversion, progress, questions, traffic
 from agentwatch.policy import tables
 
 EBPF = Path(__file__).parents[2] / "ebpf"
@@ -26,6 +26,11 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "sizeof(struct flow_key)": struct.calcsize(traffic.KEY),
         "sizeof(struct flow)": struct.calcsize(traffic.VALUE),
         "sizeof(struct diverted)": struct.calcsize(diversion.DIVERTED),
+        **{
+            name: getattr(progress, name)
+            for name in dir(progress)
+            if name.endswith(("_BITS", "_SLOTS"))
+        },
         "MAX_TURNS": diversion.MAX_TURNS,
         "SEVERAL_WRITERS": diversion.SEVERAL_WRITERS,
         "FORBID(EXEC_BIT)": tables.Bit.FORBID_EXEC,

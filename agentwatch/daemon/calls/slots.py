@@ -136,5 +136,5 @@ class Slots:
         return True
 
     def _revoke(self, call: LiveCall) -> None:
+        call.granted = False  # first: the proxy keeps a verdict until the kernel's entry changes
         self._engine.calls[call.slot].profile = 0
-        call.granted = False

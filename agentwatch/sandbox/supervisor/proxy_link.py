@@ -51,6 +51,7 @@ class ProxyLink:
             roots = trust.all_roots(plan.environment)
         settings = {"run": run["run"], "intercepts": self._intercepts, "roots": roots}
         settings |= {"variables": plan.proxy_variables(), "line": fds[0], "listeners": fds[1:]}
+        settings["pins"] = plan.layout.pins
         with contextlib.suppress(ConnectionError):
             wire.send(self._channel, settings)
 

@@ -33,6 +33,7 @@ from agentwatch.records.event import Outcome
 from agentwatch.store.write.event_row import Extra
 
 _GUARDED = Verdict(False, True, GUARD, guard=True)
+_MOST_PATTERNS = 32
 _UNKNOWN_WRITER = "the kernel cannot tell which call has sent this"
 
 
@@ -76,6 +77,7 @@ class ProxyDesk:
         }
         self._notes: dict[str, Callable[[Message], None]] = {
             "done": lambda message: self._done(message["ticket"], message["status"]),
+            "begun": self._begun,
             "closed": lambda message: kernel.drop(*message["socket"]),
             "count": self._count,
         }
@@ -176,10 +178,27 @@ class ProxyDesk:
                 raise _Refusal("the store takes no records; see `agentwatch status`", 503)
             self._under_way[ticket["no"]] = ticket
         reply: Message = {"ticket": ticket, "target": use.path + use.query, "places": places}
-        reply |= {"masked": sendable, "cleared": _cleared(socket, message)}
+        reply |= {"masked": sendable, **_cleared(socket, message)}
+        if verdict.allowed and not later and reply["turn"]:
+            reply["patterns"] = self._patterns(first, use)
         if not socket.port:
             reply |= self._flow(first, use.origin, ticket["addresses"], message)
         return reply
+
+    def _patterns(self, writer: SocketWriter, use: HttpUse) -> list[tuple[str, bool, bool]] | None:
+        """All by which the judge could tell another path from this one. None if they are many."""
+        grants = self._run.grants(writer.call)
+        found = {
+            (pattern.path, rule.forbid)
+            for rule in (rule for g in grants for scope in g.profile.scopes for rule in scope.http)
+            for pattern in [urls.of_rule(rule.text)]
+            if rule.forbid or pattern.origin.holds(use.origin)
+        }
+        if len(found) > _MOST_PATTERNS:
+            return None
+        return [
+            (text, loosely, urls.path_matches(text, use.path, loosely)) for text, loosely in found
+        ]
 
     def _uses(self, ticket: Message) -> list[HttpUse]:
         """Each way in which the request may be read, at each address that it may go to."""
@@ -228,7 +247,7 @@ class ProxyDesk:
                 self._connect(writer, origin, ticket["addresses"], reused=True)
                 ticket = ticket | {"call": writer.call}
                 reply = self._flow(writer, origin, ticket["addresses"], message)
-        return reply | {"ticket": ticket, "cleared": _cleared(socket, message)}
+        return reply | {"ticket": ticket, **_cleared(socket, message)}
 
     def _others(self, message: Message) -> Message:
         """The host's other addresses, as far as the request is allowed there too."""
@@ -261,7 +280,13 @@ class ProxyDesk:
         addresses = addresses or message["addresses"] or []
         addresses = [abi.unpack_address(targets.address(a, True).packed) for a in addresses]
         if self._is_company(origin, addresses) and not self._run.audit:
-            self._keep(tunnels.record, _who(writers[0]), _place(origin, next(iter(addresses), None)), _GUARDED, "denied")
+            self._keep(
+                tunnels.record,
+                _who(writers[0]),
+                _place(origin, next(iter(addresses), None)),
+                _GUARDED,
+                "denied",
+            )
             raise _Refusal("a tunnel to the company's proxy would lead past the rules on hosts")
         for writer in {each.call: each for each in writers}.values():
             self._connect(writer, origin, addresses, reused=False)
@@ -273,7 +298,7 @@ class ProxyDesk:
             "is_named": is_named or place["is_ruled"],
             "addresses": addresses,
             "ticket": {"call": writers[0].call, "origin": origin, "addresses": addresses},
-            "cleared": _cleared(socket, message),
+            **_cleared(socket, message),
         }
 
     def _is_company(self, origin: Origin, addresses: list[str]) -> bool:
@@ -344,6 +369,9 @@ class ProxyDesk:
             after = self._engine.feeds.place(run.no)
             self._journal.add(traffic.KIND, fields, must=True, after=after)
 
+    def _begun(self, message: Message) -> None:
+        self._under_way[message["ticket"]["no"]] = message["ticket"]
+
     def _done(self, ticket: Message, status: int | None) -> None:
         self._under_way.pop(ticket["no"], None)
         use = requests.request(ticket["method"], ticket["url"], *ticket["addresses"][:1])
@@ -366,10 +394,13 @@ def _who(writer: SocketWriter) -> RequestSender:
     return RequestSender(writer.call, writer.pid, writer.tid, writer.ppid, writer.program)
 
 
-def _cleared(socket: DivertedSocket, message: Message) -> int:
-    """How far the last of the span's writers has written."""
-    later = (turn.start for turn in socket.turns if turn.start >= message["span"][1])
-    return min(later, default=socket.settled)
+def _cleared(socket: DivertedSocket, message: Message) -> Message:
+    """How far the last of the span's writers has written, and its turn if that still lasts."""
+    later = [turn.start for turn in socket.turns if turn.start >= message["span"][1]]
+    return {
+        "cleared": min(later, default=socket.settled),
+        "turn": 0 if later else socket.turn_count,
+    }
 
 
 def _place(origin: Origin, address: str | None) -> Extra:

@@ -26,7 +26,6 @@ def agent(world, standing):
     assert "dropped a connection" not in started.end()
 
 
-@pytest.mark.guest
 def test_host_rules_apply_to_the_real_destination(agent, origins, standing):
     assert agent.sh("granted", "curl -sS https://only.test/a").startswith("/a 0 ")
     assert agent.sh("granted", "curl -sS http://only.test/b").startswith("/b 0 ")
@@ -89,6 +88,11 @@ def test_a_client_that_names_the_proxy_itself_is_judged_too(agent, origins):
     assert agent.sh("granted", f"curl -sS -x {PROXY} https://only.test/").startswith("/ 0 ")
 
 
+def test_no_tunnel_leads_to_the_proxy_itself(agent, origins):
+    assert "403" in agent.sh("plain", "curl -sS --proxytunnel http://127.0.2.1:3128/")
+    assert not origins.tunnels
+
+
 def test_a_pooled_tunnel_is_judged_for_each_call(agent, origins, standing):
     source = """
         c = https(os.environ['HTTPS_PROXY'][7:]); c.set_tunnel('only.test')
@@ -119,3 +123,10 @@ def test_a_policy_with_only_host_rules_behind_a_tls_proxy(world, standing, origi
     assert origins.tunnels == ["CONNECT only.test:443 HTTP/1.1"]
     said = other.end()
     assert "far.test:443" in said and "ALL_PROXY is no http:// or https:// proxy" in said
+
+
+def test_a_client_may_have_the_login_itself(world, standing):
+    other = world.start(standing, HOST_RULES, HTTPS_PROXY="proxy.test:3128")
+    assert "407" in other.sh(None, "curl -sS https://only.test/")
+    assert other.sh(None, "curl -sS -U ada:p@ss https://only.test/").startswith("/ 0 ")
+    other.end()

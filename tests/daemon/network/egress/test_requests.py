@@ -42,6 +42,36 @@ def test_a_request_is_not_given_to_the_call_that_flushes_it(agent, origins):
     assert agent("granted", f"{begin}\nraw(sock, f'{GET}')")[0] == 200
 
 
+@pytest.mark.guest
+def test_a_verdict_is_used_again_only_for_requests_of_its_kind(agent, origins, standing):
+    source = """
+        c, paths = https('rules.test'), ['/docs/1', '/docs/2', '/admin', '/docs/3', '/docs/../x']
+        asked = [('GET', path) for path in paths] + [('GET', '/docs/4?a'), ('PUT', '/docs/4')]
+        [ask(c, *each, headers={})[0] for each in asked]
+    """
+    assert agent("reader", source) == [200, 200, 403, 200, 403, 200, 403]
+    paths = ["/docs/1", "/docs/2", "/docs/3", "/docs/4?a"]
+    assert [each.raw_path for each in origins.seen] == paths
+    events = standing.events(op="http", call=standing.calls()[-1]["id"], status=200)
+    assert [event["url"] for event in events] == [f"https://rules.test{path}" for path in paths]
+
+
+def test_a_process_that_outlives_its_call_loses_the_secret_at_once(agent, origins):
+    child = """
+import http.client, os, sys
+c = http.client.HTTPSConnection('api.test')
+for _ in sys.stdin:
+    c.request('GET', '/', headers={'Authorization': os.environ['TOKEN']})
+    r = c.getresponse(); r.read(); print(r.status, flush=True)
+"""
+    command = f"[sys.executable, '-c', {child!r}]"
+    start = f"child = subprocess.Popen({command}, stdin=-1, stdout=-1, bufsize=0)"
+    again = r"child.stdin.write(b'\n') and int(child.stdout.readline())"
+    assert agent("granted", f"{start}\n[{again} for _ in range(3)]") == [200] * 3
+    assert agent(None, f"{again}, child.stdin.close()")[0] == 403
+    assert len(origins.seen) == 3
+
+
 def test_another_call_cannot_write_the_body(agent, origins):
     head = GET.replace("GET", "PUT")[:-4] + r"Content-Length: 4\r\n\r\n"
     agent("granted", f"sock = tls('api.test', 'api.test'); sock.send(f'{head}'.encode())\n1")

@@ -10,6 +10,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.daemon_line import PATIENCE, DaemonLine
 from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.streams import MOST_HOARDED, TcpStream
+from agentwatch.kernel.progress import WriteProgress
 
 _TCP_SAVED_SYN = 28
 _IPV6_HEADER = 40
@@ -19,11 +20,12 @@ _COUNT_EVERY = 2.0  # seconds
 
 
 class RunClient:
-    def __init__(self, tcp: TcpStream, daemon: DaemonLine) -> None:
-        self.tcp, self._daemon = tcp, daemon
+    def __init__(self, tcp: TcpStream, daemon: DaemonLine, progress: WriteProgress) -> None:
+        self.tcp, self._daemon, self._progress = tcp, daemon, progress
         self._socket: list[int] = []  # its cookie and its SYN's sequence number
         self._ticket: Message = {}  # what the daemon has last allowed, and for whom
         self._cleared = 0  # up to here the bytes may be part of that
+        self._turn = 0  # the kernel's number for that writer's turn, if it has not ended
         self._flow: Message | None = None
         self._counted = 0, 0
         self._timer: asyncio.TimerHandle | None = None
@@ -58,13 +60,32 @@ class RunClient:
         self._take(reply)
         return reply
 
+    def goes_on(self, turn: int, end: int, ticket: Message) -> bool:
+        """Whether the bytes up to `end` are of that turn. They then count for the ticket."""
+        if turn != self._turn or not (end <= self._cleared or self._catches_up(end)):
+            return False
+        self._ticket = ticket
+        return True
+
+    def _catches_up(self, end: int) -> bool:
+        cookie, syn = self._socket
+        for _ in range(_QUICK_TRIES if self._turn else 0):
+            settled = self._progress.settled(cookie, syn, self._turn, self._cleared)
+            if settled is None:
+                break
+            self._cleared = settled
+            if end <= settled:
+                return True
+            os.sched_yield()  # this process may have taken the CPU from the writer
+        return False
+
     async def clear(self, end: int, is_last: bool) -> None:
         """Raises unless the bytes up to `end` may be part of what was allowed.
 
         A write that blocks has no known writer until the proxy has passed its bytes on. So all
         but the last piece may then go ahead of their check.
         """
-        if end <= self._cleared:
+        if end <= self._cleared or self._catches_up(end):
             return
         question = {"op": "more", "ticket": self._ticket}
         if not is_last:
@@ -96,7 +117,8 @@ class RunClient:
 
     def _take(self, reply: Message) -> None:
         self._ticket = reply.get("ticket", self._ticket)
-        self._cleared = reply.get("cleared", self._cleared)
+        if "cleared" in reply:
+            self._cleared, self._turn = reply["cleared"], reply["turn"]
         if (flow := reply.get("flow")) and (not self._flow or self._flow["of"] != flow):
             is_first = not self._flow or self._flow["of"]["host"] != flow["host"]
             if self._flow:

@@ -11,6 +11,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
 
 PATIENCE = 5.0  # seconds, as for a call
+_SOON = 0.01
 _NOTES_KEPT = 1 << 14
 
 
@@ -21,8 +22,28 @@ class DaemonLine:
         # Questions in the order of their answers, and what waits for a daemon.
         self._asked: collections.deque[tuple[bytes, asyncio.Future[Message]]] = collections.deque()
         self._notes: collections.deque[bytes] = collections.deque(maxlen=_NOTES_KEPT)
+        self._soon: dict[int, Message] = {}
+
+    def tell_soon(self, key: int, message: Message) -> None:
+        """Together with others, and in place of one with the same key that still waits."""
+        if not self._soon:
+            self._loop.call_later(_SOON, self.flush)
+        self._soon[key] = message
+
+    def flush(self) -> None:
+        data = [wire.framed(message) for message in self._soon.values()]
+        self._soon.clear()
+        if not self._current:
+            self._notes += data
+        elif data:
+            self._current.write(b"".join(data))
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self._current and not self._current.get_write_buffer_size())
 
     async def ask(self, message: Message) -> Message:
+        self.flush()
         answer, data = self._loop.create_future(), wire.framed(message)
         if self._current:
             self._current.write(data)

@@ -39,7 +39,8 @@ class ReplyMask:
             if form in data:
                 fits = len(stand_in) == len(form)
                 data = data.replace(form, stand_in if fits else b"*" * len(form))
-        starts = [(_start_of(form, data), len(form)) for form, _ in self._forms]
+        last = data[-1:]
+        starts = [(_start_of(form, data), len(form)) for form, _ in self._forms if last in form]
         kept = max((size for size, _ in starts), default=0)
         held = max((n for n, whole in starts if n > min(_MOST_SHOWN, whole // 4)), default=0)
         end = max(len(data) - held, shown)

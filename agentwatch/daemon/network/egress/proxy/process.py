@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from agentwatch.core import wire
 from agentwatch.core.linux import credentials, syscalls
+from agentwatch.kernel.progress import WriteProgress
 
 NOBODY = 65534
 
@@ -27,6 +28,7 @@ def main() -> NoReturn:
     from agentwatch.daemon.network.egress.proxy import server
 
     server.warm_up(authority)
+    progress = WriteProgress(settings["pins"])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     credentials.become(credentials.Credentials(NOBODY, NOBODY, []))
@@ -34,5 +36,5 @@ def main() -> NoReturn:
     # After the change of user, which resets these.
     syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
     syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
-    server.serve(settings, authority, supervisor)
+    server.serve(settings, authority, progress, supervisor)
     os._exit(0)

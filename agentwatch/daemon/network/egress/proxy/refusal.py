@@ -7,7 +7,9 @@ import h11
 
 
 class RequestRefused(Exception):
-    def __init__(self, status: int, reason: str, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
+    def __init__(
+        self, status: int, reason: str, headers: Sequence[tuple[bytes, bytes]] = ()
+    ) -> None:
         super().__init__(reason)
         self.status, self._headers = status, headers
 

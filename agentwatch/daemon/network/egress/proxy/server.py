@@ -12,6 +12,8 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.session import ProxySession
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
 from agentwatch.daemon.network.egress.proxy.streams import TcpStream
+from agentwatch.kernel.progress import WriteProgress
+from agentwatch.policy.matching import urls
 
 if TYPE_CHECKING:
     from agentwatch.daemon.network.egress.proxy.authority import CertificateAuthority
@@ -24,23 +26,30 @@ def warm_up(authority: "CertificateAuthority | None") -> None:
     """Has the libraries load what they load only at first use."""
     for codec in ("idna", "latin-1", "ascii"):
         "localhost".encode(codec)
+    urls.path_matches("/a/*", "/a/b")
     if authority:
         authority.context("localhost")
 
 
 def serve(
-    settings: Message, authority: "CertificateAuthority | None", supervisor: socket.socket
+    settings: Message,
+    authority: "CertificateAuthority | None",
+    progress: WriteProgress,
+    supervisor: socket.socket,
 ) -> None:
     sys.unraisablehook = lambda error: None  # ssl would complain of each malformed server name
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda loop, context: _complain(context.get("exception")))
-    loop.run_until_complete(_serve(settings, authority, supervisor))
+    loop.run_until_complete(_serve(settings, authority, progress, supervisor))
 
 
 async def _serve(
-    settings: Message, authority: "CertificateAuthority | None", supervisor: socket.socket
+    settings: Message,
+    authority: "CertificateAuthority | None",
+    progress: WriteProgress,
+    supervisor: socket.socket,
 ) -> None:
-    loop, state = asyncio.get_running_loop(), ProxyState(settings, authority)
+    loop, state = asyncio.get_running_loop(), ProxyState(settings, authority, progress)
     sessions: set[asyncio.Task[None]] = set()
 
     def welcome(tcp: TcpStream) -> None:
@@ -67,6 +76,7 @@ async def _serve(
         task.cancel()
     if sessions:
         await asyncio.wait(sessions, timeout=_LAST_WAIT)
+    state.daemon.flush()
     state.last_words()
 
 

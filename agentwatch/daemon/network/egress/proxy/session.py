@@ -14,6 +14,7 @@ from agentwatch.daemon.network.egress.proxy.client import RunClient
 from agentwatch.daemon.network.egress.proxy.exchange import HttpExchange, values
 from agentwatch.daemon.network.egress.proxy.masking import ReplyMask
 from agentwatch.daemon.network.egress.proxy.placeholders import Headers
+from agentwatch.daemon.network.egress.proxy.precedent import Precedent
 from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.relay import relay
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
@@ -30,13 +31,18 @@ _HASTY = 2.0  # a client that hangs up this soon after the handshake may have di
 _MOST_SKIPPED = 1 << 20  # of a refused request's body, to keep the connection
 _TLS_HANDSHAKE = b"\x16"
 _REQUEST_LINE = re.compile(rb"[!-~]+ [^ \n]+ HTTP/1\.[01]\r?\n|[!-~]+( [^\0\n]*)?\Z")
+_LOGIN = b"Proxy-Authorization"
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 _REJECTIONS = re.compile("UNKNOWN_CA|CERTIFICATE|DECRYPT_ERROR|BAD_RECORD_MAC")
 
 
 class ProxySession:
     def __init__(self, state: ProxyState, tcp: TcpStream) -> None:
-        self._state, self._tcp, self._client = state, tcp, RunClient(tcp, state.daemon)
+        self._state, self._tcp, self._client = (
+            state,
+            tcp,
+            RunClient(tcp, state.daemon, state.progress),
+        )
         self._near: Stream = tcp
         self._http = h11.Connection(h11.SERVER, MAX_HEAD)
         self._link: upstream.OriginLink | None = None
@@ -48,6 +54,7 @@ class ProxySession:
         self._login: Headers = []  # the client's own for the company's proxy
         self._has_asked = False  # over TLS
         self._is_head = False
+        self._precedent: Precedent | None = None
 
     async def serve(self) -> None:
         try:
@@ -182,7 +189,7 @@ class ProxySession:
 
     async def _reach(self, request: h11.Request, origin: Origin, start: int, end: int) -> Message:
         """Has the destination judged that a client names to its proxy."""
-        self._login = [each for each in request.headers if each[0] == b"proxy-authorization"]
+        self._login = [(_LOGIN, text) for name, text in request.headers if name == _LOGIN.lower()]
         question = {"op": "reach", "host": origin.host, "port": origin.port, "addresses": None}
         place = await self._client.ask(question, start, end)
         if place.get("look_up"):
@@ -244,14 +251,16 @@ class ProxySession:
             "addresses": self._addresses,
             "places": placeholders.find(state.secrets, request.headers.raw_items(), query),
         }
-        allowed = await self._client.ask(question, start, end)
+        allowed = self._as_before(question, target, end) or await self._ask(question, start, end)
         ticket = allowed["ticket"]
         statuses: list[int | None] = []
-        state.note_client(ticket["who"][1], origin.host, has_asked=True)
 
         def on_status(status: int | None) -> None:
             if not statuses and ticket["is_recorded"]:
-                state.daemon.tell({"op": "done", "ticket": ticket, "status": status})
+                done = {"op": "done", "ticket": ticket, "status": status}
+                state.daemon.tell_soon(ticket["no"], done)
+                if ticket["no"] > 0:  # the first of its kind is on record at once
+                    state.daemon.flush()
             statuses.append(status)
 
         try:
@@ -272,6 +281,27 @@ class ProxySession:
             link.http.start_next_cycle()
         else:
             self._drop_link()
+
+    async def _ask(self, question: Message, start: int, end: int) -> Message:
+        self._precedent = None
+        allowed = await self._client.ask(question, start, end)
+        if allowed.get("patterns") is not None:
+            self._precedent = Precedent(question, allowed["target"].partition("?")[0], allowed)
+        for host in question["hosts"][:1]:
+            self._state.note_client(allowed["ticket"]["who"][1], host, has_asked=True)
+        return allowed
+
+    def _as_before(self, question: Message, target: str, end: int) -> Message | None:
+        earlier, state = self._precedent, self._state
+        if not (earlier and state.daemon.is_up and earlier.holds_for(question, target)):
+            return None
+        own = {"no": next(state.numbers), "url": question["url"], "when": time.time_ns()}
+        ticket = earlier.allowed["ticket"] | own
+        if not self._client.goes_on(earlier.turn, end, ticket):
+            return None
+        if ticket["is_recorded"]:
+            state.daemon.tell_soon(ticket["no"], {"op": "begun", "ticket": ticket})
+        return earlier.allowed | {"ticket": ticket, "target": target}
 
     def _onward(
         self, request: h11.Request, link: upstream.OriginLink, allowed: Message, is_masked: bool

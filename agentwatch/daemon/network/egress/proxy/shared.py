@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import socket
 import ssl
@@ -13,6 +14,7 @@ from agentwatch.core.text import inert
 from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.daemon_line import DaemonLine
 from agentwatch.daemon.state.secret_values import HeldSecret
+from agentwatch.kernel.progress import WriteProgress
 from agentwatch.sandbox.company_proxy import CompanyProxies
 
 if TYPE_CHECKING:
@@ -28,8 +30,11 @@ _REMEDY = (
 
 
 class ProxyState:
-    def __init__(self, settings: Message, authority: "CertificateAuthority | None") -> None:
-        self.authority = authority
+    def __init__(
+        self, settings: Message, authority: "CertificateAuthority | None", progress: WriteProgress
+    ) -> None:
+        self.authority, self.progress = authority, progress
+        self.numbers = itertools.count(-1, -1)  # of tickets; the daemon's are positive
         self.company = CompanyProxies(settings["variables"])
         self.daemon = DaemonLine(self._greeted)
         self.secrets: list[HeldSecret] = []
