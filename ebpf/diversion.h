@@ -1,4 +1,4 @@
-/* What the egress proxy needs of the kernel. agentwatch/kernel/diversion.py mirrors it. */
+/* What the egress proxy needs of the kernel. agentwatch/kernel/egress/diversion.py mirrors it. */
 #pragma once
 #include "base.h"
 

@@ -5,8 +5,9 @@ import os
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux.cgroups import Cgroup
-from agentwatch.kernel import abi, diversion, libbpf, loader, questions, traffic, upload
+from agentwatch.kernel import abi, libbpf, loader, questions, traffic, upload
 from agentwatch.kernel.arena import Arena
+from agentwatch.kernel.egress import diversion
 from agentwatch.kernel.events.feeds import Feeds
 from agentwatch.kernel.hooks import perf
 from agentwatch.kernel.hooks.preemption import SPARE

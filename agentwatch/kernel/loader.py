@@ -8,7 +8,8 @@ import struct
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
-from agentwatch.kernel import abi, bcc, diversion, libbpf, progress, traffic
+from agentwatch.kernel import abi, bcc, libbpf, traffic
+from agentwatch.kernel.egress import diversion, progress
 from agentwatch.kernel.hooks import preemption
 from agentwatch.kernel.questions import PIN_FOLDER
 

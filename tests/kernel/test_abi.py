@@ -7,7 +7,8 @@ import struct
 import subprocess
 from pathlib import Path
 
-from agentwatch.kernel import abi, diversion, progress, questions, traffic
+from agentwatch.kernel import abi, questions, traffic
+from agentwatch.kernel.egress import diversion, progress
 from agentwatch.policy import tables
 
 EBPF = Path(__file__).parents[2] / "ebpf"

@@ -36,8 +36,9 @@ _LARGEST = 16 << 20
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Not `.pem`, which rules and alerts take for a key."""
     names = [*_ALWAYS, *(name for name in _IF_SET if environment.get(name))]
-    return {name: f"{RUN_TRUST}/{name}.pem" for name in names}
+    return {name: f"{RUN_TRUST}/{name}.crt" for name in names}
 
 
 def all_roots(environment: Mapping[str, str]) -> list[str]:
@@ -61,7 +62,7 @@ def lay(plan: Plan, authority: str) -> None:
             covers[path] = store
     os.mkdir(RUN_TRUST, 0o755)
     for name, paths in sources.items():
-        _write(f"{RUN_TRUST}/{name}.pem", bundles[paths])
+        _write(f"{RUN_TRUST}/{name}.crt", bundles[paths])
     for number, (path, content) in enumerate(covers.items()):
         _write(source := f"{RUN_TRUST}/{number}", content)
         fds = [mount_api.locate(source), mount_api.locate(path)]

@@ -20,7 +20,7 @@ from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
-from agentwatch.kernel.diversion import Diversions, DivertedSocket, SocketWriter
+from agentwatch.kernel.egress.diversion import Diversions, DivertedSocket, SocketWriter
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.bound import GUARD
 from agentwatch.policy.judge import requests

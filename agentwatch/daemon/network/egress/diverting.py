@@ -5,7 +5,7 @@ from collections.abc import Collection
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.daemon.state.live import LiveRun, ProxyOrder
 from agentwatch.kernel import upload
-from agentwatch.kernel.diversion import ProxyEntry
+from agentwatch.kernel.egress.diversion import ProxyEntry
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.bound import Bound
 from agentwatch.policy.judge import requests

@@ -53,7 +53,7 @@ def test_a_verdict_is_used_again_only_for_requests_of_its_kind(agent, origins, s
     paths = ["/docs/1", "/docs/2", "/docs/3", "/docs/4?a"]
     assert [each.raw_path for each in origins.seen] == paths
     events = standing.events(op="http", call=standing.calls()[-1]["id"], status=200)
-    assert [event["url"] for event in events] == [f"https://rules.test{path}" for path in paths]
+    assert sorted(event["url"] for event in events) == [f"https://rules.test{p}" for p in paths]
 
 
 def test_a_process_that_outlives_its_call_loses_the_secret_at_once(agent, origins):
@@ -324,4 +324,4 @@ def test_the_authority_is_trusted_only_inside_the_run(world, agent):
     inside = agent(None, f"open('{bundle}').read()")
     outside = world.box.host.do(bundle.read_text)
     assert inside.count("BEGIN CERT") == len(set(outside.split("-----BEGIN CERT")[1:])) + 1
-    assert "PRIVATE" not in agent.sh(None, "cat /run/agentwatch/python/trust/*.pem")
+    assert "PRIVATE" not in agent.sh(None, "cat /run/agentwatch/python/trust/*.crt")

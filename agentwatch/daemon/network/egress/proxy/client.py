@@ -8,9 +8,9 @@ import time
 
 from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.daemon_line import PATIENCE, DaemonLine
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.streams import MOST_HOARDED, TcpStream
-from agentwatch.kernel.progress import WriteProgress
+from agentwatch.kernel.egress.progress import WriteProgress
 
 _TCP_SAVED_SYN = 28
 _IPV6_HEADER = 40

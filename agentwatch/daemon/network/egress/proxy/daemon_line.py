@@ -8,10 +8,10 @@ from typing import cast
 
 from agentwatch.core import wire
 from agentwatch.core.wire import Message
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 
 PATIENCE = 5.0  # seconds, as for a call
-_SOON = 0.01
+_SOON = 0.02  # seconds
 _NOTES_KEPT = 1 << 14
 
 

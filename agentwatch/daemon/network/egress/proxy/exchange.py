@@ -2,14 +2,14 @@
 
 import asyncio
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import h11
 
 from agentwatch.daemon.network.egress.proxy.client import RunClient
-from agentwatch.daemon.network.egress.proxy.masking import UNPACKED, ReplyMask, Unpacker
-from agentwatch.daemon.network.egress.proxy.placeholders import Headers
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
+from agentwatch.daemon.network.egress.proxy.messages.fields import HeaderFields, Headers
+from agentwatch.daemon.network.egress.proxy.messages.masking import UNPACKED, ReplyMask, Unpacker
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.relay import relay
 from agentwatch.daemon.network.egress.proxy.streams import Stream, read_to_end
 from agentwatch.daemon.network.egress.proxy.upstream import OriginLink
@@ -27,23 +27,12 @@ _BODILESS = (204, 304)
 _UPLOAD_WAIT = 1.0  # seconds, for the rest of a body once the reply is whole
 
 
-def values(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> list[bytes]:
-    """The words of a header that is a list. The names are in lower case."""
-    texts = (text for field, text in headers if field == name)
-    return [word.strip().lower() for text in texts for word in text.split(b",")]
-
-
-def is_websocket(request: h11.Request) -> bool:
-    return request.method == b"GET" and values(request.headers, b"upgrade") == [b"websocket"]
-
-
-def outgoing(request: h11.Request, is_masked: bool) -> Headers:
+def outgoing(method: bytes, fields: HeaderFields, is_masked: bool) -> Headers:
     """The headers that the origin is to get. A secret cannot be found in a compressed reply."""
-    dropped = _NOT_SENT_ON | _COMPRESSION if is_masked else _NOT_SENT_ON
-    headers = [each for each in request.headers.raw_items() if each[0].lower() not in dropped]
+    headers = fields.without(_NOT_SENT_ON | _COMPRESSION if is_masked else _NOT_SENT_ON)
     if is_masked:
         headers.append((b"Accept-Encoding", b"identity"))
-    if is_websocket(request):
+    if method == b"GET" and fields.words(b"upgrade") == [b"websocket"]:
         headers += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
     return headers
 
@@ -61,9 +50,14 @@ class HttpExchange:
         self._link, self._far, self._mask = link, link.stream, mask
         self._refusal: RequestRefused | None = None
 
-    async def run(self, request: h11.Request, on_status: Callable[[int], None]) -> None:
-        lengths = values(request.headers, b"content-length")
-        is_chunked = bool(values(request.headers, b"transfer-encoding"))
+    async def run(
+        self, request: h11.Request, fields: HeaderFields, on_status: Callable[[int], None]
+    ) -> None:
+        """`fields` are as the client sent them."""
+        lengths, is_chunked = (
+            fields.words(b"content-length"),
+            b"transfer-encoding" in fields.by_name,
+        )
         size = int(lengths[0]) if lengths else None if is_chunked else 0
         head, upload = self._link.http.send(request) or b"", None
         try:
@@ -137,7 +131,7 @@ class HttpExchange:
                 if event.status_code >= 200 or event.status_code == 101:
                     return event
                 if self._http.their_http_version != b"1.0":
-                    self._near.write(self._rewritten(event, _NOT_SENT_BACK))
+                    self._near.write(self._rewritten(event, HeaderFields(event), _NOT_SENT_BACK))
         except (h11.ProtocolError, OSError):
             if self._refusal:
                 raise self._refusal from None
@@ -149,17 +143,15 @@ class HttpExchange:
 
     async def _body(self, reply: h11.Response, method: bytes) -> None:
         onward, near, mask = self._link.http, self._near, self._mask
-        dropped, unpacker = _NOT_SENT_BACK, None
-        codings = [
-            c for c in values(reply.headers, b"content-encoding") if c not in (b"identity", b"")
-        ]
+        fields, dropped, unpacker = HeaderFields(reply), _NOT_SENT_BACK, None
+        codings = [c for c in fields.words(b"content-encoding") if c not in (b"identity", b"")]
         if mask and codings and method != b"HEAD" and reply.status_code not in _BODILESS:
             if len(codings) > 1 or codings[0] not in UNPACKED:
                 raise RequestRefused(
                     502, f"{self._link.origin} sent an encoding in which no secret can be masked"
                 )
             dropped, unpacker = dropped | _OF_PACKED_BODY, Unpacker()
-        ready = [self._rewritten(reply, dropped)]
+        ready = [self._rewritten(reply, fields, dropped)]
 
         async def flush() -> None:
             near.write(b"".join(ready))
@@ -185,34 +177,36 @@ class HttpExchange:
             raise ConnectionResetError("the reply was cut short") from None
         add(mask.rest() if mask else b"")
         if event.headers:
-            trailers = self._masked(event.headers.raw_items(), set())
+            trailers = self._masked(event.headers.raw_items())
             is_old = self._http.their_http_version == b"1.0"
             event = h11.EndOfMessage(headers=[] if is_old else trailers)
         ready.append(self._http.send(event) or b"")
         await flush()
 
     async def _switch(self, reply: h11.InformationalResponse) -> None:
-        is_packed = self._mask and values(reply.headers, b"sec-websocket-extensions")
-        if values(reply.headers, b"upgrade") != [b"websocket"] or is_packed:
+        fields = HeaderFields(reply)
+        is_packed = self._mask and fields.words(b"sec-websocket-extensions")
+        if fields.words(b"upgrade") != [b"websocket"] or is_packed:
             raise RequestRefused(502, f"{self._link.origin} switched to a protocol not asked for")
         self._near.tcp.on_end = None
-        self._near.write(self._rewritten(reply, _NOT_SENT_BACK - {b"upgrade"}))
+        self._near.write(self._rewritten(reply, fields, _NOT_SENT_BACK - {b"upgrade"}))
         self._near.unread(self._http.trailing_data[0])
         self._far.unread(self._link.http.trailing_data[0])
         await relay(self._near, self._far, self._client, self._mask)
 
     def _rewritten(
-        self, reply: h11.Response | h11.InformationalResponse, dropped: set[bytes]
+        self,
+        reply: h11.Response | h11.InformationalResponse,
+        fields: HeaderFields,
+        dropped: set[bytes],
     ) -> bytes:
-        given = reply.headers.raw_items()
-        headers = self._masked(given, dropped)
+        headers = self._masked(fields.without(dropped))
         reason = self._mask.whole(reply.reason) if self._mask else reply.reason
-        if (headers, reason, b"1.1") != (given, reply.reason, reply.http_version):
+        if (headers, reason, b"1.1") != (fields.raw, reply.reason, reply.http_version):
             reply = type(reply)(status_code=reply.status_code, headers=headers, reason=reason)
         return self._http.send(reply) or b""
 
-    def _masked(self, headers: Headers, dropped: set[bytes]) -> Headers:
-        kept = [each for each in headers if each[0].lower() not in dropped]
+    def _masked(self, kept: Headers) -> Headers:
         mask, together = self._mask, b"\n".join(map(b"\n".join, kept))
         if not mask or mask.whole(together) == together:
             return kept

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from agentwatch.core import wire
 from agentwatch.core.linux import credentials, syscalls
-from agentwatch.kernel.progress import WriteProgress
+from agentwatch.kernel.egress.progress import WriteProgress
 
 NOBODY = 65534
 

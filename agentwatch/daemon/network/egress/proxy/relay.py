@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from agentwatch.daemon.network.egress.proxy.client import RunClient
-from agentwatch.daemon.network.egress.proxy.masking import ReplyMask
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
+from agentwatch.daemon.network.egress.proxy.messages.masking import ReplyMask
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.streams import Stream, read_to_end
 
 

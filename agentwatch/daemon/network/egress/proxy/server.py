@@ -12,7 +12,7 @@ from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.session import ProxySession
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
 from agentwatch.daemon.network.egress.proxy.streams import TcpStream
-from agentwatch.kernel.progress import WriteProgress
+from agentwatch.kernel.egress.progress import WriteProgress
 from agentwatch.policy.matching import urls
 
 if TYPE_CHECKING:

@@ -9,13 +9,14 @@ from urllib.parse import parse_qsl
 import h11
 
 from agentwatch.core.wire import Message
-from agentwatch.daemon.network.egress.proxy import exchange, placeholders, streams, upstream
+from agentwatch.daemon.network.egress.proxy import exchange, streams, upstream
 from agentwatch.daemon.network.egress.proxy.client import RunClient
-from agentwatch.daemon.network.egress.proxy.exchange import HttpExchange, values
-from agentwatch.daemon.network.egress.proxy.masking import ReplyMask
-from agentwatch.daemon.network.egress.proxy.placeholders import Headers
+from agentwatch.daemon.network.egress.proxy.exchange import HttpExchange
+from agentwatch.daemon.network.egress.proxy.messages import placeholders
+from agentwatch.daemon.network.egress.proxy.messages.fields import HeaderFields, Headers
+from agentwatch.daemon.network.egress.proxy.messages.masking import ReplyMask
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.precedent import Precedent
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.relay import relay
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
 from agentwatch.daemon.network.egress.proxy.streams import Stream, TcpStream, TlsStream
@@ -127,7 +128,7 @@ class ProxySession:
                 self._drop_link()
                 if refusal.status == 407 and (self._tunnel or not self._is_front):
                     refusal.status = 502  # the client has no way left to log in
-                if refusal.status != 403 or not await self._skip_body(request):
+                if refusal.status != 403 or not await self._skip_body():
                     raise
                 self._refuse(refusal, closing=False)
             if self._http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
@@ -164,7 +165,8 @@ class ProxySession:
             raise RequestRefused(431, f"the request's head is over {MAX_HEAD >> 10} KiB")
         if not isinstance(request, h11.Request) or not request.http_version.startswith(b"1."):
             raise RequestRefused(505, "only HTTP/1 is spoken to a host that a rule names")
-        if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
+        self._fields = HeaderFields(request)
+        if {b"content-length", b"transfer-encoding"} <= self._fields.by_name.keys():
             raise RequestRefused(400, "the request has both Content-Length and Transfer-Encoding")
         return request, start, near.position - (beyond if near is self._tcp else 0)
 
@@ -176,7 +178,7 @@ class ProxySession:
         except ValueError as error:
             raise RequestRefused(400, str(error)) from None
         self._tunnel = origin
-        place = await self._reach(request, origin, start, end)
+        place = await self._reach(origin, start, end)
         far = None
         if not place["is_named"]:
             far = await upstream.tunnel(self._state, origin, self._via(origin), self._addresses)
@@ -187,9 +189,9 @@ class ProxySession:
             self._http = h11.Connection(h11.SERVER, MAX_HEAD)
             await (relay(self._tcp, far, self._client) if far else self._enter(place))
 
-    async def _reach(self, request: h11.Request, origin: Origin, start: int, end: int) -> Message:
+    async def _reach(self, origin: Origin, start: int, end: int) -> Message:
         """Has the destination judged that a client names to its proxy."""
-        self._login = [(_LOGIN, text) for name, text in request.headers if name == _LOGIN.lower()]
+        self._login = [(_LOGIN, text) for text in self._fields.by_name.get(_LOGIN.lower(), ())]
         question = {"op": "reach", "host": origin.host, "port": origin.port, "addresses": None}
         place = await self._client.ask(question, start, end)
         if place.get("look_up"):
@@ -211,7 +213,7 @@ class ProxySession:
         """Its origin, path and query, and each other host that the client has named for it."""
         scheme = "http" if self._near is self._tcp else "https"
         target = request.target.decode()
-        named = [each.decode() for each in values(request.headers, b"host")]
+        named = [each.decode() for each in self._fields.words(b"host")]
         if len(named) > 1:
             raise ValueError("it names several hosts")
         is_free = self._is_front and not self._tunnel
@@ -236,9 +238,11 @@ class ProxySession:
         except (ValueError, IndexError) as error:
             raise RequestRefused(400, f"bad request: {error}") from None
         if self._is_front and not self._tunnel:
-            await self._reach(request, origin, start, end)
+            await self._reach(origin, start, end)
         query = target.partition("?")[2]
-        methods = [text.decode("latin-1") for name, text in request.headers if name in _OVERRIDES]
+        methods = [
+            word.decode("latin-1") for name in _OVERRIDES for word in self._fields.words(name)
+        ]
         if "method" in query:
             methods += [text for name, text in parse_qsl(query) if name == "_method"]
         question = {
@@ -249,7 +253,7 @@ class ProxySession:
             "hosts": others,
             "port": self._port,
             "addresses": self._addresses,
-            "places": placeholders.find(state.secrets, request.headers.raw_items(), query),
+            "places": placeholders.find(state.secrets, self._fields.raw, query),
         }
         allowed = self._as_before(question, target, end) or await self._ask(question, start, end)
         ticket = allowed["ticket"]
@@ -271,7 +275,7 @@ class ProxySession:
             onward = self._onward(request, link, allowed, bool(secrets))
             mask = ReplyMask(secrets) if secrets else None
             await HttpExchange(self._client, self._near, self._http, link, mask).run(
-                onward, on_status
+                onward, self._fields, on_status
             )
         finally:
             on_status(None)
@@ -307,8 +311,8 @@ class ProxySession:
         self, request: h11.Request, link: upstream.OriginLink, allowed: Message, is_masked: bool
     ) -> h11.Request:
         path, mark, query = allowed["target"].partition("?")
-        headers = exchange.outgoing(request, is_masked)
-        if not values(request.headers, b"host"):
+        headers = exchange.outgoing(request.method, self._fields, is_masked)
+        if not self._fields.words(b"host"):
             headers.insert(0, (b"Host", str(link.origin).partition("://")[2].encode()))
         headers, query = placeholders.swap(self._state.secrets, allowed["places"], headers, query)
         if link.via:
@@ -335,10 +339,10 @@ class ProxySession:
                 self._addresses.append(peer[0])  # later requests are judged for this one too
         return self._link
 
-    async def _skip_body(self, request: h11.Request) -> bool:
+    async def _skip_body(self) -> bool:
         """Whether the connection can take another request."""
         http, size = self._http, 0
-        if http.they_are_waiting_for_100_continue or values(request.headers, b"upgrade"):
+        if http.they_are_waiting_for_100_continue or self._fields.words(b"upgrade"):
             return False
         with contextlib.suppress(TimeoutError, h11.ProtocolError), self._tcp.within(_HASTY):
             while http.their_state is h11.SEND_BODY and size < _MOST_SKIPPED:

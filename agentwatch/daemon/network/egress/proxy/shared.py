@@ -14,7 +14,7 @@ from agentwatch.core.text import inert
 from agentwatch.core.wire import Message
 from agentwatch.daemon.network.egress.proxy.daemon_line import DaemonLine
 from agentwatch.daemon.state.secret_values import HeldSecret
-from agentwatch.kernel.progress import WriteProgress
+from agentwatch.kernel.egress.progress import WriteProgress
 from agentwatch.sandbox.company_proxy import CompanyProxies
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import h11
 
-from agentwatch.daemon.network.egress.proxy.refusal import RequestRefused
+from agentwatch.daemon.network.egress.proxy.messages.refusal import RequestRefused
 from agentwatch.daemon.network.egress.proxy.shared import ProxyState
 from agentwatch.daemon.network.egress.proxy.streams import Stream, TcpStream, TlsStream
 from agentwatch.policy.matching.urls import Origin

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote, quote_plus
 
-from agentwatch.daemon.network.egress.proxy.placeholders import value_of
+from agentwatch.daemon.network.egress.proxy.messages.placeholders import value_of
 from agentwatch.daemon.state.secret_values import HeldSecret
 
 _SHORTEST_ENCODED = 8  # a shorter piece of base64 would turn up by chance

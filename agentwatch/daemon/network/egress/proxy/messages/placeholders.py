@@ -5,15 +5,16 @@ import binascii
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote, unquote_plus
 
+from agentwatch.daemon.network.egress.proxy.messages.fields import Headers
 from agentwatch.daemon.state.secret_values import HeldSecret
 
-Headers = list[tuple[bytes, bytes]]
 Place = tuple[str, str, str]  # a secret's name, "header" or "query", and the name of that
 
 
 def find(held: Sequence[HeldSecret], headers: Headers, query: str) -> list[Place]:
     texts = [("header", name.lower().decode(), _opened(name, text)[1]) for name, text in headers]
-    texts += [("query", _key(part), part.partition("=")[2].encode()) for part in query.split("&")]
+    parts = query.split("&") if query else ()
+    texts += [("query", _key(part), part.partition("=")[2].encode()) for part in parts]
     found = (
         (secret.name, kind, name)
         for secret in held

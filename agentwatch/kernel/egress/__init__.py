@@ -1,0 +1,1 @@
+"""What the kernel does for a run's egress proxy."""
