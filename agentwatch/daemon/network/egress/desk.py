@@ -170,7 +170,6 @@ class ProxyDesk:
         for writer in later:
             self._allow_part(writer, ticket)
         places = [place for place in places if place[0] in sendable]
-        ticket["secrets"] = [name for name, _, _ in places]
         ticket["verdict"] = verdict[:3]
         ticket["is_recorded"] = is_named or bool(socket.port) or not verdict.allowed
         if ticket["is_recorded"]:
