@@ -3,6 +3,7 @@
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.daemon.api.parts import DaemonParts
+from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.state.live import LiveRun
 
 _RESULT = ("result_sha256", "signals", "labels")
@@ -40,4 +41,4 @@ class GatewayConnection:
 
     def _run(self, cgroup: int | None) -> LiveRun | None:
         runs = list(self._daemon.runs.live.values())
-        return next((run for run in runs if run.cgroup.id == cgroup), None)
+        return next((run for run in runs if cgroup in diverting.cgroup_ids(run)), None)

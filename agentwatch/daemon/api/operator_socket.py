@@ -151,7 +151,7 @@ class Operator:
         return reply
 
     def _start(self, message: Message) -> Message:
-        self._daemon.runs.start(self._run(message), message["init"], message.get("proxy_ports"))
+        self._daemon.runs.start(self._run(message), message["init"], message.get("proxy"))
         return {}
 
     def _finish(self, message: Message) -> Message:

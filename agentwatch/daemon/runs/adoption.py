@@ -16,7 +16,7 @@ from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.recording.storing import unmasked
 from agentwatch.daemon.runs.registry import Runs
-from agentwatch.daemon.state import generations, saved
+from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
@@ -100,6 +100,7 @@ def adopt(
                 causes[no] = "the daemon's journal was damaged"
         else:
             Cgroup(kept["cgroup"]).remove()
+            killing.proxy_cgroup(kept["cgroup"]).remove()
             if in_slot == no:
                 engine.forget(kept["slot"])
             saved.discard(layout, kept["id"])

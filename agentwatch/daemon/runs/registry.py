@@ -175,15 +175,15 @@ class Runs:
                 raise
         return run
 
-    def start(self, run: LiveRun, init: int, proxy_ports: list[int] | None = None) -> None:
+    def start(self, run: LiveRun, init: int, proxy: Message | None = None) -> None:
         """Opens the run's mounts and starts its resolver. Both end with the daemon, so the next
         one calls this again when it adopts the run."""
         with run.lock:
             if run.view or not run.names:
                 return
             run.view = AgentView(init, run.machine["uid"], run.machine["gid"], run.gids)
-            if proxy_ports:
-                diverting.set_ports(self._engine, run, proxy_ports)
+            if proxy:
+                diverting.welcome(self._engine, run, proxy["pid"], proxy["ports"])
             run.names.start(init, run.view.root)
             if run.init != init:
                 run.init = init

@@ -6,12 +6,18 @@ import re
 import signal
 
 from agentwatch.core.linux import syscalls
+from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.judge import verdicts
 
 CGROUP_PREFIX = "agentwatch-"
 _RUN_CGROUP = re.compile(rf"^0::.*?/{CGROUP_PREFIX}([0-9a-f]{{12}})(?:/|$)", re.MULTILINE)
+
+
+def proxy_cgroup(of_run: str) -> Cgroup:
+    """Beside the run's. By it a gateway knows for which run the egress proxy connects."""
+    return Cgroup(of_run + ".proxy")
 
 
 def run_id_of(pid: int) -> str | None:

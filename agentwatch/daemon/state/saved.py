@@ -15,7 +15,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.core.versions import JsonObject, Versions
-from agentwatch.daemon.state import generations
+from agentwatch.daemon.state import generations, killing
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.policy.bound import Bound
@@ -123,6 +123,7 @@ def kill(layout: Layout, run_id: str | None) -> None:
     for saved in saved_runs(layout):
         if run_id in (None, saved["id"]):
             Cgroup(saved["cgroup"]).remove()
+            killing.proxy_cgroup(saved["cgroup"]).remove()
 
 
 def restore(saved: JsonObject) -> LiveRun:

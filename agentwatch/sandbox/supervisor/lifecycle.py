@@ -129,7 +129,7 @@ class _Launch:
         finally:
             self._job.close(signalled=code is not None and code > 128)
             cgroups.Cgroup(self._run["cgroup"]).kill()
-            if self._proxy and not self._proxy.dismiss() and code is not None:
+            if self._proxy and not self._proxy.dismiss() and code not in (None, _KILLED):
                 say("warning: the run's egress proxy ended early, so its connections were refused")
             for name, helper in self._helpers().items():
                 if (lost := helper.dismiss()) and code is not None:
@@ -184,7 +184,7 @@ class _Launch:
         ):
             say(f"warning: {warning}")
         start = {"op": "start", "run": self._run["run"], "init": self._init}
-        self._link.ask(start | {"proxy_ports": self._proxy and self._proxy.ports}, spawn=False)
+        self._link.ask(start | {"proxy": self._proxy and self._proxy.for_the_daemon()}, spawn=False)
         for warning in warden.await_marks() if warden else ():
             say(f"warning: {warning}")
         wire.send(self._channel, {"go": True})

@@ -34,7 +34,7 @@ class ProxyLink:
             listeners = [given.enter_context(_listener("127.0.0.1", socket.AF_INET))]
             with contextlib.suppress(OSError):  # without IPv6 its connections are refused
                 listeners.append(given.enter_context(_listener("::1", socket.AF_INET6)))
-            self.ports = [each.getsockname()[1] for each in listeners]
+            self._ports = [each.getsockname()[1] for each in listeners]
             fds = [each.fileno() for each in (line, *listeners)]
             self._process = subprocess.Popen(
                 [*own_command(), "--proxy"],
@@ -58,7 +58,7 @@ class ProxyLink:
     def for_the_run(self) -> wire.Message:
         """The authority that it is to trust, and its variables."""
         company = CompanyProxies(self._plan.proxy_variables())
-        variables = dict.fromkeys(company.by_variable, f"http://127.0.0.1:{self.ports[0]}")
+        variables = dict.fromkeys(company.by_variable, f"http://127.0.0.1:{self._ports[0]}")
         if not self._intercepts:
             return {"proxy_variables": variables}
         try:
@@ -67,6 +67,9 @@ class ProxyLink:
             raise AgentwatchError("the run's egress proxy ended as it started") from None
         variables |= trust.variables(self._plan.environment)
         return {"proxy_variables": variables, "authority": authority}
+
+    def for_the_daemon(self) -> wire.Message:
+        return {"pid": self._process.pid, "ports": self._ports}
 
     def leave(self) -> None:
         """For a child of the supervisor."""

@@ -325,6 +325,21 @@ AGENT = """
 """
 
 
+def test_the_run_is_known_behind_its_egress_proxy(running):
+    aw = running.aw
+    running.upstream.answer(up.whole(up.chat(("k1", "lookup", {"n": 1}))))
+    origin = "/".join(running.url.split("/")[:3])
+    policy = f"""
+        version: 1
+        extends: [builtin:default]
+        secrets: {{KEY: {{send_to: ["{origin}"]}}}}
+    """
+    executed = json.dumps([("k2", "lookup", {})])
+    aw.python(policy, AGENT, running.url, executed, env={"KEY": "a-key-of-the-model"}, check=True)
+    assert aw.events(op="http", status=200)
+    assert [signal["kind"] for signal in aw.calls(id="k2")[0]["signals"]] == ["unrequested_call"]
+
+
 def test_under_run_the_asked_and_the_executed_call_are_one_record(running):
     aw = running.aw
     asked = [

@@ -1,8 +1,12 @@
 """Which of a run's connections the kernel is to lead to its proxy."""
 
+import contextlib
+import os
 from collections.abc import Collection
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.linux import cgroups
+from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun, ProxyOrder
 from agentwatch.kernel import upload
 from agentwatch.kernel.egress.diversion import ProxyEntry
@@ -59,8 +63,12 @@ def install(engine: Engine, run: LiveRun) -> None:
         engine.divert(run.cgroup)
 
 
-def set_ports(engine: Engine, run: LiveRun, ports: list[int]) -> None:
+def welcome(engine: Engine, run: LiveRun, pid: int, ports: list[int]) -> None:
+    """The supervisor has started the proxy."""
     if run.proxy and engine.diversions:
+        cgroup = cgroups.create(*os.path.split(killing.proxy_cgroup(run.cgroup.path).path))
+        with open(cgroup.path + "/cgroup.procs", "w", encoding="ascii") as members:
+            members.write(str(pid))
         entry = engine.diversions.proxies[run.slot]
         entry.port4, entry.port6 = [*ports, 0][:2]
         entry.front = ports[0] if run.proxy["company"] else 0
@@ -73,6 +81,17 @@ def adopt(engine: Engine, run: LiveRun) -> None:
 
 def release(engine: Engine, run: LiveRun) -> None:
     engine.arena.release(_owner(run))
+    if run.proxy:
+        with contextlib.suppress(OSError):  # as for the run's own, if a process is stuck
+            killing.proxy_cgroup(run.cgroup.path).remove()
+
+
+def cgroup_ids(run: LiveRun) -> list[int]:
+    """Those from which connections are made for the run."""
+    found = [run.cgroup.id]
+    with contextlib.suppress(OSError):  # not there yet, or no longer
+        found += [killing.proxy_cgroup(run.cgroup.path).id] if run.proxy else []
+    return found
 
 
 def why_not_reloadable(run: LiveRun, bound: Bound) -> str | None:

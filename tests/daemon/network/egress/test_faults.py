@@ -2,9 +2,11 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from agentwatch.core.linux import cgroups
 from tests.support.installation import until
 
 pytestmark = pytest.mark.kernel
@@ -76,6 +78,23 @@ def test_trusting_the_authority_raises_no_alert_under_the_default_policy(world, 
     agent.sh(None, "curl -u ada:$TOKEN https://api.test https://other.test")
     agent.end()
     assert origins.credentials()[0] == f"ada:{world.secret}" and not aw.incidents()
+
+
+def test_a_server_in_the_run_is_reached_and_nothing_outlives_a_killed_supervisor(world, aw):
+    agent = world.start(aw, world.policy.replace("http://api.test", "http://api.test:8000"))
+    source = """
+        import http.server as s, threading
+        server = s.ThreadingHTTPServer(('127.0.1.1', 8000), s.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        ask(http.client.HTTPConnection('api.test:8000'), path='/get.go')
+    """
+    assert agent("granted", source) == [200, (world.work / "get.go").read_text()]
+    proxy = agent.proxy()
+    cgroup = Path(f"/proc/{proxy}/cgroup").read_text().rpartition("/")[2].strip()
+    folder = Path(cgroups.own(), cgroup)
+    assert (folder / "cgroup.procs").read_text() == f"{proxy}\n"
+    agent.process.kill()
+    until(lambda: not folder.exists(), "the proxy's cgroup to go")
 
 
 def test_audit_mode_forwards_what_it_would_refuse(world, aw, origins):
