@@ -68,7 +68,6 @@ alerts:
         - /sys
         - /etc/ssl/certs
         - /etc/pki/ca-trust
-        - /run/agentwatch/python/trust
         - "**/node_modules/"
         - "**/site-packages/"
         - "**/dist-packages/"
