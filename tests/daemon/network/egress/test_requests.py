@@ -238,7 +238,6 @@ def test_a_forbid_holds_for_a_client_that_knows_the_address(world, agent, origin
     assert agent.sh("plain", command + "PUT").startswith("/ 0 ")
 
 
-@pytest.mark.guest
 def test_hosts_that_no_rule_names_show_their_own_certificates(agent):
     issuer = "str(tls({0!r}, {0!r}).getpeercert()['issuer'])"
     assert "agentwatch run" in agent("granted", issuer.format("api.test"))
@@ -308,7 +307,6 @@ def test_the_proxy_has_no_rights_and_serves_no_stranger(world, agent, origins):
     )
 
 
-@pytest.mark.guest
 def test_connections_are_recorded_and_counted_under_their_real_destination(agent, standing):
     agent("reader", "ask(https('rules.test'), path='/docs/a', headers={}, body=bytes(100_000))")
     call = standing.calls()[-1]["id"]
