@@ -1,9 +1,9 @@
 """A run's certificate authority. Its key never leaves this process's memory."""
 
+import ctypes
 import datetime
 import functools
 import ipaddress
-import os
 import ssl
 
 from cryptography import x509
@@ -57,7 +57,8 @@ class CertificateAuthority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1", "http/1.0"])
-        with open(os.memfd_create("leaf"), "wb", buffering=0) as file:  # ssl takes only a path
+        # ssl takes only a path. conda's Pythons have no `os.memfd_create`.
+        with open(ctypes.CDLL(None).memfd_create(b"leaf", 0), "wb", buffering=0) as file:
             file.write(key + leaf)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context
