@@ -4,6 +4,7 @@ The values stay in a file in memory, which it keeps open and never reads again. 
 them there, through /proc.
 """
 
+import ctypes
 import json
 import os
 from typing import Any, NoReturn
@@ -41,7 +42,7 @@ def resumed(fd: int) -> tuple[Plan, dict[str, Any]]:
 
 
 def _in_memory(content: object) -> int:
-    fd = os.memfd_create("agentwatch", 0)
+    fd: int = ctypes.CDLL(None).memfd_create(b"agentwatch", 0)  # conda's `os` lacks it
     os.fchmod(fd, 0o600)
     with open(fd, "w", encoding="ascii", closefd=False) as file:
         json.dump(content, file)

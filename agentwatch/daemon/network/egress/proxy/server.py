@@ -60,7 +60,8 @@ async def _serve(
         task.add_done_callback(sessions.discard)
 
     line = socket.socket(fileno=settings["line"])
-    servers = [await loop.create_unix_server(state.daemon.protocol, sock=line)]
+    # From Python 3.13 on `create_unix_server` looks at the path, which is closed to this user.
+    servers = [await loop.create_server(state.daemon.protocol, sock=line)]
     for fd in settings["listeners"]:
         listener = socket.socket(fileno=fd)
         servers.append(
