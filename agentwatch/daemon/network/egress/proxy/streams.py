@@ -6,6 +6,7 @@ The kernel names a connection's writers by position, which asyncio's own TLS wou
 import asyncio
 import collections
 import contextlib
+import functools
 import ssl
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, cast
@@ -14,6 +15,8 @@ READ_AHEAD = 1 << 18
 MOST_HOARDED = 256 << 20  # by all connections together
 _RECORD = 1 << 14
 _LONGEST_HELLO = 1 << 16
+
+_heard: dict[object, str | None] = {}  # for a moment, by TLS object
 
 
 class TcpStream(asyncio.Protocol):
@@ -232,15 +235,8 @@ async def read_to_end(stream: Stream) -> bytes:
 
 async def server_name(stream: TcpStream) -> str | None:
     """The one in a ClientHello, which stays to be read."""
-    names: list[str | None] = []
-
-    def note(tls: object, name: str | None, context: object) -> int:
-        names.append(name)
-        return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
-
-    context, incoming, seen = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO(), b""
-    context.sni_callback = note
-    tls = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    incoming, seen = ssl.MemoryBIO(), b""
+    tls = _listening().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     while len(seen) < _LONGEST_HELLO and (data := await stream.read()):
         seen += data
         incoming.write(data)
@@ -251,7 +247,20 @@ async def server_name(stream: TcpStream) -> str | None:
         except ssl.SSLError:
             break
     stream.unread(seen)
-    return names[0] if names else None
+    return _heard.pop(tls, None)
+
+
+@functools.cache
+def _listening() -> ssl.SSLContext:
+    """It breaks each handshake off once it has heard the server's name."""
+
+    def note(tls: object, name: str | None, context: object) -> int:
+        _heard[tls] = name
+        return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = note
+    return context
 
 
 def _wake(waiter: "asyncio.Future[None] | None") -> None:
