@@ -386,7 +386,7 @@ def test_only_a_run_that_uses_the_gateway_is_compared_with_it(running):
 
 
 def test_no_call_passes_without_a_daemon_and_a_new_one_is_started(running):
-    running.ask(("k1", "notify", {}))
+    running.ask(("before", "notify", {}))
     log = running.aw.state / "daemon.log"
     kept = log.rename(log.with_suffix(".kept"))
     log.mkdir()  # no daemon can start now
@@ -395,8 +395,8 @@ def test_no_call_passes_without_a_daemon_and_a_new_one_is_started(running):
         assert (reply.status, json.load(reply)["error"]["code"]) == (503, "not_recorded")
     log.rmdir()
     kept.rename(log)
-    assert running.passed(("k2", "notify", {})) == ["k2"]
-    assert running.call("k1")["ended"] and running.call("k2")["decision"] == "log"
+    assert running.passed(("after", "notify", {})) == ["after"]
+    assert running.call("before")["ended"] and running.call("after")["decision"] == "log"
 
 
 def test_alone_it_leaves_a_sound_record_no_key_and_no_daemon(own):
