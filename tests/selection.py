@@ -1,4 +1,4 @@
-"""A pytest plugin that marks what `scripts/test quick` leaves out. The `host` stage runs it all.
+"""A pytest plugin that marks what `scripts/test quick` leaves out. Other stages run it all.
 
 An entry is a folder, a file, a test, or one case of a test, beneath tests/. One list makes the
 time budget easy to review; a test may also carry either marker itself.
