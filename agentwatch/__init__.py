@@ -5,14 +5,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from agentwatch.core.errors import Blocked, ToolError
     from agentwatch.policy.language.builder import Policy
-    from agentwatch.shim.api import tool, tool_call
+    from agentwatch.shim.api import session, tool, tool_call
 
-__all__ = ["Blocked", "Policy", "ToolError", "tool", "tool_call"]
+__all__ = ["Blocked", "Policy", "ToolError", "session", "tool", "tool_call"]
 
 _HOMES = {
     "Blocked": "agentwatch.core.errors",
     "Policy": "agentwatch.policy.language.builder",
     "ToolError": "agentwatch.core.errors",
+    "session": "agentwatch.shim.api",
     "tool": "agentwatch.shim.api",
     "tool_call": "agentwatch.shim.api",
 }

@@ -15,10 +15,12 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, cast
 from agentwatch.core import durations, wire
 from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown, DaemonStuck
 from agentwatch.core.layout import RUN_SOCKET
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.waiting import WaitingTogether
 from agentwatch.core.wire import Message
 
 RESULT_PREFIX = 64 << 10  # how much of a result is screened for signals and labels
+PARTY_KEYS = ("session", "user", "framework_session", "framework_user")
 _DAEMON_WAIT = 5.0
 _SILENCE = 6.0  # seconds, after which the daemon is asked whether it lives; a poll takes five
 _PING_WAIT = 10.0
@@ -92,8 +94,13 @@ class Client:
         cached: Sequence[str] = (),
         server: int = 0,
         unnamed: bool = False,
+        party: Party = NOBODY,
+        framework: Party = NOBODY,
     ) -> Answer:
-        """Opens a call for this thread, or for the MCP server with that pid. Raises Blocked."""
+        """Opens a call for this thread, or for the MCP server with that pid. Raises Blocked.
+
+        `party` is whom the program has named, and `framework` whom its framework has.
+        """
         message = {
             "op": "begin",
             "tid": threading.get_native_id(),
@@ -108,6 +115,8 @@ class Client:
         }
         if unnamed:  # some values could not be matched with their parameters
             message["unnamed"] = True
+        if party is not NOBODY or framework is not NOBODY:
+            message |= of_parties(party, framework)
         if self._finished:
             message["finished"] = finished = []
             with contextlib.suppress(IndexError):
@@ -115,9 +124,16 @@ class Client:
                     finished.append(self._finished.popleft())
         return self._ask(message, tool, call_id)
 
-    def refused(self, tool: object, call_id: object, role: object, reason: str) -> None:
+    def refused(
+        self,
+        tool: object,
+        call_id: object,
+        role: object,
+        reason: str,
+        parties: Message | None = None,
+    ) -> None:
         """Puts a call on record that could not even be sent."""
-        names = {"tool": tool, "id": call_id, "role": role, "reason": reason}
+        names = {"tool": tool, "id": call_id, "role": role, "reason": reason, **(parties or {})}
         told = {key: text[:_NAME_SHOWN] for key, text in names.items() if isinstance(text, str)}
         self.deliver({"op": "refused", "tid": threading.get_native_id(), **told})
 
@@ -189,7 +205,8 @@ class Client:
             reason = (
                 f"with its arguments it takes {error.size} bytes, and the limit is {error.limit}"
             )
-            self.refused(tool, call_id, message.get("role"), reason)
+            parties = {key: message.get(key) for key in PARTY_KEYS}
+            self.refused(tool, call_id, message.get("role"), reason, parties)
             raise Blocked(reason, tool, call_id) from None
         except (AgentwatchError, OSError) as error:
             raise Blocked(str(error), tool, call_id) from None
@@ -302,6 +319,11 @@ class Client:
                 self._idle.pop().sock.close()
             except IndexError:
                 return
+
+
+def of_parties(named: Party, framework: Party) -> Message:
+    """As a message has them."""
+    return {key: name for key, name in zip(PARTY_KEYS, named + framework, strict=True) if name}
 
 
 def _daemon_wait() -> float:

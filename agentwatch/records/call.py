@@ -72,6 +72,8 @@ class Call(Record):
     parent: str | None = None  # a uid
     tool: str
     role: str | None = None
+    session: str | None = None
+    user: str | None = None  # whom the agent works for; a run's `user` is its account
     args: dict[str, Any]
     decision: Decision
     reason: str | None = None

@@ -24,12 +24,13 @@ class Gap(TypedDict):
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason"})
+    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason", "session"})
 
     id: str
     name: str | None
     machine: str
     user: str
+    session: str | None = None  # from `run --session`
     command: list[str]
     cwd: str
     policy_sha256: str

@@ -1,4 +1,4 @@
-"""`tool_call` and `@tool`."""
+"""`tool_call`, `@tool` and `session`."""
 
 import copy
 import functools
@@ -6,11 +6,47 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
 from agentwatch.core.errors import Blocked
+from agentwatch.core.party import MAX_NAME, Party
 from agentwatch.shim import body, calls
-from agentwatch.shim.context import Inside, OpenCall
+from agentwatch.shim.context import Inside, OpenCall, named_party
 from agentwatch.shim.streams import steps
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class session:
+    """Names the session and the user of the calls in a `with` or `async with` block.
+
+    Tasks, threads and work for thread pools that begin in the block take the names along.
+    """
+
+    def __init__(self, id: object = None, *, user: object = None) -> None:
+        self._party = Party.of(id, user)
+        self._before: Party | None = None
+        for what, name in zip(("id", "user"), self._party, strict=True):
+            if name and len(name) > MAX_NAME:
+                raise ValueError(
+                    f"a session's {what} has at most {MAX_NAME} characters, not {len(name)}"
+                )
+
+    def __enter__(self) -> None:
+        if self._before is not None:
+            raise RuntimeError("this session block is open already; make a new one for each `with`")
+        self._before = named_party.get()
+        named_party.set(self._party.over(self._before))
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    def __exit__(self, kind: object, _error: object, _traceback: object) -> None:
+        before, self._before = self._before, None
+        assert before is not None
+        # The garbage collector closes a generator in a stranger's context.
+        if kind is not GeneratorExit or named_party.get() == self._party.over(before):
+            named_party.set(before)
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
 
 
 class tool_call:

@@ -7,11 +7,12 @@ import weakref
 from typing import Any
 
 from agentwatch.core import landlock
-from agentwatch.core.client import Answer, CallOutcome, Client, in_run
+from agentwatch.core.client import Answer, CallOutcome, Client, in_run, of_parties
 from agentwatch.core.errors import AgentwatchError, Blocked
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.tag import from_token
 from agentwatch.shim import confine
-from agentwatch.shim.context import OpenCall, active, tag, this_thread
+from agentwatch.shim.context import OpenCall, active, named_party, tag, this_thread
 from agentwatch.shim.patches import installer, loops
 from agentwatch.shim.plain_json import plain, result_bytes
 from agentwatch.shim.rulesets import CallRulesets, ProfileRuleset
@@ -30,9 +31,12 @@ def _forget_parent() -> None:
 
 
 class Request:
-    """A call that has yet to pass the gate. `code` is the tool's own function, if it has one."""
+    """A call that has yet to pass the gate. `code` is the tool's own function, if it has one.
 
-    __slots__ = ("_call", "_code", "_known", "_role", "_sent", "_unnamed")
+    `framework` has the framework's own session and user, over which a `session` block wins.
+    """
+
+    __slots__ = ("_call", "_code", "_framework", "_known", "_role", "_sent", "_unnamed")
 
     def __init__(
         self,
@@ -43,11 +47,13 @@ class Request:
         code: object = None,
         *,
         unnamed: bool = False,
+        framework: Party = NOBODY,
     ) -> None:
         self._call = OpenCall(tool, args, call_id)
         self._role = role
         self._code = code
         self._unnamed = unnamed
+        self._framework = framework
 
     def begin(self) -> OpenCall:
         if not in_run():
@@ -93,7 +99,9 @@ class Request:
         try:
             self._sent = plain(call.args)
         except (ValueError, RecursionError) as error:
-            _client.refused(call.tool, call.id, self._role, f"it could not be checked: {error}")
+            reason = f"it could not be checked: {error}"
+            parties = of_parties(named_party.get(), self._framework)
+            _client.refused(call.tool, call.id, self._role, reason, parties)
             raise
         self._known = _profiles.get((call.tool, self._role))
         cached = [self._known.key] if self._known else []
@@ -108,6 +116,8 @@ class Request:
                 source=source,
                 cached=cached,
                 unnamed=self._unnamed,
+                party=named_party.get(),
+                framework=self._framework,
             )
         finally:
             tag(before)

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from agentwatch.core import tag as kernel_tag
 from agentwatch.core.client import Breach, CallOutcome
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.shim import natives
 from agentwatch.shim.rulesets import CallRulesets
 
@@ -103,6 +104,10 @@ class _ThreadState(natives.thread._local):  # type: ignore[misc]
 current: contextvars.ContextVar[OpenCall | None] = contextvars.ContextVar(
     "agentwatch", default=None
 )
+# What the `agentwatch.session` blocks around the running code have named.
+named_party: contextvars.ContextVar[Party] = contextvars.ContextVar(
+    "agentwatch_session", default=NOBODY
+)
 this_thread = _ThreadState()
 thread_preparers: list[Callable[[], None]] = []  # for what a patch has to do on each thread
 
@@ -163,6 +168,18 @@ class Inside:
 def run_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     with Inside(call):
         return function(*args, **kwargs)
+
+
+def run_for(party: Party, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """For work that has left the `session` block in which it was handed over."""
+    before = named_party.get()
+    if before is party:
+        return function(*args, **kwargs)
+    named_party.set(party)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        named_party.set(before)
 
 
 def interrupt_as(call: OpenCall | None, function: Callable[..., T], /, *args: Any) -> T:

@@ -9,11 +9,13 @@ from typing import Any
 
 import click
 
+from agentwatch.cli.support.party_names import party_option
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import Blocked
+from agentwatch.core.party import Party
 from agentwatch.core.text import inert
 from agentwatch.shim import calls, environment
-from agentwatch.shim.context import Inside, OpenCall
+from agentwatch.shim.context import Inside, OpenCall, run_for
 
 _BLOCKED = 126
 _NOT_FOUND = 127
@@ -25,6 +27,8 @@ _MAX_ARGS_VARIABLE = 100_000  # Linux refuses to start a program with a variable
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
 @click.option("--id", "call_id", metavar="ID", help="The orchestrator's id for this call.")
 @click.option("--role", metavar="ROLE", help="The role of the agent that makes it.")
+@party_option("--session", help="The session that it belongs to.")
+@party_option("--user", help="The person whom the agent makes it for.")
 @click.option("--arg", "pairs", metavar="K=V", multiple=True, help="An argument; may repeat.")
 @click.option("--exact", is_flag=True, help="Block the call if an argument would be clamped.")
 def call(
@@ -32,6 +36,8 @@ def call(
     command: tuple[str, ...],
     call_id: str | None,
     role: str | None,
+    session: str | None,
+    user: str | None,
     pairs: tuple[str, ...],
     exact: bool,
 ) -> None:
@@ -42,7 +48,7 @@ def call(
     """
     asked = _arguments(pairs)
     try:
-        opened = calls.Request(tool, asked, role, call_id).begin()
+        opened = run_for(Party(session, user), calls.Request(tool, asked, role, call_id).begin)
         outcome: CallOutcome = "blocked"
         try:
             if exact and opened.args != asked:

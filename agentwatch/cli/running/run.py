@@ -9,6 +9,7 @@ import click
 
 from agentwatch.agents import recognition
 from agentwatch.cli.support import sudo
+from agentwatch.cli.support.party_names import party_option
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux import credentials
@@ -26,6 +27,7 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
 )
 @click.option("--audit", is_flag=True, help="Record the verdicts and stop nothing.")
 @click.option("--name", help="A name to find the run by.")
+@party_option("--session", help="The session of CMD's calls.")
 @click.option("--user", help="Run CMD as this user instead of as you.")
 @click.option("--require-daemon", is_flag=True, help="Fail if no daemon is up; start none.")
 @click.option(
@@ -47,6 +49,7 @@ def run(
     agent: str | None,
     audit: bool,
     name: str | None,
+    session: str | None,
     user: str | None,
     require_daemon: bool,
     require_prevention: bool,
@@ -65,7 +68,7 @@ def run(
         usual = "builtin:default" + (f"+{made.wiring.agent}" if made.wiring else "")
         chosen = usual if policy is None else policy
         options = lifecycle.Options(
-            chosen, audit, name, require_daemon, require_prevention, fail_on
+            chosen, audit, name, require_daemon, require_prevention, fail_on, session
         )
         return lifecycle.supervise(made, options)
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentwatch.analysis.threats.signals import Signals
+from agentwatch.core.party import Party
 from agentwatch.daemon.calls import reaching
 from agentwatch.daemon.calls.approvals import MAX_WAITING, Approvals
 from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.requests import Begin
+from agentwatch.daemon.sessions import parties
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.policy.compile.compiler import CompiledProfile
@@ -22,6 +24,7 @@ from agentwatch.policy.judge.scopes import Grant
 class Admitted:
     request: Begin
     task: abi.Task  # the thread that asked
+    party: Party
     policy: Generation
     profile: CompiledProfile
     admission: Admission
@@ -39,6 +42,7 @@ def decide(
     approvals: Approvals,
 ) -> Admitted:
     policy, tool, role, args = run.policy, request.tool, request.role, request.args
+    party = parties.of_call(run, task, request.party, request.framework)
     admission = admit(
         policy.compiled,
         CallRequest(tool, role, args, request.source["sha256"] if request.source else None),
@@ -74,6 +78,7 @@ def decide(
     call_id = request.id or f"call_{uid[:8]}"
     record = {
         **admission.fields(),
+        **party._asdict(),
         "uid": uid,
         "id": call_id,
         "run": run.no,
@@ -89,4 +94,4 @@ def decide(
         "background": admission.gate.background,
         **inferred,
     }
-    return Admitted(request, task, policy, profile, admission, uid, call_id, record)
+    return Admitted(request, task, party, policy, profile, admission, uid, call_id, record)

@@ -245,6 +245,7 @@ class Calls:
             background=admission.gate.background,
             lost_before=self._engine.runs[run.slot].lost,
             server=request.server,
+            party=admitted.party,
         )
         if call.limit:
             call.limit.limited += 1

@@ -4,8 +4,11 @@ import os
 import time
 from typing import Any
 
+from agentwatch.core.client import PARTY_KEYS
+from agentwatch.core.party import Party
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.requests import MAX_NAME
+from agentwatch.daemon.sessions import parties
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 
@@ -24,6 +27,9 @@ def begin_record(
         text: str = run.policy.compiled.redact(value[:_LOOKED_AT])
         return text if len(text) <= most else text[: most - 1] + "…"
 
+    given = (message.get(key) for key in PARTY_KEYS)
+    names = [v or None if isinstance(v, str) and len(v) <= MAX_NAME else clipped(v) for v in given]
+    party = parties.of_call(run, task, Party(*names[:2]), Party(*names[2:]))
     uid = os.urandom(8).hex()
     is_within = task and task.run == run.no and task.call not in (0, abi.NO_SUCH_CALL)
     return {
@@ -33,6 +39,7 @@ def begin_record(
         "parent": task.call if task and is_within else None,
         "tool": clipped(message.get("tool")) or "(unknown)",
         "role": clipped(message.get("role")),
+        **party._asdict(),
         "args": {},
         "decision": "block",
         "reason": clipped(reason, _LONGEST_REASON),

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple, cast, get_args
 
 from agentwatch.agents.base import Reach
-from agentwatch.core.client import CallOutcome
+from agentwatch.core.client import PARTY_KEYS, CallOutcome
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.wire import Message
 from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.records.call import Signal
@@ -40,6 +41,8 @@ class Begin(NamedTuple):
     cached: list[Any]
     finished: list[tuple[int, int]]  # the tokens of earlier calls that have no work left
     unnamed: bool  # some values could not be matched with their parameters
+    party: Party = NOBODY  # whom the program names
+    framework: Party = NOBODY
     terms: AgentTerms | None = None
 
 
@@ -62,7 +65,16 @@ def parse_begin(message: Message) -> Begin:
         cached if type(cached) is list else [],
         _tokens(message.get("finished")),
         message.get("unnamed") is True,
+        *parties(message),
     )
+
+
+def parties(message: Message) -> tuple[Party, Party]:
+    """Whom the program names, and whom its framework does."""
+    if message.keys().isdisjoint(PARTY_KEYS):
+        return NOBODY, NOBODY
+    names = [name(message, key) or None for key in PARTY_KEYS]
+    return Party(*names[:2]), Party(*names[2:])
 
 
 def name(message: Message, key: str) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.core.party import Party
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.host_names import HostNames
@@ -204,6 +205,7 @@ def _adopt_calls(
             call.profile = policy.compiled.profile(record["tool"], record["role"])
             call.literals = literals.from_json(record.get("grants") or [])
             call.background = bool(record.get("background"))
+            call.party = Party(record.get("session"), record.get("user"))
         call.granted = bool(entry.profile)
         # Only a background call has a grant after its end.
         call.kept = call.granted and (record is None or no in unfinished.ended_calls)

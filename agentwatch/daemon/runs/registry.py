@@ -153,6 +153,7 @@ class Runs:
                 "name": request["name"],
                 "machine": socket.gethostname(),
                 "user": request["user"],
+                "session": request.get("session"),
                 "command": compiled.redact(list(machine["command"])),
                 "cwd": machine["cwd"],
                 "policy_sha256": compiled.sha256,

@@ -11,6 +11,7 @@ from agentwatch.core.client import Breach
 from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.kernel.events.spool import Spool
 from agentwatch.policy.compile import loosening
@@ -195,6 +196,7 @@ class LiveCall:
     slot: int = 0  # 0 while it has no entry in the kernel
     granted: bool = False
     server: int = 0
+    party: Party = NOBODY
     limited: int = 0  # calls that have it as their limit
     breaches: list[Breach] = field(default_factory=list)
 

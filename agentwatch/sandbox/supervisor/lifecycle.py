@@ -39,6 +39,7 @@ class Options(NamedTuple):
     require_daemon: bool
     require_prevention: bool
     fail_on: tuple[str, ...] = ()  # keys of FAIL_ON
+    session: str | None = None
 
 
 def supervise(plan: Plan, options: Options) -> int:
@@ -257,6 +258,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "audit": options.audit,
         "name": options.name,
         "user": plan.user,
+        "session": options.session,
         "machine": plan.machine().to_json(),
         "require_prevention": options.require_prevention,
         "cgroup": cgroups.own(),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentwatch.core.errors import Blocked, ToolError
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.shim import body, calls
 from agentwatch.shim.context import OpenCall
 from agentwatch.shim.plain_json import result_bytes
@@ -24,6 +25,7 @@ class Requester(NamedTuple):
     role: str | None = None
     call_id: str | None = None
     is_model: bool = False  # if not, it is the program, which gets exceptions instead of words
+    party: Party = NOBODY  # the framework's own session and user
 
 
 _NOBODY = Requester()
@@ -40,8 +42,11 @@ def called_by(who: Requester) -> Iterator[None]:
         caller.set(before)
 
 
-def model(role: object, call_id: object = None) -> Requester:
-    return Requester(str(role).strip() if role else None, str(call_id) if call_id else None, True)
+def model(
+    role: object, call_id: object = None, *, session: object = None, user: object = None
+) -> Requester:
+    name = str(role).strip() if role else None
+    return Requester(name, str(call_id) if call_id else None, True, Party.of(session, user))
 
 
 class Refusal(Exception):
@@ -61,7 +66,7 @@ class FrameworkTool:
     def call(self, args: Args, run: Callable[[Args], Any]) -> Any:
         who, call = caller.get(), None
         try:
-            call = calls.Request(self.name, args, who.role, who.call_id, self.code).begin()
+            call = self._request(who, args).begin()
             with called_by(Requester(who.role)):
                 result = body.run(call, functools.partial(run, call.args))
         except Exception as error:
@@ -72,9 +77,8 @@ class FrameworkTool:
 
     async def call_async(self, args: Args, run: Callable[[Args], Awaitable[Any]]) -> Any:
         who = caller.get()
-        request = calls.Request(self.name, args, who.role, who.call_id, self.code)
         try:
-            call = await request.begin_async()
+            call = await self._request(who, args).begin_async()
         except Blocked as error:
             return self._failed(who, None, error)
         work = body.run_async(call, functools.partial(run, call.args))
@@ -109,6 +113,9 @@ class FrameworkTool:
 
         is_async = inspect.iscoroutinefunction(function)
         return functools.wraps(function)(gated_async if is_async else gated)
+
+    def _request(self, who: Requester, args: Args) -> calls.Request:
+        return calls.Request(self.name, args, who.role, who.call_id, self.code, framework=who.party)
 
     async def _finish(self, who: Requester, call: OpenCall, work: Awaitable[Any]) -> Any:
         try:

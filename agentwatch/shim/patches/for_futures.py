@@ -5,7 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.shim.context import active, run_as
+from agentwatch.core.party import NOBODY
+from agentwatch.shim.context import active, named_party, run_as, run_for
 from agentwatch.shim.patches.handoff import carried
 from agentwatch.shim.patches.imports import when_imported
 
@@ -53,11 +54,12 @@ def _patch_executor(module: Any) -> None:
     @functools.wraps(hand_over)
     def note_call(self: Any, *args: Any, **kwargs: Any) -> None:
         hand_over(self, *args, **kwargs)
-        self._agentwatch_call = active()
+        self._agentwatch_call, self._agentwatch_party = active(), named_party.get()
 
     @functools.wraps(run)
     def run_for_call(self: Any, *args: Any) -> None:
-        run_as(vars(self).pop("_agentwatch_call", None), run, self, *args)
+        party = vars(self).pop("_agentwatch_party", NOBODY)
+        run_for(party, run_as, vars(self).pop("_agentwatch_call", None), run, self, *args)
 
     @functools.wraps(submit)
     def submit_for_call(self: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

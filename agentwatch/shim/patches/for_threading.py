@@ -1,4 +1,4 @@
-"""`threading` and `_thread`: a new thread works for the call that starts it."""
+"""`threading` and `_thread`: a new thread works for the call and session that start it."""
 
 import _thread
 import functools
@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from agentwatch.core.party import NOBODY
 from agentwatch.shim import confine, natives
-from agentwatch.shim.context import active, current, retag, this_thread
+from agentwatch.shim.context import active, current, named_party, retag, this_thread
 
 _POOL_MODULES = ("concurrent.futures.thread", "multiprocessing.pool", "anyio.", "trio.")
 _LOOP_NAMES = frozenset({"run_forever", "new_event_loop", "set_event_loop"})
@@ -20,11 +21,12 @@ def install() -> None:
 
 @functools.wraps(confine.plain_start)
 def _start(self: threading.Thread) -> None:
-    call = active()
-    if call is None:
+    call, party = active(), named_party.get()
+    if call is None and party is NOBODY:
         _start_free(self)
         return
-    confined = call.confines_threads and not (natives.are_replaced() or _serves_other_calls(self))
+    is_shared = _serves_other_calls(self)
+    confined = call and call.confines_threads and not (natives.are_replaced() or is_shared)
     own_run, run = vars(self).get("run"), self.run
 
     def run_for_call() -> None:
@@ -32,8 +34,10 @@ def _start(self: threading.Thread) -> None:
             vars(self).pop("run", None)
         else:
             vars(self)["run"] = own_run
-        (confine.adopt_thread if confined else retag)(call)
-        current.set(call)
+        named_party.set(NOBODY if is_shared else party)
+        if call:
+            (confine.adopt_thread if confined else retag)(call)
+            current.set(call)
         run()
 
     vars(self)["run"] = run_for_call

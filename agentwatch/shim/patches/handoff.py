@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from agentwatch.shim import confine
-from agentwatch.shim.context import OpenCall, active, run_as
+from agentwatch.shim.context import OpenCall, active, named_party, run_as, run_for
 
 T = TypeVar("T")
 
@@ -15,10 +15,10 @@ def carried(function: Callable[..., Any], *, movable: bool) -> Callable[..., Any
 
     Movable work does not depend on which of the pool's threads runs it, so it can be confined.
     """
-    call = active()
+    call, party = active(), named_party.get()
     if movable and call is not None and call.confines_threads:
-        return functools.partial(_run_confined, call, function)
-    return functools.partial(run_as, call, function)
+        return functools.partial(run_for, party, _run_confined, call, function)
+    return functools.partial(run_for, party, run_as, call, function)
 
 
 def _run_confined(

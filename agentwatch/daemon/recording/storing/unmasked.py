@@ -8,7 +8,7 @@ from typing import Any
 
 from agentwatch.core.layout import Layout
 
-_JUDGED_BY = ("tool", "role", "grants", "id")
+_JUDGED_BY = ("tool", "role", "grants", "id", "session", "user")
 
 
 def keep(

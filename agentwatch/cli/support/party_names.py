@@ -1,0 +1,19 @@
+"""The flags that name a session or a user."""
+
+from typing import Any
+
+import click
+
+from agentwatch.core.party import MAX_NAME
+
+
+def party_option(flag: str, help: str) -> Any:
+    metavar = "ID" if flag == "--session" else "NAME"
+    return click.option(flag, metavar=metavar, callback=_checked, help=help)
+
+
+def _checked(_context: click.Context, _flag: click.Parameter, name: str | None) -> str | None:
+    # An empty one is mostly a variable that was not set.
+    if name is not None and not 0 < len(name) <= MAX_NAME:
+        raise click.BadParameter(f"it must have 1 to {MAX_NAME} characters, not {len(name)}")
+    return name

@@ -1,0 +1,1 @@
+"""Whose a call is, and what its session has done before."""
