@@ -1,13 +1,16 @@
 """The flags that name a session or a user."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from agentwatch.core.party import MAX_NAME
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-def party_option(flag: str, help: str) -> Any:
+
+def party_option(flag: str, help: str) -> Callable[[_Command], _Command]:
     metavar = "ID" if flag == "--session" else "NAME"
     return click.option(flag, metavar=metavar, callback=_checked, help=help)
 
