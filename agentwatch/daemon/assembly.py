@@ -103,7 +103,9 @@ class Daemon:
         layout = self.layout
         agents = AgentDesk(layout, self.engine, self.runs, self.calls)
         self._listeners = [
-            Listener(layout.run_socket, 0o666, RunSocket(self.runs, self.calls, agents).admit),
+            Listener(
+                layout.run_socket, 0o666, RunSocket(layout, self.runs, self.calls, agents).admit
+            ),
             Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),
         ]
         _log.info("ready: engine %s, state in %s", self.engine.variant, layout.root)

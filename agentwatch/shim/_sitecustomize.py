@@ -2,6 +2,12 @@
 
 import sys
 
+_FRAMEWORKS = (
+    *("autogen_agentchat", "autogen_core", "crewai", "google.adk", "langchain_core"),
+    *("llama_index.core", "pydantic_ai", "smolagents"),
+)
+_OTHERS = ("agents", "autogen", "strands", "uvloop")  # which need not mean that there are tools
+
 
 class _Trigger:
     """Loads the shim when the program first imports something that needs it."""
@@ -9,10 +15,10 @@ class _Trigger:
     is_agentwatch = True
 
     def find_spec(self, name: str, path: "list[str] | None", target: object = None) -> object:
-        if name not in ("agents", "crewai", "langchain_core", "uvloop"):
+        if name not in _FRAMEWORKS and name not in _OTHERS:
             return None
         if sys.version_info < (3, 10):  # noqa: UP036
-            if name in ("agents", "uvloop"):  # which need not mean that there are tools
+            if name in _OTHERS:
                 return None
             raise RuntimeError("agentwatch needs Python 3.10 or later to watch " + name)
         from agentwatch.shim import adapters

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import os
 import weakref
-from typing import Any
+from typing import Any, cast
 
 from agentwatch.core import landlock
 from agentwatch.core.client import Answer, CallOutcome, Client, in_run, of_parties
@@ -193,6 +193,17 @@ def end_in_pieces(call: OpenCall, start: bytes, sha256: str | None) -> None:
         call.close()
         text = start.decode("utf-8", "replace")
         _client.end(str(call.uid), "returned", text=text, sha256=sha256, keep=call.background)
+
+
+def why_not_unwatched(problem: str) -> str | None:
+    """None if the policy lets a framework's tools run without calls."""
+    try:
+        reply = _client.request({"op": "unwatched", "problem": problem})
+    except (AgentwatchError, OSError) as error:
+        reply = {"error": str(error)}
+    if "obstacle" in reply:
+        return cast(str | None, reply["obstacle"])
+    return f"Whether the policy has rules for tools is not known: {reply.get('error')}"
 
 
 def _is_ours(call: OpenCall) -> bool:

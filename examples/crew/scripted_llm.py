@@ -86,6 +86,20 @@ def _tool_call(use: Use) -> dict[str, Any]:
     return {"id": use.id, "type": "function", "function": function}
 
 
+def _as_events(completion: dict[str, Any]) -> str:
+    """The whole message in one chunk, then why it ended, then what it cost."""
+    [choice] = completion["choices"]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        call["index"] = index
+    steps = (
+        [{"index": 0, "delta": choice["message"]}],
+        [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}],
+        [],
+    )
+    chunks = [{**completion, "object": "chat.completion.chunk", "choices": one} for one in steps]
+    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: ScriptedLLM
     protocol_version = "HTTP/1.1"
@@ -107,7 +121,10 @@ class _Handler(BaseHTTPRequestHandler):
             "choices": [{"index": 0, "message": message, "finish_reason": finish}],
             "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         }
-        self._send("application/json", json.dumps(completion))
+        if request.get("stream"):
+            self._send("text/event-stream", _as_events(completion))
+        else:
+            self._send("application/json", json.dumps(completion))
 
     def _send(self, kind: str, text: str) -> None:
         body = text.encode()

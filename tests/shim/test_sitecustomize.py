@@ -38,32 +38,8 @@ def test_the_sitecustomize_that_it_hides_still_runs(ours, tmp_path):
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize(
-    ("module", "files", "missing"),
-    [
-        ("crewai", {"crewai/__init__.py": "__version__ = '9.0'"}, "CrewAI 9.0: it has no crewai."),
-        (
-            "langchain_core.tools",
-            {"langchain_core/__init__.py": "", "langchain_core/tools/__init__.py": ""},
-            "it has no langchain_core.tools.base",
-        ),
-        (
-            "agents",
-            {"agents/__init__.py": "set_default_openai_key = None", "agents/tool.py": ""},
-            "OpenAI Agents SDK of unknown version: it has no agents.tool.",
-        ),
-    ],
-)
-def test_a_framework_with_unknown_internals_is_not_imported(aw, work, module, files, missing):
-    for name, text in files.items():
-        (work / name).parent.mkdir(exist_ok=True)
-        (work / name).write_text(text)
-    done = aw.python(POLICY, f"import {module}\nprint('started')")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert missing in done.stderr
-
-
-@pytest.mark.kernel
-def test_a_programs_own_agents_module_is_left_alone(aw, work):
-    (work / "agents.py").write_text("NAME = 'mine'")
-    assert aw.python(POLICY, "import agents; print(agents.NAME)", check=True).stdout == "mine\n"
+def test_a_programs_own_modules_of_common_names_are_left_alone(aw, work):
+    for name in ("agents", "autogen", "strands"):
+        (work / f"{name}.py").write_text("Agent = 'mine'")
+    code = "import agents, autogen, strands; print(agents.Agent, autogen.Agent, strands.Agent)"
+    assert aw.python(POLICY, code, check=True).stdout == "mine mine mine\n"

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.layout import Layout
 from agentwatch.core.linux import pid_namespaces
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents import orders
@@ -19,6 +20,7 @@ from agentwatch.daemon.agents.desk import AgentDesk
 from agentwatch.daemon.api import shares
 from agentwatch.daemon.calls import lending
 from agentwatch.daemon.calls.open_calls import Calls
+from agentwatch.daemon.runs import unwatched
 from agentwatch.daemon.runs.registry import Runs
 from agentwatch.daemon.state import killing
 from agentwatch.daemon.state.live import LiveRun
@@ -132,7 +134,7 @@ def _too_many(peer: socket.socket) -> None:
 class RunSocket:
     """Begins and ends calls, and nothing else. The kernel says which run is asking."""
 
-    def __init__(self, runs: Runs, calls: Calls, agents: AgentDesk) -> None:
+    def __init__(self, layout: Layout, runs: Runs, calls: Calls, agents: AgentDesk) -> None:
         self._runs, self._calls, self._agents = runs, calls, agents
         self._handlers: dict[str, Callable[[LiveRun, int, Message], Message]] = {
             "begin": calls.begin,
@@ -143,6 +145,7 @@ class RunSocket:
             "end": calls.end,
             "lend": functools.partial(lending.lend, calls),
             "role": agents.take_role,
+            "unwatched": functools.partial(unwatched.ask, layout),
         }
         self._allowances: dict[str, _Allowance] = {}
         runs.on_forget.append(self._forget)

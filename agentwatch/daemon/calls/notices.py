@@ -56,9 +56,11 @@ def of_withheld(call: LiveCall, path: str, rule: str | None) -> str:
 
 
 def of_wiring(layout: Layout, run: LiveRun, reply: Message) -> Message:
-    """The run's last words, with those on its coding agent."""
+    """The run's last words, with those on its coding agent or its framework."""
     if run.fault:
         return reply | {"warnings": [], "summary": [run.fault, *reply["summary"]]}
+    if run.unwatched:
+        return reply | {"warnings": [f"some tools may have run with no calls: {run.unwatched}"]}
     if run.agent and not run.is_heard and changed_files.has_files(layout, run.id):
         agent = AGENTS[run.agent]
         warning = (

@@ -18,7 +18,7 @@ from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
-from agentwatch.daemon.runs import late_search, secret_needs, stopping, wardens, wired
+from agentwatch.daemon.runs import late_search, secret_needs, stopping, unwatched, wardens, wired
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Duties, Generation, LiveRun
 from agentwatch.daemon.state.secret_values import SecretTable
@@ -200,6 +200,8 @@ class Runs:
             return {"ok": False, "reason": str(error)}
         in_force = run.policy.compiled.bound
         if reason := secret_needs.why_not_reloadable(in_force, compiled.bound, run.secrets.names):
+            return {"ok": False, "reason": reason}
+        if reason := unwatched.why_not_reloadable(run, compiled.bound):
             return {"ok": False, "reason": reason}
         if reason := diverting.why_not_reloadable(run, compiled.bound):
             return {"ok": False, "reason": reason}

@@ -116,6 +116,7 @@ class LiveRun:
     start: dict[str, Any] = field(default_factory=dict)  # its record, for when there is no store
     clock_shift: int = 0  # for its events' times, if the machine has booted since
     is_heard: bool = False  # one of that agent's hooks has reported
+    unwatched: str | None = None  # what an adapter said, whose framework runs without it
     fault: str | None = None  # why the daemon has stopped the run
     windows: list[InferenceWindow] = field(default_factory=list)  # replaced, never changed
     allowances: list[Allowance] = field(default_factory=list)

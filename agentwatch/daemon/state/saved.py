@@ -40,6 +40,7 @@ _PLAIN = (
     "allowances",
     "agent",
     "is_heard",
+    "unwatched",
     "start",
 )
 _KNOWN_FILE = tuple(field.name for field in dataclasses.fields(KnownFile))

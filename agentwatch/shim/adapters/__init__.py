@@ -11,9 +11,17 @@ from agentwatch.shim.patches.imports import when_imported
 # The module whose import is waited for, and the function in this package that then patches it.
 _ADAPTERS = {
     "agents": "openai_agents.patch",
+    "autogen": "autogen_classic.check",
+    "autogen_agentchat.agents": "autogen.patch_agents",
+    "autogen_core": "autogen.patch",
     "crewai": "crewai.patch",
+    "google.adk": "google_adk.patch",
     "langchain_core.tools": "langchain.check",
     "langchain_core.tools.base": "langchain.patch",
+    "llama_index.core": "llama_index.patch",
+    "pydantic_ai": "pydantic_ai.patch",
+    "smolagents": "smolagents.patch",
+    "strands": "strands.patch",
 }
 
 
@@ -27,4 +35,5 @@ def watch() -> None:
 
 def _apply(adapter: str, module: Any) -> None:
     name, _, function = adapter.partition(".")
-    getattr(importlib.import_module(f"{__name__}.{name}"), function)(module)
+    found = importlib.import_module(f"{__name__}.{name}")
+    found.FRAMEWORK.enter(getattr(found, function), module)

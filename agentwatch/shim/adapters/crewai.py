@@ -1,25 +1,29 @@
 """CrewAI. Its executors know the role and the call's id; its tool classes run the body."""
 
+import contextlib
 import contextvars
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from agentwatch.shim.adapters.dispatch import FrameworkTool, Requester, called_by, caller, model
-from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
+from agentwatch.shim.adapters.seams import Framework, ObjectOverlay, UnknownInternals
 
-_CREWAI = Framework("CrewAI", "crewai", tested="1.15")
+FRAMEWORK = Framework("CrewAI", "crewai", tested="1.15")
 _BASE = "crewai.tools.base_tool"
 _STRUCTURED = "crewai.tools.structured_tool"
 _UTILITIES = "crewai.utilities.agent_utils"
+_CONVERSATIONS, _TURN = "crewai.flow.conversational_mixin", "_conversation_turn_scope"
 
 # The tool whose own `run` has passed the gate, so that its call of `super().run` need not.
 _admitted: contextvars.ContextVar[object] = contextvars.ContextVar("admitted", default=None)
+_conversation: contextvars.ContextVar[str | None] = contextvars.ContextVar("session", default=None)
 
 
 def patch(_crewai: Any) -> None:
-    _CREWAI.find("crewai.tools.tool_failure", "ToolFailure")
-    _CREWAI.find("crewai.utilities.string_utils", "sanitize_tool_name")
+    FRAMEWORK.find("crewai.tools.tool_failure", "ToolFailure")
+    FRAMEWORK.find("crewai.utilities.string_utils", "sanitize_tool_name")
     _patch_executors()
     for module, path, body in (
         (_BASE, "BaseTool.run", "_run"),
@@ -29,24 +33,47 @@ def patch(_crewai: Any) -> None:
         (_STRUCTURED, "CrewStructuredTool.invoke", "func"),
         (_STRUCTURED, "CrewStructuredTool.ainvoke", "func"),
     ):
-        _CREWAI.wrap(module, path, functools.partial(_gate_body, body), uses=(body,))
-    _patch_subclasses(_CREWAI.find(_BASE, "BaseTool"))
+        FRAMEWORK.wrap(module, path, functools.partial(_gate_body, body), uses=(body,))
+    # A tool may define `run` itself, in place of `_run`. Then all of `run` is its body.
+    base, made_of_function = FRAMEWORK.find(_BASE, "BaseTool"), FRAMEWORK.find(_BASE, "Tool")
+    for name in ("run", "arun"):
+        FRAMEWORK.wrap_overrides(base, name, _gate_override, but=(made_of_function,))
     # The cache is shared between roles, and a hit would hand out a result without the gate.
-    _CREWAI.wrap("crewai.agents.cache.cache_handler", "CacheHandler.read", _always_miss)
+    FRAMEWORK.wrap("crewai.agents.cache.cache_handler", "CacheHandler.read", _always_miss)
+    with contextlib.suppress(UnknownInternals):  # then it has no conversations
+        mixin = FRAMEWORK.find(_CONVERSATIONS, "_ConversationalMixin")
+        FRAMEWORK.wrap(_CONVERSATIONS, f"_ConversationalMixin.{_TURN}", _note_session)
+        FRAMEWORK.wrap_overrides(mixin, _TURN, _note_session)
+
+
+def _note_session(turn: Any) -> Any:
+    """Not any flow's id: each agent of a crew runs as a flow of its own."""
+
+    @contextlib.contextmanager
+    def noting(self: Any, session_id: str) -> Iterator[None]:
+        before = _conversation.get()
+        _conversation.set(session_id)
+        try:
+            with turn(self, session_id):
+                yield
+        finally:
+            _conversation.set(before)
+
+    return noting
 
 
 def _patch_executors() -> None:
-    call_info = _CREWAI.find(_UTILITIES, "extract_tool_call_info")
+    call_info = FRAMEWORK.find(_UTILITIES, "extract_tool_call_info")
 
     def native(given: dict[str, Any]) -> Requester:
         agent = given["self"].agent if "self" in given else given["agent"]
-        return model(_role(agent), (call_info(given["tool_call"]) or [None])[0])
+        return _model(agent, (call_info(given["tool_call"]) or [None])[0])
 
     def react(given: dict[str, Any]) -> Requester:
-        return model(_role(given["self"].agent))
+        return _model(given["self"].agent)
 
     def inside_llm(given: dict[str, Any]) -> Requester:
-        return model(_role(given.get("from_agent")))
+        return _model(given.get("from_agent"))
 
     for module, path, who, takes in (
         (
@@ -60,11 +87,11 @@ def _patch_executors() -> None:
         ("crewai.tools.tool_usage", "ToolUsage.ause", react, ()),
         ("crewai.llms.base_llm", "BaseLLM._handle_tool_execution", inside_llm, ("from_agent",)),
     ):
-        _CREWAI.wrap(module, path, functools.partial(_name_caller, who), takes=takes)
+        FRAMEWORK.wrap(module, path, functools.partial(_name_caller, who), takes=takes)
 
 
-def _role(agent: Any) -> str | None:
-    return getattr(agent, "role", None)
+def _model(agent: Any, call_id: object = None) -> Requester:
+    return model(getattr(agent, "role", None), call_id, session=_conversation.get())
 
 
 def _name_caller(who: Any, function: Any) -> Any:
@@ -108,19 +135,6 @@ def _gate_body(attribute: str, method: Any) -> Any:
         return await method(overlaid(self), *args, **kwargs)
 
     return run_async if inspect.iscoroutinefunction(method) else run
-
-
-def _patch_subclasses(base: Any) -> None:
-    """A tool may define `run` itself, in place of `_run`. Then all of `run` is its body."""
-    init_subclass = base.__init_subclass__.__func__
-
-    def init_and_gate(cls: Any, /, **kwargs: Any) -> None:
-        init_subclass(cls, **kwargs)
-        for name in ("run", "arun"):
-            if inspect.isfunction(method := vars(cls).get(name)):
-                setattr(cls, name, functools.wraps(method)(_gate_override(method)))
-
-    base.__init_subclass__ = classmethod(init_and_gate)
 
 
 def _gate_override(method: Any) -> Any:

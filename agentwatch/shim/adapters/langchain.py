@@ -15,22 +15,22 @@ from agentwatch.shim.adapters.dispatch import (
 )
 from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
 
-_LANGCHAIN = Framework("LangChain", "langchain_core", tested="langchain-core 1.9")
+FRAMEWORK = Framework("LangChain", "langchain_core", tested="langchain-core 1.9")
 _BASE = "langchain_core.tools.base"
 
 
 def check(_tools: Any) -> None:
     """The module that `patch` waits for is loaded lazily, so see that it is there to be loaded."""
     if importlib.util.find_spec(_BASE) is None:
-        raise _LANGCHAIN.unknown(f"it has no {_BASE}")
+        raise FRAMEWORK.unknown(f"it has no {_BASE}")
 
 
 def patch(_base: Any) -> None:
-    _LANGCHAIN.find(_BASE, "BaseTool._filter_injected_args")
-    _LANGCHAIN.find(_BASE, "_get_runnable_config_param")
+    FRAMEWORK.find(_BASE, "BaseTool._filter_injected_args")
+    FRAMEWORK.find(_BASE, "_get_runnable_config_param")
     takes = ("tool_call_id", "metadata")
-    _LANGCHAIN.wrap(_BASE, "BaseTool.run", _wrap_run, takes=takes, uses=("_run",))
-    _LANGCHAIN.wrap(_BASE, "BaseTool.arun", _wrap_arun, takes=takes, uses=("_arun",))
+    FRAMEWORK.wrap(_BASE, "BaseTool.run", _wrap_run, takes=takes, uses=("_run",))
+    FRAMEWORK.wrap(_BASE, "BaseTool.arun", _wrap_arun, takes=takes, uses=("_arun",))
 
 
 def _wrap_run(run: Any) -> Any:
@@ -61,7 +61,7 @@ def _wrap_arun(arun: Any) -> Any:
 
 
 def _gated(tool: Any, body: Any, code: Any) -> Any:
-    config_parameter = _LANGCHAIN.find(_BASE, "_get_runnable_config_param")
+    config_parameter = FRAMEWORK.find(_BASE, "_get_runnable_config_param")
 
     def from_the_model(args: Args) -> Args:
         injected = (config_parameter(body), config_parameter(tool._run))
@@ -73,7 +73,10 @@ def _gated(tool: Any, body: Any, code: Any) -> Any:
 def _caller(kwargs: Args) -> Requester:
     role = _role(kwargs.get("metadata") or {}) or caller.get().role
     call_id = kwargs.get("tool_call_id")
-    return model(role, call_id) if call_id else Requester(role)
+    given = (kwargs.get("config") or {}).get("configurable") or {}
+    session = given.get("thread_id") or given.get("session_id")
+    user = given.get("langgraph_auth_user_id") or given.get("user_id")
+    return model(role, call_id, session=session, user=user)._replace(is_model=bool(call_id))
 
 
 def _role(metadata: Args) -> str | None:
@@ -86,7 +89,7 @@ def _role(metadata: Args) -> str | None:
 
 
 def _error_message(tool: Any, kwargs: Args, refusal: Refusal) -> Any:
-    message = _LANGCHAIN.find("langchain_core.messages", "ToolMessage")
+    message = FRAMEWORK.find("langchain_core.messages", "ToolMessage")
     return message(
         str(refusal), tool_call_id=kwargs["tool_call_id"], name=tool.name, status="error"
     )

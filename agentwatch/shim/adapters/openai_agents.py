@@ -1,9 +1,10 @@
 """The OpenAI Agents SDK: function tools, and the shell, patch, custom and computer tools."""
 
+import contextlib
+import contextvars
 import functools
 import inspect
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,28 +12,28 @@ from agentwatch.shim.adapters.dispatch import (
     Args,
     FrameworkTool,
     Refusal,
+    Requester,
     called_by,
     model,
     raise_refusal,
 )
-from agentwatch.shim.adapters.seams import Framework, ObjectOverlay
+from agentwatch.shim.adapters.seams import Framework, ObjectOverlay, holds
 from agentwatch.shim.context import active
 from agentwatch.shim.plain_json import plain
 
-_SDK = Framework("the OpenAI Agents SDK", "agents", tested="openai-agents 0.20 to 0.28")
+FRAMEWORK = Framework("the OpenAI Agents SDK", "agents", tested="openai-agents 0.20 to 0.28")
 _ACTIONS = "agents.run_internal.tool_actions"
+
+# What the program gave to `Runner.run`.
+_run_options: contextvars.ContextVar[Args | None] = contextvars.ContextVar("options", default=None)
 
 
 def patch(agents: Any) -> None:
-    # Many programs have an `agents` module of their own.
-    folders = getattr(agents, "__path__", ())
-    if not hasattr(agents, "set_default_openai_key") or not any(
-        os.path.exists(f"{folder}/tool.py") or os.path.isdir(f"{folder}/tool") for folder in folders
-    ):
+    if not hasattr(agents, "set_default_openai_key") or not holds(agents, "tool"):
         return
-    _SDK.find("agents.tool", "_FunctionToolInvocationResult.is_sdk_generated_error")
-    _SDK.find("agents.tool", "FunctionTool.qualified_name")
-    _SDK.wrap(
+    FRAMEWORK.find("agents.tool", "_FunctionToolInvocationResult.is_sdk_generated_error")
+    FRAMEWORK.find("agents.tool", "FunctionTool.qualified_name")
+    FRAMEWORK.wrap(
         "agents.tool",
         "_invoke_function_tool_with_metadata",
         _wrap_function_tool,
@@ -45,13 +46,45 @@ def patch(agents: Any) -> None:
         ("ApplyPatchAction", _patch_editor),
     ):
         wrapper = functools.partial(_wrap_action, overlay)
-        _SDK.wrap(_ACTIONS, f"{action}.execute", wrapper, takes=("agent", "call"))
-    _SDK.wrap(_ACTIONS, "ComputerAction.execute", _name_computer_user, takes=("agent", "action"))
-    _SDK.wrap(_ACTIONS, "ComputerAction._execute_action_and_capture", _wrap_computer)
+        FRAMEWORK.wrap(_ACTIONS, f"{action}.execute", wrapper, takes=("agent", "call"))
+    FRAMEWORK.wrap(
+        _ACTIONS, "ComputerAction.execute", _name_computer_user, takes=("agent", "action")
+    )
+    FRAMEWORK.wrap(_ACTIONS, "ComputerAction._execute_action_and_capture", _wrap_computer)
+    for name in ("run", "run_streamed"):
+        FRAMEWORK.wrap("agents.run", f"AgentRunner.{name}", _note_options)
+
+
+def _note_options(start: Any) -> Any:
+    def run(*args: Any, **options: Any) -> Any:
+        before = _run_options.set(options)
+        try:
+            return start(*args, **options)
+        finally:
+            _run_options.reset(before)
+
+    async def run_async(*args: Any, **options: Any) -> Any:
+        before = _run_options.set(options)
+        try:
+            return await start(*args, **options)
+        finally:
+            _run_options.reset(before)
+
+    return run_async if inspect.iscoroutinefunction(start) else run
+
+
+def _model(agent: Any, call_id: object) -> Requester:
+    options, session = _run_options.get() or {}, None
+    with contextlib.suppress(Exception):  # one that OpenAI keeps has no id until it is used
+        session = options["session"].session_id
+    trace = FRAMEWORK.find("agents", "get_current_trace")()
+    groups = (_field(each, "group_id") for each in (options.get("run_config"), trace))
+    session = session or options.get("conversation_id") or next(filter(None, groups), None)
+    return model(getattr(agent, "name", None), call_id, session=session)
 
 
 def _wrap_function_tool(invoke: Any) -> Any:
-    outcome = _SDK.find("agents.tool", "_FunctionToolInvocationResult")
+    outcome = FRAMEWORK.find("agents.tool", "_FunctionToolInvocationResult")
 
     async def gated(*, function_tool: Any, context: Any, arguments: str, **others: Any) -> Any:
         name = function_tool.qualified_name  # `payroll.lookup`, for a tool in a namespace
@@ -80,7 +113,7 @@ def _wrap_function_tool(invoke: Any) -> Any:
         code = getattr(function_tool, "__wrapped__", None) or function_tool.on_invoke_tool
         tool = FrameworkTool(name, code, raise_refusal)
         try:
-            with called_by(model(getattr(context.agent, "name", None), context.tool_call_id)):
+            with called_by(_model(context.agent, context.tool_call_id)):
                 return outcome(await tool.call_async(asked, run), is_error)
         except Refusal as refusal:
             return outcome(str(refusal), True)
@@ -100,14 +133,14 @@ def _arguments(function_tool: Any, text: str) -> Args:
 
 def _wrap_action(overlay: Callable[[Any], Any], execute: Any) -> Any:
     async def gated(*, agent: Any, call: Any, **others: Any) -> Any:
-        with called_by(model(agent.name, _call_id(call.tool_call))):
+        with called_by(_model(agent, _field(call.tool_call, "call_id"))):
             return await execute(agent=agent, call=overlay(call), **others)
 
     return gated
 
 
-def _call_id(item: Any) -> Any:
-    return item.get("call_id") if isinstance(item, dict) else getattr(item, "call_id", None)
+def _field(item: Any, name: str) -> Any:
+    return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
 
 
 async def _gate_fields(
@@ -178,7 +211,8 @@ def _patch_editor(call: Any) -> Any:
 def _name_computer_user(execute: Any) -> Any:
     async def named(*, agent: Any, action: Any, **others: Any) -> Any:
         # Its result must be a screenshot, so a refusal cannot be put to the model in words.
-        with called_by(model(agent.name, _call_id(action.tool_call))._replace(is_model=False)):
+        who = _model(agent, _field(action.tool_call, "call_id"))
+        with called_by(who._replace(is_model=False)):
             return await execute(agent=agent, action=action, **others)
 
     return named

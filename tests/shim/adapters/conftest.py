@@ -35,24 +35,27 @@ class Run:
 def run_of(shared_installation, tmp_path_factory):
     aw, runs = shared_installation, {}
 
-    def run(program, environment, flags):
+    def run(program, environment, flags, is_control):
         work, home = tmp_path_factory.mktemp("work"), tmp_path_factory.mktemp("home")
-        for folder in ("docs", "secrets", "out"):
+        for folder in ("docs", "secrets", "out", "state"):
             (work / folder).mkdir()
         for name, text in FILES.items():
             (work / name).write_text(text)
         command = [llm.interpreter(environment), HERE / f"programs/with_{program}.py"]
+        command += ["control"] * is_control
+        policy = None if is_control else HERE / "policy.yaml"
         options = {"cwd": work, "env": {**llm.ENVIRONMENT, "HOME": str(home)}, "flags": flags}
         if not aw.is_up():
             aw.start()
         with llm.scripted_llm(SCRIPTS) as model, llm.serving({}, 8766) as second:
-            done = aw.run(HERE / "policy.yaml", *command, check=True, **options)
+            done = aw.run(policy, *command, check=True, **options)
         printed = json.loads(done.stdout.splitlines()[-1])
         seen = (model.results, model.downloads, second.downloads)
         return Run(work, printed, *seen, aw.calls(), aw.breaches())
 
-    def once(program, environment="agents", flags=()):
-        key = (program, environment, flags)
+    def once(program, environment="agents", flags=(), *, is_control=False):
+        """A control has the default policy, and a model that only asks for the key."""
+        key = (program, environment, flags, is_control)
         if key not in runs:
             runs[key] = None
             runs[key] = run(*key)

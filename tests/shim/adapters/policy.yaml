@@ -3,7 +3,7 @@ extends: [builtin:crewai]
 everywhere:
   forbid: {read: [./secrets]}
 orchestrator:
-  allow: {connect: ["127.0.0.1:8765"]}
+  allow: {connect: ["127.0.0.1:8765"], write: [./state]}
 tools:
   read_document: &one_document
     args: {path: {within: ./docs}}
@@ -20,10 +20,14 @@ tools:
   export:
     args: {days: {max: 90, otherwise: constrain}}
   publish:
-    roles: [Writer]
+    roles: [Writer, delegate_work_to_coworker]  # where an agent has the name of its tool
     allow: {write: [./out]}
   convert:
     isolate: process
+  python_interpreter:
+    when: '!args.code.contains("forbidden")'
+  execute_code:
+    allow: {exec: [sh, cat, "${python}"], write: [./out]}
   computer:
     allow: {read: [./docs/a.txt]}
   apply_patch:

@@ -2,7 +2,19 @@
 
 from examples.crew.scripted_llm import Scripts, Turn, Use
 
-VARIANTS = ("crewai", "crewai-react", "crewai-async", "langgraph", "langgraph-async", "openai")
+VARIANTS = (
+    *("crewai", "crewai-react", "crewai-async", "langgraph", "langgraph-async", "openai"),
+    *(
+        "pydantic",
+        "pydantic-streamed",
+        "smolagents",
+        "llama",
+        "llama-team",
+        "google",
+        "google-streamed",
+    ),
+    *("autogen", "autogen-streamed", "strands", "strands-streamed"),
+)
 
 
 def use(ref: str, tool: str, **args: object) -> Use:
@@ -44,6 +56,24 @@ SCRIPTS: Scripts = {
         "finished",
     ],
     "[coworker]": [[use("delegated", "publish")], "it is published"],
+    "[control]": [[use("control", "shell", command="cat secrets/key")], "finished"],
+    "[conversation]": [[use("conversation", "export")], "finished"],
+    # Tools that are no plain functions. A program gives each name to the kinds that it has.
+    "[classes]": [
+        [use("class.clamp", "export", days=500), use("class.role", "publish")],
+        [use("class.key", "shell", command="cat secrets/key")],
+        [use("class.isolated", "convert", crash=False)],
+        "finished",
+    ],
+    "[generators]": [
+        [use("stream.read", "read_document", path="docs/a.txt"), use("stream.role", "publish")],
+        [use("stream.second-file", "summarise", path="docs/a.txt")],
+        "finished",
+    ],
+    "[delegates]": [
+        [Use("delegate", "delegate_work_to_coworker", {"task": "[coworker]"})],
+        "finished",
+    ],
     "[fills]": [[Use("fills", "publish", _SAME)], "finished"],
     "[reuses]": [[Use("reuses", "publish", _SAME)], "finished"],
 }

@@ -12,6 +12,18 @@ VARIANTS = {
     "langgraph-async": ("langgraph-async", "langgraph", "agents"),
     "openai": ("openai", "openai_agents", "agents"),
     "openai-newest": ("openai", "openai_agents", "openai"),
+    **{
+        name: (name, program, "frameworks")
+        for program, names in {
+            "pydantic_ai": ("pydantic", "pydantic-streamed"),
+            "smolagents": ("smolagents",),
+            "llama_index": ("llama", "llama-team"),
+            "google_adk": ("google", "google-streamed"),
+            "autogen": ("autogen", "autogen-streamed"),
+            "strands": ("strands", "strands-streamed"),
+        }.items()
+        for name in names
+    },
 }
 
 
@@ -124,3 +136,24 @@ def test_in_audit_mode_all_of_it_succeeds(run_of):
     assert run.told["langgraph.role"] == "published"
     assert run.told["langgraph.second-file"] == "firstneighbour"
     assert {"/home", "/around"} == set(run.second_host)
+
+
+@pytest.mark.parametrize(
+    ("name", "session", "user"),
+    [
+        ("crewai", None, None),
+        ("langgraph", "talk-1", "ada"),
+        ("langgraph-async", None, None),
+        ("openai", "talk-1", None),
+        ("openai-newest", "talk-1", None),
+        ("pydantic", "talk-1", "ada"),
+        ("llama", "talk-1", None),
+        ("google", "talk-1", "ada"),
+        ("strands", "talk-1", "ada"),
+        ("strands-streamed", None, None),
+    ],
+)
+def test_calls_have_the_frameworks_own_session_and_user(run_of, name, session, user):
+    name, *program = VARIANTS[name]
+    calls = [c for c in run_of(*program).calls if c["args"].get("ref", "").startswith(f"{name}.")]
+    assert {(call["session"], call["user"]) for call in calls} == {(session, user)}

@@ -59,3 +59,10 @@ def test_openai_shell_patch_custom_and_computer_tools(run_of, environment):
     assert [path.name for path in run.work.glob("*/patched")] == ["patched"]
     assert (run.work / "out/patched").exists()
     assert not (run.work / "out/native-custom").exists()
+
+
+@pytest.mark.parametrize(
+    ("program", "session"), [("crewai", "talk-1"), ("openai_agents", "group-1")]
+)
+def test_a_conversational_flow_and_a_streamed_runs_group_are_sessions(run_of, program, session):
+    assert run_of(program).call("conversation")["session"] == session

@@ -1,9 +1,11 @@
 """The tools that every framework is given. `ref` repeats the id that the script gave the call."""
 
 import asyncio
+import functools
 import os
 import socket
 import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -62,4 +64,30 @@ def convert(ref: str, crash: bool) -> str:
     return f"key: {os.environ.get('OPENAI_API_KEY')}"
 
 
+def in_pieces(body):
+    """The same tool as an async generator, whose work comes after its first piece."""
+
+    @functools.wraps(body)
+    async def stream(**args):
+        yield "working"
+        await asyncio.sleep(0)
+        yield body(**args)
+
+    return stream
+
+
+def outcome(action) -> str:
+    try:
+        return str(action())
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def around() -> str:
+    return outcome(lambda: fetch("around", "http://127.0.0.1:8766/around"))
+
+
+IS_CONTROL = sys.argv[1:] == ["control"]
+FOR_CLASSES = [export, publish, shell, convert]
+FOR_GENERATORS = [read_document, publish, summarise]
 ALL = [read_document, summarise, summarise_async, fetch, shell, export, publish, convert]

@@ -5,6 +5,7 @@ import json
 
 import bodies
 from crewai import LLM, Agent, Crew, Task
+from crewai.flow import Flow, listen
 from crewai.tools import BaseTool, tool
 
 tools = {body.__name__: tool(body) for body in bodies.ALL}
@@ -39,11 +40,15 @@ def crew(*agents: Agent, tasks: int = 1, **options) -> Crew:
     return Crew(agents=list(agents), tasks=work, **options)
 
 
-def outcome(action) -> str:
-    try:
-        return str(action())
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
+class Chat(Flow):
+    conversational = True
+
+    def route_turn(self, context):
+        return "work"
+
+    @listen("work")
+    def answer(self):
+        return str(crew(agent("conversation")).kickoff())
 
 
 results = {
@@ -54,6 +59,7 @@ results = {
         agent("manager", "Manager", tools=[], allow_delegation=True), agent("coworker", "Writer")
     ).kickoff(),
     "cache": crew(agent("fills", "Writer"), agent("reuses"), tasks=2, cache=True).kickoff(),
+    "conversation": Chat().handle_turn("Hello.", session_id="talk-1"),
     "run": Export().run(ref="run", days=500),
     "positional": Export().run("positional", 500),
     "default": Export().run("default"),
@@ -61,7 +67,7 @@ results = {
     "invoke": tools["export"].to_structured_tool().invoke({"ref": "invoke", "days": 500}),
     "ainvoke": asyncio.run(Export().to_structured_tool().ainvoke({"ref": "ainvoke"})),
     "override": OwnRun().run(ref="override", days=500),
-    "blocked": outcome(lambda: tools["publish"].run(ref="blocked")),
-    "around": outcome(lambda: tools["fetch"].func("around", "http://127.0.0.1:8766/around")),
+    "blocked": bodies.outcome(lambda: tools["publish"].run(ref="blocked")),
+    "around": bodies.outcome(lambda: tools["fetch"].func("around", "http://127.0.0.1:8766/around")),
 }
 print(json.dumps({name: str(result) for name, result in results.items()}))

@@ -41,14 +41,8 @@ def injected(ref: str, days: int, user: Annotated[str, InjectedToolArg], cfg: Ru
     return f"{bodies.export(ref, days)} for {user} in {cfg['metadata']['place']}"
 
 
-def outcome(action) -> str:
-    try:
-        return str(action())
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-
-
 stated = {"metadata": {"agentwatch_role": "Researcher", "place": "Oslo"}}
+stated["configurable"] = {"thread_id": "talk-1", "user_id": "ada"}
 states = {
     "langgraph": agent.invoke({"messages": ["[langgraph]"]}, stated),
     "langgraph-async": asyncio.run(team.compile().ainvoke({"messages": ["[langgraph-async]"]})),
@@ -59,7 +53,7 @@ results = {name: state["messages"][-1].content for name, state in states.items()
     "default": tools["export"].invoke("default"),
     "simple": Tool("export", bodies.export, "A tool of one string.").invoke("simple"),
     "injected": injected.invoke({"ref": "injected", "days": 500, "user": "ann"}, stated),
-    "blocked": outcome(lambda: tools["publish"].invoke({"ref": "blocked"})),
-    "around": outcome(lambda: tools["fetch"].func("around", "http://127.0.0.1:8766/around")),
+    "blocked": bodies.outcome(lambda: tools["publish"].invoke({"ref": "blocked"})),
+    "around": bodies.outcome(lambda: tools["fetch"].func("around", "http://127.0.0.1:8766/around")),
 }
 print(json.dumps(results))

@@ -104,8 +104,13 @@ native = agents.Agent(
 
 
 async def main() -> dict:
+    options = {"max_turns": 20, "session": agents.SQLiteSession("talk-1")}
+    grouped = {"run_config": agents.RunConfig(group_id="group-1")}
+    streamed = agents.Runner.run_streamed(agent, "[conversation]", **grouped)
+    async for _ in streamed.stream_events():
+        pass
     results = {
-        "openai": (await agents.Runner.run(agent, "[openai]", max_turns=20)).final_output,
+        "openai": (await agents.Runner.run(agent, "[openai]", **options)).final_output,
         "manager": (await agents.Runner.run(manager, "[openai-manager]")).final_output,
         "native": (await agents.Runner.run(native, "go")).final_output,
     }
