@@ -15,6 +15,7 @@ enum question_kind {
 	ASK_MADE, /* the file is the run's own from now on */
 	ASK_WRITERS, /* who has the file open for writing, and which calls wrote to it? See `pending`. */
 	ASK_CALL, /* gives the number of the task's call */
+	ASK_SAME, /* is `fd` the folder that the task has as descriptor `size`, which may be AT_FDCWD? */
 };
 
 enum question_flag {
@@ -47,6 +48,7 @@ enum answer {
 	A_LOOK_INSIDE = 16, /* the verdict on a moved or surveyed folder depends on the names in it */
 	A_TEMPORARY = 32, /* what gets the new name needs ASK_MADE, unless it is opened */
 	A_IDLE = 64, /* nothing has the file open; from ASK_WRITERS, nothing has for writing */
+	A_ROOMY = 128, /* the task is sure to have room for one more descriptor */
 };
 #define UMASK_SHIFT 8 /* the task's umask and its domain come with ASK_HELD's answer */
 #define DOMAIN_SHIFT 17

@@ -123,6 +123,18 @@ INLINE void keep_pending(struct work *w)
 	bpf_probe_read_kernel(&kept->event, sizeof(kept->event) + MASKED(w->used, 2 * PATH_BYTES - 1), (u64)&w->event);
 }
 
+struct rlimit { unsigned long rlim_cur, rlim_max; } __attribute__((preserve_access_index));
+struct signal_struct___limits { struct rlimit rlim[16]; } __attribute__((preserve_access_index));
+enum { RLIMIT_NOFILE = 7 };
+
+INLINE bool has_room_for_descriptor(u64 task)
+{
+	u64 table = READ(files_struct, READ(task_struct, task, files), fdt);
+	u64 signal = READ(task_struct, task, signal);
+
+	return READ(fdtable, table, max_fds) < READ(signal_struct___limits, signal, rlim[RLIMIT_NOFILE].rlim_cur);
+}
+
 GLOBAL int on_held(struct work *w)
 {
 	struct pending *kept = w ? entry(&pending, w->actor.run_slot) : NULL;
@@ -157,6 +169,8 @@ GLOBAL int on_held(struct work *w)
 
 	if (!READ(inode, inode, i_readcount.counter) && !READ(inode, inode, i_writecount.counter))
 		answer |= A_IDLE;
+	if (has_room_for_descriptor(w->waiting))
+		answer |= A_ROOMY;
 	/* What is renamed or linked within the temporary folders is the run's already. */
 	if (flags & Q_NAMES && w->ask.alias_size && !(w->question.fd2 >= 0 && w->event.flags & E_TEMPORARY)) {
 		answer |= A_TEMPORARY;
@@ -296,6 +310,22 @@ GLOBAL int on_marked_exec(struct work *w)
 	return w->event.flags & (E_BY_LABEL | E_BY_INODE) ? refuse(w, EPERM, REFUSED) : A_REFUSED;
 }
 
+GLOBAL int is_same_folder(struct work *w)
+{
+	if (!w)
+		return false;
+	u64 ours = file_of(w, w->question.fd), fs = READ(task_struct, w->waiting, fs);
+
+	turn_to_task(w);
+	if (w->question.size == (u32)AT_FDCWD)
+		return READ(file, ours, f_path.dentry) == READ(fs_struct, fs, pwd.dentry) &&
+		       READ(file, ours, f_path.mnt) == READ(fs_struct, fs, pwd.mnt);
+	u64 theirs = file_of(w, w->question.size);
+
+	return READ(file, ours, f_path.dentry) == READ(file, theirs, f_path.dentry) &&
+	       READ(file, ours, f_path.mnt) == READ(file, theirs, f_path.mnt);
+}
+
 INLINE int answer(struct work *w, struct task *task, struct run *run)
 {
 	struct question *q = &w->question;
@@ -321,6 +351,8 @@ INLINE int answer(struct work *w, struct task *task, struct run *run)
 		return on_held(w);
 	if (q->kind == ASK_MOVED)
 		return on_moved(w);
+	if (q->kind == ASK_SAME)
+		return is_same_folder(w);
 	if (q->kind == ASK_CALL)
 		return w->actor.call;
 	if (q->kind == ASK_DOMAIN) {

@@ -4,6 +4,7 @@
 #include "fresh.h"
 #include "judge.h"
 #include "place.h"
+#include "turn.h"
 
 #define MOVED_DIGITS 90 /* see MOVED in undo/keeping/shelves.py */
 
@@ -14,6 +15,8 @@ struct deed {
 	struct place place;
 	u32 answer; /* the judge's */
 	bool kept; /* for undo */
+	s32 gift; /* a new file, which the task is yet to get */
+	u32 *umask; /* this thread's, if it is known */
 };
 
 /* Asks Python about the path that has just been judged, once a folder if it can. */
@@ -66,9 +69,11 @@ static long clear_new_name(struct deed *deed, u32 op)
 	struct statx status;
 	long result = NOT_PLAIN;
 
-	if (status_of(deed->place.folder, deed->place.name, &status) == -ENOENT && !(result = clear(deed, op, -1)))
-		syscall(SYS_UMASK, deed->answer >> UMASK_SHIFT & 0777);
-	return result;
+	if (status_of(deed->place.folder, deed->place.name, &status) != -ENOENT || (result = clear(deed, op, -1)))
+		return result;
+	if (*deed->umask != (deed->answer >> UMASK_SHIFT & 0777))
+		syscall(SYS_UMASK, *deed->umask = deed->answer >> UMASK_SHIFT & 0777);
+	return 0;
 }
 
 /* Has the change recorded. */
@@ -88,9 +93,10 @@ static void keep_new_file(s32 fd, u32 flags)
 	file.state = state_of(&status);
 	file.appends = (flags & (O_ACCMODE | O_APPEND | O_TRUNC)) == (O_WRONLY | O_APPEND);
 	make_empty(&file.state);
-	add_step((struct step){ STEP_CREATE, .after = file.state });
-	add_step((struct step){ STEP_OPEN, .before = file.state });
+	add_step((struct step){ STEP_CREATE, .time = file.since, .after = file.state });
+	add_step((struct step){ STEP_OPEN, .time = file.since, .before = file.state });
 	write_steps();
+	shared.pending->unsettled = 1;
 	/* Without a pin the span never ends, so undo says that it does not know the contents. */
 	file.pin = syscall(SYS_OPEN_TREE, fd, "", AT_EMPTY_PATH | O_CLOEXEC);
 	if (file.pin >= 0)
@@ -98,19 +104,17 @@ static void keep_new_file(s32 fd, u32 flags)
 }
 
 /* Gives the task its descriptor and its answer in one step, which spares it a sleep. It runs on
- * while we still have the file open, so the marks keep a start of that file waiting. */
-static long answer_with(struct deed *deed, s32 fd, u32 flags)
+ * while we still have the file open, so the marks keep a start of that file waiting. This comes
+ * after the turn, as the thread may then take long to be woken. */
+static long answer_with_gift(struct deed *deed, u32 flags)
 {
-	struct hold_add_fd gift = { deed->hold->id, HOLD_AND_ANSWER, fd, .fd_flags = flags & O_CLOEXEC };
-
-	done(deed, 0, fd);
-
+	struct hold_add_fd gift = { deed->hold->id, HOLD_AND_ANSWER, deed->gift, .fd_flags = flags & O_CLOEXEC };
 	long result = syscall(SYS_IOCTL, shared.listener, HOLD_ADD_FD, &gift);
 
-	if (result >= 0 || result == -ENOENT || result == -ESRCH) /* or the task has died */
-		return ANSWERED;
-	syscall(SYS_UNLINKAT, deed->place.folder, deed->place.name); /* its own open would have made nothing */
-	return done(deed, result, -1);
+	unpin(deed->gift);
+	__sync_fetch_and_add(&shared.gifts, 1);
+	wake_one(&shared.gifts);
+	return result >= 0 || result == -ENOENT || result == -ESRCH ? ANSWERED : result; /* or it has died */
 }
 
 /* Python looks whether such a file holds git's settings. */
@@ -128,7 +132,7 @@ static long make_file(struct deed *deed, u32 flags, u32 mode)
 	struct place *place = &deed->place;
 	long result = shared.marks_starts && !may_be_settings(place->name) ? clear_new_name(deed, OP_WRITE) : NOT_PLAIN;
 
-	if (result || (deed->kept && !has_room_for_fresh()))
+	if (result || !(deed->answer & A_ROOMY) || (deed->kept && !has_room_for_fresh()))
 		return result ?: NOT_PLAIN;
 
 	s32 fd = syscall(SYS_OPENAT, place->folder, place->name, flags | O_EXCL | O_CLOEXEC, mode & 07777);
@@ -136,14 +140,11 @@ static long make_file(struct deed *deed, u32 flags, u32 mode)
 	if (fd < 0)
 		return fd == -EEXIST ? NOT_PLAIN : done(deed, fd, -1);
 	if (deed->kept)
-		shared.pending->unsettled = 1; /* first, as the call may end before this thread runs again */
-	__sync_fetch_and_add(&shared.gifts, 1);
-	result = answer_with(deed, fd, flags);
-	if (result == ANSWERED && deed->kept)
 		keep_new_file(fd, flags);
-	unpin(fd);
+	done(deed, 0, deed->gift = fd);
+	wait_for_gift();
 	__sync_fetch_and_add(&shared.gifts, 1);
-	return result;
+	return 0;
 }
 
 static long make_folder(struct deed *deed, u32 mode)
@@ -160,7 +161,7 @@ static long make_folder(struct deed *deed, u32 mode)
 	s32 made = syscall(SYS_OPENAT, place->folder, place->name, O_PATH | O_CLOEXEC | O_NOFOLLOW | O_DIRECTORY);
 
 	if (made >= 0 && deed->kept && !status_of(made, "", &status)) {
-		add_step((struct step){ STEP_CREATE, .after = state_of(&status) });
+		add_step((struct step){ STEP_CREATE, .time = now(), .after = state_of(&status) });
 		write_steps();
 	}
 	if (made >= 0 && deed->answer & A_TEMPORARY)
@@ -230,6 +231,8 @@ static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 	if (status_of(pin, "", &status) || (status.mode & S_IFMT) != (flags ? S_IFDIR : S_IFREG))
 		return NOT_PLAIN;
 
+	wait_for_gift();
+
 	struct file_state state = state_of(&status);
 	long result = clear(deed, OP_DELETE, pin);
 
@@ -242,7 +245,7 @@ static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 	else
 		result = syscall(SYS_UNLINKAT, deed->place.folder, deed->place.name, flags);
 	if (!result && deed->kept) {
-		add_step((struct step){ STEP_DELETE, .before = state });
+		add_step((struct step){ STEP_DELETE, .time = now(), .before = state });
 		write_steps();
 	}
 	return result == NOT_PLAIN ? result : done(deed, result, -1);

@@ -1,6 +1,7 @@
 /* Fresh files: those that were made here. Python takes each over as a span when it needs it. */
 #pragma once
 #include "journal.h"
+#include "judge.h"
 
 struct fresh {
 	s64 since;
@@ -9,6 +10,8 @@ struct fresh {
 	u32 call, appends;
 	u32 next; /* in its slot's chain */
 };
+
+struct closed { struct fresh file; u64 size; s64 mtime; };
 
 /* Those from 1 to `shared.fresh` are in use. */
 static struct fresh fresh_files[MAX_FRESH + 1];
@@ -61,4 +64,22 @@ EXPORTED void take_all_fresh(struct fresh *out)
 	memcpy(out, &fresh_files[1], shared.fresh * sizeof(*out));
 	for (; shared.fresh; shared.fresh--)
 		chains[fresh_files[shared.fresh].state.inode % INODE_SLOTS] = 0;
+}
+
+/* The same for those that nothing has open for writing, as they are now. Gives their number. */
+EXPORTED u32 take_closed_fresh(struct closed *out)
+{
+	u32 count = 0;
+
+	for (u32 place = shared.fresh; place; place--) {
+		struct fresh *file = &fresh_files[place];
+		struct statx status;
+
+		if (!(ask(0, (struct question){ ASK_WRITERS, .fd = file->pin }) & A_IDLE) || status_of(file->pin, "", &status))
+			continue;
+		out[count].size = status.size;
+		out[count].mtime = nanoseconds_of(status.modified);
+		count += take_fresh(file->state.device, file->state.inode, &out[count].file);
+	}
+	return count;
 }

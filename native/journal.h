@@ -55,7 +55,6 @@ static void add_step(struct step step)
 {
 	step.calls = 1;
 	step.path_size = shared.pending->event.path_size;
-	step.time = now();
 	add_bytes(&step, sizeof(step));
 	add_bytes(&shared.pending->actor.call, sizeof(u32));
 	add_bytes(shared.pending->text, step.path_size);

@@ -66,10 +66,16 @@ INLINE long syscall6(long number, long a, long b, long c, long d, long e, long f
 	syscall6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 #define syscall(...) SIX(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
+typedef u64 any_word __attribute__((aligned(1), may_alias));
+
 /* The compiler calls these two by itself. */
 void *memcpy(void *to, const void *from, unsigned long size)
 {
-	for (unsigned long i = 0; i < size; i++)
+	unsigned long i = 0;
+
+	for (; i + sizeof(u64) <= size; i += sizeof(u64))
+		*(any_word *)(to + i) = *(const any_word *)(from + i);
+	for (; i < size; i++)
 		((char *)to)[i] = ((const char *)from)[i];
 	return to;
 }

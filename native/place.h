@@ -1,12 +1,19 @@
 /* From a held task's path to a pinned folder and a name in it, where no symlink is on the way. */
 #pragma once
-#include "shared.h"
+#include "judge.h"
 
 struct place {
-	s32 start, folder; /* to be closed, if not negative */
+	s32 folder;
+	s32 pin; /* to be closed, if not negative */
 	const char *name;
 	char typed[PATH_BYTES];
 };
+
+INLINE void unpin(s32 fd)
+{
+	if (fd >= 0)
+		syscall(SYS_CLOSE, fd);
+}
 
 /* As `stand_in.with_reserve`. */
 #define WITH_RESERVE(call) ({                                     \
@@ -56,6 +63,24 @@ static int pin_descriptor(u32 tid, s32 descriptor)
 	return WITH_RESERVE(syscall(SYS_OPENAT, shared.proc, at, O_PATH | O_CLOEXEC));
 }
 
+/* Where the last relative path started. It stays pinned, as asking the judge is quicker than /proc. */
+static s32 last_start = -1;
+
+static void forget_start(void)
+{
+	unpin(last_start);
+	last_start = -1;
+}
+
+static int start_of(u32 tid, s32 descriptor)
+{
+	if (last_start < 0 || !ask(tid, (struct question){ ASK_SAME, .size = descriptor, .fd = last_start })) {
+		unpin(last_start);
+		last_start = pin_descriptor(tid, descriptor);
+	}
+	return last_start;
+}
+
 INLINE bool is_dots(const char *name)
 {
 	return name[0] == '.' && !name[1 + (name[1] == '.')];
@@ -66,28 +91,22 @@ static bool find_place(struct place *place, u32 tid, s32 descriptor, u64 address
 	char *typed = place->typed;
 	u32 size = read_text(tid, address, typed), name = size;
 
-	place->start = place->folder = -1;
 	while (name && typed[name - 1] != '/')
 		name--;
 	place->name = typed + name;
 	if (name == size || size - name > NAME_MAX || is_dots(place->name))
 		return false;
-	if (!name)
-		return (place->folder = pin_descriptor(tid, descriptor)) >= 0;
-	if (typed[0] != '/' && (place->start = pin_descriptor(tid, descriptor)) < 0)
+	place->folder = AT_FDCWD;
+	if (typed[0] != '/' && (place->folder = start_of(tid, descriptor)) < 0)
 		return false;
+	if (!name)
+		return true;
 
 	u64 how[3] = { O_PATH | O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS };
 	char first = typed[name];
 
 	typed[name] = 0;
-	place->folder = syscall(SYS_OPENAT2, typed[0] == '/' ? AT_FDCWD : place->start, typed, how, sizeof(how));
+	place->pin = place->folder = syscall(SYS_OPENAT2, place->folder, typed, how, sizeof(how));
 	typed[name] = first;
 	return place->folder >= 0;
-}
-
-INLINE void unpin(s32 fd)
-{
-	if (fd >= 0)
-		syscall(SYS_CLOSE, fd);
 }

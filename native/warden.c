@@ -1,7 +1,6 @@
 /* The warden's loop. It answers the plainest holds and opens itself, and gives the others to Python. */
 #include "deeds.h"
 #include "marks.h"
-#include "turn.h"
 
 /* Each hold wakes every thread that listens, so the threads beyond these are parked. */
 #define MAX_LISTENING 2
@@ -40,34 +39,39 @@ static bool may_be_plain(struct form form)
 	return form.number == SYS_MKDIRAT || (form.number == SYS_UNLINKAT && !(form.first & ~AT_REMOVEDIR));
 }
 
-static long do_in_turn(const struct hold *hold, struct form form)
+static long do_in_turn(struct deed *deed, struct form form)
 {
-	struct deed deed;
-	long result = NOT_PLAIN;
-
-	if (shared.binds || shared.clogged || shared.unwritten_size)
-		return result;
-	deed.hold = hold;
-	if (find_place(&deed.place, hold->tid, form.folder, form.path))
-		result = form.number == SYS_OPENAT  ? make_file(&deed, form.first, form.second) :
-			 form.number == SYS_MKDIRAT ? make_folder(&deed, form.first) :
-						      remove_name(&deed, form.first);
-	unpin(deed.place.start);
-	unpin(deed.place.folder);
-	return result;
+	if (shared.binds || shared.clogged || shared.unwritten_size ||
+	    !find_place(&deed->place, deed->hold->tid, form.folder, form.path))
+		return NOT_PLAIN;
+	return form.number == SYS_OPENAT  ? make_file(deed, form.first, form.second) :
+	       form.number == SYS_MKDIRAT ? make_folder(deed, form.first) :
+					    remove_name(deed, form.first);
 }
 
-static bool answer_if_plain(const struct hold *hold)
+static bool answer_if_plain(const struct hold *hold, u32 *umask)
 {
 	struct form form = form_of(hold);
+	struct deed deed;
 
 	if (!may_be_plain(form))
 		return false;
-	take_turn();
+	deed.hold = hold;
+	deed.umask = umask;
+	deed.gift = deed.place.pin = -1;
+	take_turn_at_once();
 
-	long result = do_in_turn(hold, form);
+	long result = do_in_turn(&deed, form);
 
+	/* A pin would keep a deleted folder alive, or a disk mounted. It goes at the call's end. */
+	if (!shared.undo_rule || (form.number == SYS_UNLINKAT && form.first))
+		forget_start();
+	else if (last_start >= 0)
+		shared.pending->unsettled = 1;
 	end_turn();
+	if (deed.gift >= 0)
+		result = answer_with_gift(&deed, form.first);
+	unpin(deed.place.pin);
 	if (result == NOT_PLAIN || result == ANSWERED)
 		return result == ANSWERED;
 
@@ -111,7 +115,7 @@ static bool stop_listening(u32 tid)
  * none is left. */
 EXPORTED u32 next_hold(struct hold *hold)
 {
-	for (;;) {
+	for (u32 umask = ~0;;) {
 		*hold = (struct hold){};
 		wait_to_listen();
 
@@ -127,7 +131,7 @@ EXPORTED u32 next_hold(struct hold *hold)
 
 		__atomic_store_n(&serving, mine, __ATOMIC_SEQ_CST);
 
-		bool answered = answer_if_plain(hold);
+		bool answered = answer_if_plain(hold, &umask);
 
 		__sync_bool_compare_and_swap(&serving, mine, 0);
 		if (!answered)

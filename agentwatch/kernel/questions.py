@@ -13,7 +13,7 @@ from typing import NamedTuple
 from agentwatch.core.linux import syscalls
 
 ASK_HELD, ASK_DONE, ASK_MOVED, ASK_CONTINUED, ASK_OPEN, ASK_EXEC, ASK_FOLDER, ASK_DOMAIN = range(8)
-ASK_MADE, ASK_WRITERS, ASK_CALL = 8, 9, 10
+ASK_MADE, ASK_WRITERS, ASK_CALL, ASK_SAME = 8, 9, 10, 11
 
 Q_READS = 1 << 0
 Q_NAMES = 1 << 1
@@ -32,6 +32,7 @@ A_UNCOMMON = 1 << 3
 A_LOOK_INSIDE = 1 << 4
 A_TEMPORARY = 1 << 5
 A_IDLE = 1 << 6
+A_ROOMY = 1 << 7
 UMASK_SHIFT = 8
 DOMAIN_SHIFT = 17
 MAX_DOMAINS = 4096

@@ -17,7 +17,8 @@ from agentwatch.undo.steps import Step, StepKind
 
 _READ_AT_ONCE = 1 << 20  # more than any one step takes
 _MOST_WAITING = 100_000  # steps; then calls are summed up in parts, to bound the memory
-_UNFINISHED = (StepKind.OPEN, StepKind.OPEN_TO_APPEND, StepKind.END)
+_OPENS, _WRITES = (StepKind.OPEN, StepKind.OPEN_TO_APPEND), (StepKind.WRITE, StepKind.APPEND)
+_UNFINISHED = (*_OPENS, StepKind.END)
 
 
 class ChangesOfCall(NamedTuple):
@@ -53,6 +54,7 @@ class StepFollower:
         self._hashes: dict[int, str] = {}
         self._waiting: dict[int, _Waiting] = {}
         self._stored: dict[int, _Stored] = {}
+        self._writing: dict[tuple[int, int], tuple[int, ...]] = {}  # the calls of each open span
         for call, part, count in stored:
             earlier = self._stored.get(call)
             self._stored[call] = _Stored(earlier.end if earlier else 0, part, count)
@@ -65,8 +67,9 @@ class StepFollower:
     def follow(self, is_due: Callable[[int, float], bool]) -> Iterator[ChangesOfCall]:
         """`is_due` takes a call's number, and for how many seconds its steps have waited."""
         yield from self._read()
-        now = time.monotonic()
-        yield from self._give([no for no, w in self._waiting.items() if is_due(no, now - w.since)])
+        now, writing = time.monotonic(), set().union(*self._writing.values()) - {0}
+        due = [no for no, each in self._waiting.items() if is_due(no, now - each.since)]
+        yield from self._give([no for no in due if no not in writing])
 
     def finish(self) -> Iterator[ChangesOfCall]:
         """All the rest, once nothing writes to the journal."""
@@ -88,6 +91,10 @@ class StepFollower:
             for step, end in journal.unpack(data):
                 self.position = start + end
                 self._ended |= step.kind is StepKind.END
+                if step.before and step.kind in _OPENS:
+                    self._writing[step.before.device, step.before.inode] = step.calls
+                elif step.before and step.kind in _WRITES:
+                    self._writing.pop((step.before.device, step.before.inode), None)
                 if step.kind not in _UNFINISHED and not journal.changes_nothing(step):
                     self._seen += 1
                     self._add(step)

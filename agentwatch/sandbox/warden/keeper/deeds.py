@@ -92,9 +92,11 @@ class Keeper:
     def take_claims(self, claims: list[PathClaim]) -> None:
         self._claims, shared.infers = claims, bool(claims)
 
-    def look(self, open_calls: Collection[int], ended: int | None) -> None:
+    def look(
+        self, open_calls: Collection[int], ended: int | None, go_on: Callable[[], None]
+    ) -> None:
         self._note_binds(last=True)
-        self.spans.look(open_calls, ended)
+        self.spans.look(open_calls, ended, go_on)
 
     def end(self) -> None:
         self._note_binds(last=True)

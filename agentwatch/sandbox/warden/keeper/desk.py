@@ -8,6 +8,7 @@ import contextlib
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from agentwatch.core import wire
@@ -37,9 +38,8 @@ class UndoDesk:
             with self._daemons.accept()[0] as daemon, contextlib.suppress(ConnectionError):
                 news = wire.receive(daemon)
                 with turn:
-                    self.keeper.look(news["open"], news["ended"])
                     self.keeper.take_claims([PathClaim(*each) for each in news.get("claims", ())])
-                wire.send(daemon, {})
+                    self.keeper.look(news["open"], news["ended"], partial(_answer, daemon))
 
     def end(
         self, start: Callable[[Callable[[], None]], object], still_busy: Callable[[], None]
@@ -57,3 +57,8 @@ class UndoDesk:
             if looks != (looks := self.keeper.spans.looks):
                 still_busy()
         self._stash.close()
+
+
+def _answer(daemon: socket.socket) -> None:
+    with contextlib.suppress(ConnectionError):
+        wire.send(daemon, {})

@@ -8,7 +8,7 @@ import contextlib
 import os
 import resource
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from agentwatch.kernel.questions import KernelJudge, Writers
@@ -37,6 +37,7 @@ class WriteSpan:
     loss: Loss = Loss.NONE
     mapped_during: Collection[int] = ()  # the open calls, if it has been mapped
     since: int = field(default_factory=time.time_ns)  # nothing that it covers was written earlier
+    left: tuple[int, int] | None = None  # the size and mtime with which the run has left it
 
     @property
     def by_length(self) -> bool:
@@ -57,7 +58,8 @@ class Spans:
         return bool(self._spans or shared.fresh)
 
     def get(self, state: FileState) -> WriteSpan | None:
-        self._adopt(fresh.take(state.device, state.inode))
+        for file in fresh.take(state.device, state.inode):
+            self._adopt(file)
         return self._spans.get((state.device, state.inode))
 
     def begin_new(self, call: int, pin: int, path: bytes, state: FileState, appends: bool) -> None:
@@ -87,9 +89,13 @@ class Spans:
         self._keep(span)
         self._add(span)
 
-    def look(self, open_calls: Collection[int], ended: int | None) -> None:
-        """At a call's begin or end."""
+    def look(
+        self, open_calls: Collection[int], ended: int | None, go_on: Callable[[], None]
+    ) -> None:
+        """At a call's begin or end. It need not wait while many new files are hashed: the run
+        cannot change a closed one without a hold, and holds wait until this has returned."""
         self._shown = 0
+        closed = fresh.take_closed() if shared.fresh > _SHOWN else None
         # Changes to files that were there come first, as their diffs are the ones that people read.
         for span in sorted(self._all(), key=lambda span: not span.before.size):
             self.settle(span, ended=ended, may_wait=True)
@@ -99,6 +105,10 @@ class Spans:
                 span.since = time.time_ns()
             if span.mapped_during:
                 span.mapped_during = open_calls or {0}
+        self._judge.set_unsettled(bool(self._spans or closed))
+        go_on()
+        for file, left in closed or ():
+            self.settle(self._adopt(file, left), follow=False)
         self._judge.set_unsettled(bool(self._spans))
 
     def end_all(self) -> None:
@@ -199,12 +209,15 @@ class Spans:
             shared.room -= 1
         self._spans[file_id] = span
 
-    def _adopt(self, files: list[fresh.FreshFile]) -> None:
-        for state, pin, call, appends, since in files:
-            self._enter(WriteSpan(pin, last_name(pin), state, {call}, appends, since=since))
+    def _adopt(self, file: fresh.FreshFile, left: tuple[int, int] | None = None) -> WriteSpan:
+        state, pin, call, appends, since = file
+        span = WriteSpan(pin, last_name(pin), state, {call}, appends, since=since, left=left)
+        self._enter(span)
+        return span
 
     def _all(self) -> list[WriteSpan]:
-        self._adopt(fresh.take_all())
+        for file in fresh.take_all():
+            self._adopt(file)
         return list(self._spans.values())
 
     def _log(self, span: WriteSpan, after: FileState) -> None:
@@ -222,7 +235,11 @@ class Spans:
         kind = StepKind.APPEND if start else StepKind.WRITE
         calls = tuple(sorted(span.calls.union(span.mapped_during)))
         # Not the time of the look, or what was written before a call would seem to come after it.
-        written = max(span.since, os.fstat(span.pin).st_ctime_ns)
+        status = os.fstat(span.pin)
+        written = max(span.since, status.st_ctime_ns)
+        if span.left and span.left != (status.st_size, status.st_mtime_ns):  # by an outsider
+            after = after._replace(size=span.left[0], mtime=span.left[1], sha256=None)
+            written = span.since
         self._stash.log(Step(kind, written, calls, span.path, before, after, loss=loss))
 
     def _log_nothing(self, span: WriteSpan) -> None:

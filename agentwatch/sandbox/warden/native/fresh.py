@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentwatch.sandbox.warden.native.shared import library, shared
@@ -9,6 +10,7 @@ from agentwatch.undo.keeping.shelves import EMPTY
 from agentwatch.undo.steps import FileState
 
 FRESH = struct.Struct("<qIIIIQQQq36xiII8x")
+CLOSED = struct.Struct(f"<{FRESH.size}sQq")
 
 
 class FreshFile(NamedTuple):
@@ -33,6 +35,14 @@ def take_all() -> list[FreshFile]:
     out = ctypes.create_string_buffer(shared.fresh * FRESH.size)
     library.take_all_fresh(out)
     return _unpack(out.raw)
+
+
+def take_closed() -> Iterator[tuple[FreshFile, tuple[int, int]]]:
+    """Those that nothing has open for writing, each with its size and mtime at this call."""
+    assert library
+    out = ctypes.create_string_buffer(shared.fresh * CLOSED.size)
+    taken = memoryview(out)[: library.take_closed_fresh(out) * CLOSED.size]
+    return ((_unpack(file)[0], (size, mtime)) for file, size, mtime in CLOSED.iter_unpack(taken))
 
 
 def _unpack(data: bytes) -> list[FreshFile]:

@@ -1,5 +1,6 @@
 """The holds that C answers end as those that Python does. A symlink on the way picks Python."""
 
+import hashlib
 import os
 import subprocess
 
@@ -91,6 +92,69 @@ with ProcessPoolExecutor(6) as pool:
 
 def test_a_new_file_can_be_started_at_once(aw):
     assert aw.python(None, JUST_WRITTEN).stdout == "{0}\n"
+
+
+AT_THE_LIMIT = """
+import os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+try:
+    for number in range(100):
+        os.open(f"f{number}", os.O_WRONLY | os.O_CREAT)
+except OSError as error:
+    print(error.strerror, os.path.exists(error.filename))
+"""
+
+
+def test_a_task_with_no_room_for_a_descriptor_makes_no_file(aw):
+    assert aw.python(None, AT_THE_LIMIT).stdout == "Too many open files False\n"
+
+
+FROM_PLACE_TO_PLACE = """
+import os
+for name in "ab":
+    os.mkdir(name)
+for name in "ab":
+    folder = os.open(name, os.O_PATH)
+    os.mkdir("by descriptor", dir_fd=folder)
+    os.close(folder)
+for name in ("a", "../b"):
+    os.chdir(name)
+    os.mkdir("by chdir")
+"""
+
+
+def test_a_relative_path_starts_where_the_task_is_now(aw, work):
+    aw.python(None, FROM_PLACE_TO_PLACE, check=True)
+    for name in "ab":
+        assert sorted(os.listdir(work / name)) == ["by chdir", "by descriptor"]
+
+
+MANY = """
+import agentwatch
+with agentwatch.tool_call("first", {}):
+    for number in range(3000):
+        with open(f"f{number}", "w") as file:
+            file.write("first")
+print(flush=True)
+with agentwatch.tool_call("second", {}), open("f0", "w") as file:
+    file.write("second")
+"""
+
+
+def test_many_files_that_are_hashed_after_their_call_are_known_as_it_left_them(aw, work):
+    run = aw.spawn(*aw.run_args(None, *aw.script(MANY)))
+    run.stdout.readline()
+    (work / "f1").write_text("a person's")
+    run.communicate()
+    first, second = (hashlib.sha256(text).hexdigest() for text in (b"first", b"second"))
+    steps = Shelf(aw.layout, aw.runs()[-1]["id"]).read().steps
+    left = [(os.path.basename(s.path), s.after.sha256) for s in steps if s.kind.name == "WRITE"]
+    assert [digest for name, digest in left if name == b"f0"] == [first, second]
+    assert dict(left)[b"f1"] in (first, None) and len(left) == 3001
+    assert {digest for name, digest in left if name not in (b"f0", b"f1")} == {first}
+    refused = aw.cli("undo", "--yes")
+    assert refused.returncode == 1 and "f1" in refused.stdout + refused.stderr
+    assert (work / "f1").read_text() == "a person's"
 
 
 def test_a_file_dated_after_2262_is_kept_like_any_other(aw, work):

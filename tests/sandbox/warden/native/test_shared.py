@@ -24,6 +24,7 @@ def test_both_sides_agree_on_every_layout_and_constant(machine):
     facts = {
         "sizeof(struct shared)": ctypes.sizeof(shared.SharedState),
         "sizeof(struct fresh)": fresh.FRESH.size,
+        "sizeof(struct closed)": fresh.CLOSED.size,
         "sizeof(struct hold)": notifications.NOTIFICATION.size,
         "sizeof(struct step)": len(journal.pack(Step(StepKind.END, 0, (), b""))),
         "sizeof(struct statx)": 256,
