@@ -70,9 +70,9 @@ def compile_loop() -> list[Path]:
     return [compile_native(name, machine) for name in NATIVE]
 
 
-def compile_native(name: str, machine: str) -> Path:
+def compile_native(name: str, machine: str, *flags: str) -> Path:
     source, partial = f"native/{name}.c", OBJECTS / f"partial-{os.getpid()}.so"
-    command = [*compiler(bpf=False), *NATIVE_FLAGS, source, "-o", partial]
+    command = [*compiler(bpf=False), *NATIVE_FLAGS, *flags, source, "-o", partial]
     if subprocess.run(command, cwd=ROOT).returncode:
         sys.exit(f"{source} did not compile; see the messages above.")
     return partial.replace(OBJECTS / f"{name}.{machine}.so")

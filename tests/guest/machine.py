@@ -12,14 +12,24 @@ from tests.guest import packages
 from tests.guest.packages import GuestError
 
 _HERE = Path(__file__).parent
-_TOOLS = {"qemu-system-x86_64": "qemu-system-x86", "busybox": "busybox-static", "cpio": "cpio"}
+_TOOLS = {"busybox": "busybox-static", "cpio": "cpio"}
+# QEMU's program and its package, the machine, and its console.
+_MACHINES = {
+    "amd64": ("qemu-system-x86_64", "qemu-system-x86", ["-cpu", "Nehalem"], "ttyS0"),
+    "arm64": (
+        "qemu-system-aarch64",
+        "qemu-system-arm",
+        ["-M", "virt", "-cpu", "cortex-a72"],
+        "ttyAMA0",
+    ),
+}
 # The guest has no modprobe, so whatever a test needs is loaded at boot.
 _MODULES = (
     *("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"),
     *("veth", "dummy", "unix_diag"),
 )
 _KERNEL_ARGUMENTS = (
-    *("console=ttyS0", "quiet", "panic=-1", "oops=panic", "cryptomgr.notests", "tsc=reliable"),
+    *("quiet", "panic=-1", "oops=panic", "cryptomgr.notests", "tsc=reliable"),
     # With the same addresses in every process, QEMU translates Python and libc once.
     "norandmaps",
     # Emulation does not speculate, and the defences against it make each syscall dearer.
@@ -40,11 +50,16 @@ class Guest:
     time_limit: float
     suite: str | None = None
     preempt: str | None = None
+    series: str | None = None
+    arch: str = "amd64"
+    root: Path | None = None  # in place of this machine's. The guest may change it, in memory.
+    systemd: bool = False  # as process 1
 
     def run(self, cache: Path) -> int:
         """The command's exit status. Its output goes to ours as it comes."""
-        _check_host()
-        kernel = packages.kernel(cache, self.suite)
+        program, package, *_ = _MACHINES[self.arch]
+        check_host({program: package, **_TOOLS})
+        kernel = packages.kernel(cache, self.suite, self.series, self.arch)
         with tempfile.TemporaryDirectory(prefix="agentwatch-guest-") as name:
             scratch = Path(name)
             self._pack_initramfs(cache, kernel, scratch)
@@ -68,8 +83,12 @@ class Guest:
         (tree / "modules").mkdir(parents=True)
         for number, (name, image) in enumerate(packages.modules(kernel, _MODULES).items()):
             (tree / "modules" / f"{number:02}-{name}.ko").write_bytes(image)
-        for source in (_HERE / "init", _HERE / "job", Path(shutil.which("busybox") or "")):
+        busybox = self.root / "bin/busybox" if self.arch != "amd64" else shutil.which("busybox")
+        for source in (_HERE / "init", _HERE / "job", busybox):
             shutil.copy(source, tree)
+        settings = {"own_root": self.root or "", "systemd": "yes" if self.systemd else ""}
+        lines = [f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items()]
+        (tree / "settings").write_text("".join(lines))
         (tree / "mounts").write_text("\n".join(self._mounts(cache, kernel)) + "\n")
         variables = [f"{name}={value}" for name, value in self.environment.items()]
         start = shlex.join(["exec", "/usr/bin/env", "-i", *variables, *self.command])
@@ -95,12 +114,13 @@ class Guest:
         lsm = "lsm=landlock,yama" + (",bpf" if self.bpf_lsm else "")
         preempt = [f"preempt={self.preempt}"] if self.preempt else []
         view = "local,id=host,path=/,readonly=on,security_model=none,multidevs=remap"
+        program, _, machine, console = _MACHINES[self.arch]
         return [
-            *("qemu-system-x86_64", "-accel", "tcg,tb-size=1024", "-cpu", "Nehalem"),
-            *("-smp", str(self.cpus), "-m", "3G", "-rtc", "base=utc,clock=host"),
+            *(program, "-accel", "tcg,tb-size=1024", *machine, "-smp", str(self.cpus)),
+            *("-m", "6G" if self.root else "3G", "-rtc", "base=utc,clock=host"),
             *("-nodefaults", "-no-reboot", "-nic", "none", "-display", "none"),
             *("-kernel", f"{kernel}/image", "-initrd", f"{scratch}/initramfs"),
-            *("-append", " ".join([*_KERNEL_ARGUMENTS, lsm, *preempt])),
+            *("-append", " ".join([f"console={console}", *_KERNEL_ARGUMENTS, lsm, *preempt])),
             *("-fsdev", view, "-device", "virtio-9p-pci,fsdev=host,mount_tag=host"),
             *("-serial", f"file:{scratch}/console", "-device", "virtio-serial-pci"),
             *("-chardev", "stdio,id=output,signal=off"),
@@ -110,10 +130,11 @@ class Guest:
         ]
 
 
-def _check_host() -> None:
+def check_host(tools: dict[str, str]) -> None:
+    """`tools` has the package of each program that is needed."""
     if platform.machine() != "x86_64":
         raise GuestError("the guest runs this machine's programs, and is x86_64 only")
-    if missing := [package for tool, package in _TOOLS.items() if not shutil.which(tool)]:
+    if missing := [package for tool, package in tools.items() if not shutil.which(tool)]:
         raise GuestError(f"programs are missing. Run: sudo apt-get install {' '.join(missing)}")
 
 

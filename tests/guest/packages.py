@@ -15,20 +15,39 @@ class GuestError(Exception):
     """The guest could not be prepared, or did not finish."""
 
 
-def kernel(cache: Path, suite: str | None = None) -> Path:
+def kernel(cache: Path, suite: str | None, series: str | None, arch: str) -> Path:
     """The folder that holds the kernel's packages, and `image`, which QEMU boots.
 
     `suite` is one of Debian's, such as `trixie-backports`, in place of this machine's own.
+    `series` is one that the suite has beside its usual kernel, such as `6.12`.
     """
 
     def fill(folder: Path) -> None:
-        apt = _apt_options(suite, folder / "apt") if suite else []
-        _unpack(_versioned_dependencies(_image_metapackage(apt), apt), folder, apt)
+        is_own = not suite and arch == "amd64"
+        apt = [] if is_own else _apt_options(suite, arch, folder / "apt")
+        _unpack(_versioned_dependencies(_image_metapackage(series, arch, apt), apt), folder, apt)
         shutil.rmtree(folder / "apt", ignore_errors=True)
         (packed,) = folder.rglob("vmlinuz*")
         (folder / "image").write_bytes(_uncompressed(packed.read_bytes()))
 
-    return _cached(cache / (f"kernel-{suite}" if suite else "kernel"), fill)
+    name = filter(None, ["kernel", suite, series, arch != "amd64" and arch])
+    return cached(cache / "-".join(name), fill)
+
+
+def sources(suite: str | None = None) -> list[str]:
+    """Lines for apt: this machine's Debian sources, or that suite from the same mirror."""
+    form = f"deb $(REPO_URI) {suite or '$(CODENAME)'} main"
+    labels = ["Debian"] if suite else ["Debian", "Debian-Security"]
+    lines = [
+        line
+        for label in labels
+        for line in subprocess.check_output(
+            ["apt-get", "indextargets", "--format", form, f"Label: {label}"], text=True
+        ).splitlines()
+    ]
+    if not lines:
+        raise GuestError("this guest needs a Debian mirror among apt's sources")
+    return sorted(set(lines))
 
 
 def release(kernel_folder: Path) -> str:
@@ -37,7 +56,7 @@ def release(kernel_folder: Path) -> str:
 
 def headers(cache: Path, kernel_release: str) -> Path:
     package = f"linux-headers-{kernel_release}"
-    return _cached(
+    return cached(
         cache / package,
         lambda folder: _unpack([package, *_versioned_dependencies(package)], folder),
     )
@@ -77,7 +96,7 @@ def _uncompressed(packed: bytes) -> bytes:
     return lzma.LZMADecompressor().decompress(packed[start:]) if start >= 0 else packed
 
 
-def _cached(folder: Path, fill: Callable[[Path], None]) -> Path:
+def cached(folder: Path, fill: Callable[[Path], None]) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -90,14 +109,13 @@ def _cached(folder: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _apt_options(suite: str, folder: Path) -> list[str]:
-    """Lists of apt's for that suite alone, from the mirror that this machine uses."""
-    targets = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-    if not (mirrors := subprocess.check_output(targets, text=True).split()):
-        raise GuestError(f"the kernel of {suite} needs a Debian mirror among apt's sources")
+def _apt_options(suite: str | None, arch: str, folder: Path) -> list[str]:
+    """Lists of apt's for that suite and architecture alone."""
     (folder / "lists/partial").mkdir(parents=True)
-    (folder / "sources.list").write_text(f"deb {mirrors[0]} {suite} main\n")
+    (folder / "sources.list").write_text("\n".join([*sources(suite), ""]))
     settings = {
+        "APT::Architecture": arch,
+        "APT::Architectures": arch,
         "Dir::Etc::sourcelist": folder / "sources.list",
         "Dir::Etc::sourceparts": "-",
         "Dir::State::lists": folder / "lists",
@@ -107,15 +125,17 @@ def _apt_options(suite: str, folder: Path) -> list[str]:
     options = [f"-o{name}={value}" for name, value in settings.items()]
     update = subprocess.run(["apt-get", *options, "update"], capture_output=True, text=True)
     if update.returncode:
-        raise GuestError(f"could not list the packages of {suite}:\n{update.stderr}")
+        raise GuestError(f"could not list the packages of {suite or arch}:\n{update.stderr}")
     return options
 
 
-def _image_metapackage(apt: Sequence[str]) -> str:
-    for name in ("linux-image-amd64", "linux-image-virtual"):  # Debian's, Ubuntu's
+def _image_metapackage(series: str | None, arch: str, apt: Sequence[str]) -> str:
+    usual = [f"linux-image-{arch}", "linux-image-virtual"]  # Debian's, Ubuntu's
+    names = [f"linux-image-{series}-{arch}"] if series else usual
+    for name in names:
         if _versioned_dependencies(name, apt):
             return name
-    raise GuestError("apt knows no kernel package. Run: sudo apt-get update")
+    raise GuestError(f"apt knows no {names[0]}. Run: sudo apt-get update")
 
 
 def _versioned_dependencies(package: str, apt: Sequence[str] = ()) -> list[str]:
