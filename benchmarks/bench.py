@@ -1,18 +1,24 @@
 """What the benchmarks share: an installation, and contenders that take turns."""
 
 import contextlib
+import itertools
+import math
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tests.support.installation import Installation
 
 Figures = dict[str, float]
+
+_last_run = 0.0
 
 
 @contextlib.contextmanager
@@ -33,19 +39,51 @@ def agent(aw: Installation, source: str) -> list[str]:
 
 
 def in_turns(
-    rounds: int, contenders: Mapping[str, Callable[[], Figures]]
-) -> dict[str, dict[str, Figures]]:
-    """The median and range of each contender's figures. A first round warms up and is left out."""
-    taken: dict[str, list[Figures]] = {name: [] for name in contenders}
-    names = list(contenders)
+    rounds: int,
+    contenders: Mapping[str, Callable[[], Figures]],
+    against: str | None = None,
+    seldom: Collection[str] = (),
+) -> dict[str, dict[str, Any]]:
+    """The median and range of each contender's figures. A first round warms up and is left out.
+
+    With `against`, each figure also gets its ratio to that contender's of the same round. Those
+    named in `seldom` sit out the warm-up and every other round.
+    """
+    taken: dict[str, dict[int, Figures]] = {name: {} for name in contenders}
     for turn in range(rounds + 1):
-        start = turn % len(names)  # no contender always follows the same one
-        for name in names[start:] + names[:start]:
-            taken[name].append(contenders[name]())
-    return {
-        name: {key: spread([each[key] for each in figures[1:]]) for key in figures[0]}
-        for name, figures in taken.items()
-    }
+        names = [name for name in contenders if turn % 2 or name not in seldom]
+        for name in random.Random(turn).sample(names, len(names)):  # none always follows another
+            figures = contenders[name]()
+            if turn:
+                taken[name][turn] = figures
+    found: dict[str, dict[str, Any]] = {name: {} for name in contenders}
+    for name, turns in taken.items():
+        for key in turns[1]:
+            found[name][key] = spread([each[key] for each in turns.values()])
+            if against not in (None, name) and key in taken[against][1]:
+                ratios = [each[key] / taken[against][turn][key] for turn, each in turns.items()]
+                found[name][f"{key}, ratio"] = in_words(ratios)
+    return found
+
+
+def in_words(ratios: Sequence[float]) -> str:
+    typical, interval = paired(ratios)
+    sure = "95%: {:.3f} to {:.3f}".format(*interval) if interval else "too few for an interval"
+    return f"{typical:.3f} ({sure}; {len(ratios)} rounds)"
+
+
+def paired(ratios: Sequence[float]) -> tuple[float, tuple[float, float] | None]:
+    """The Hodges-Lehmann estimate, and Wilcoxon's 95% interval, which takes six rounds or more.
+
+    Both go by rank, so a round that something else disturbed moves them little.
+    """
+    pairs = itertools.combinations_with_replacement(ratios, 2)
+    means = sorted(math.sqrt(a * b) for a, b in pairs)
+    ways = [1] + [0] * len(means)  # to reach each sum of ranks
+    for rank in range(1, len(ratios) + 1):
+        ways = [here + there for here, there in zip(ways, [0] * rank + ways, strict=False)]
+    outside = sum(below <= 0.025 * 2 ** len(ratios) for below in itertools.accumulate(ways))
+    return statistics.median(means), (means[outside - 1], means[-outside]) if outside else None
 
 
 def spread(values: list[float]) -> Figures:
@@ -68,3 +106,20 @@ def compiled(name: str, folder: Path) -> Path:
     program = folder / name
     subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name(f"{name}.c")], check=True)
     return program
+
+
+def output(command: Sequence[object], **options: Any) -> str:
+    done = subprocess.run(list(map(str, command)), text=True, capture_output=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def note_hooks() -> None:
+    """A run has just ended."""
+    global _last_run
+    _last_run = time.monotonic()
+
+
+def await_no_hooks() -> None:
+    """They go half a second after the last run, and till then slow every process a little."""
+    time.sleep(max(0.0, _last_run + 0.8 - time.monotonic()))

@@ -1,55 +1,82 @@
-"""Microseconds for one tool call, gate and record included, beside starting /bin/true."""
+"""Microseconds for one tool call under the default policy, gate and record included.
 
-import json
+A sandbox has no call but a confined process, so each starts /bin/true from a program that is up.
+"""
+
 import subprocess
+import sys
+from functools import partial
 from typing import Any
 
-from benchmarks import bench
+from benchmarks import bench, sandboxes
 from benchmarks.bench import Figures
 
-POLICY = """
+OWN_RULESET = """
 version: 1
 extends: [builtin:python]
 tools:
   lookup: {isolate: thread, args: {text: {max_length: 100}}, allow: {read: [.]}}
 """
 AGENT = """
-import json, os, subprocess, sys, time, agentwatch
-
-def block():
-    with agentwatch.tool_call("lookup", {"text": "hello"}):
-        pass
+import os, subprocess, sys, time, agentwatch
 
 @agentwatch.tool
 def lookup(text="hello"):
     return text
 
-def start_true():
-    subprocess.run(["/bin/true"])
+def start(*command):
+    subprocess.run(command, check=True)
 
-action, count = globals()[sys.argv[1]], int(sys.argv[2])
-action()
-began = time.perf_counter()
-for _ in range(count):
-    action()
-print((time.perf_counter() - began) * 1e6 / count)
+def start_in_a_call():
+    with agentwatch.tool_call("shell", {}):
+        start("/bin/true")
+
+for line in sys.stdin:
+    count, name, *words = line.split()
+    action = globals()[name]
+    action(*words)
+    began = time.perf_counter()
+    for _ in range(int(count)):
+        action(*words)
+    print((time.perf_counter() - began) * 1e6 / int(count), flush=True)
 """
 
 
-def measure(count: int = 2000, rounds: int = 9) -> dict[str, Any]:
+def _ask(agent: subprocess.Popen[str], *words: object) -> Figures:
+    print(*words, file=agent.stdin, flush=True)
+    return {"us": float(agent.stdout.readline())}
+
+
+def measure(rounds: int = 12, count: int = 400) -> dict[str, Any]:
     with bench.installation() as aw:
+        others = sandboxes.around(aw)
+        usual, narrow = (
+            aw.spawn(*aw.run_args(policy, *bench.agent(aw, AGENT)), stderr=None)
+            for policy in (None, OWN_RULESET)
+        )
 
-        def watched(action: str) -> Figures:
-            done = aw.run(POLICY, *bench.agent(aw, AGENT), action, count, check=True)
-            return {"us": json.loads(done.stdout)}
+        def outside(*command: object) -> Figures:
+            return {"us": float(bench.output(command, cwd=aw.work, env=aw.env))}
 
-        def bare() -> Figures:
-            command = [*aw.script(AGENT), "start_true", str(count)]
-            return {"us": json.loads(subprocess.check_output(command, cwd=aw.work))}
+        def bare(*words: object) -> Figures:
+            line = " ".join(map(str, words))
+            return {"us": float(bench.output(aw.script(AGENT), cwd=aw.work, input=line))}
 
-        contenders = {
-            "starting /bin/true": bare,
-            "a call": lambda: watched("block"),
-            "a call with its thread and ruleset": lambda: watched("lookup"),
+        in_a_program = {
+            "starting /bin/true": partial(bare, count // 4, "start", "/bin/true"),
+            "a @tool call": partial(_ask, usual, count, "lookup"),
+            "the same with its thread and ruleset": partial(_ask, narrow, count, "lookup"),
+            "a call that starts /bin/true": partial(_ask, usual, count // 4, "start_in_a_call"),
+            **{name: partial(outside, *each.calls, 5) for name, each in others.items()},
         }
-        return bench.in_turns(rounds, contenders)
+        call = (aw.program, "call", "shell", "--", "/bin/true")
+        as_a_command = {
+            "python -c pass": partial(bare, 5, "start", sys.executable, "-c", "pass"),
+            "the same in a run": partial(_ask, usual, 5, "start", sys.executable, "-c", "pass"),
+            "agentwatch call": partial(_ask, usual, 5, "start", *call),
+        }
+        return {
+            **bench.in_turns(rounds, in_a_program, "starting /bin/true", seldom=others),
+            **bench.in_turns(rounds, as_a_command, "python -c pass"),
+            **sandboxes.notes(others),
+        }

@@ -104,7 +104,8 @@ async def _time(routes: dict[str, str], stream: bool, requests: int) -> dict[str
     return {name: round(value, 3) for name, value in figures.items()}
 
 
-def measure(requests: int = 500) -> dict[str, Any]:
+def measure(rounds: int = 500) -> dict[str, Any]:
+    """A round is one request by each route."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "policy.yaml").write_text(POLICY)
@@ -117,9 +118,9 @@ def measure(requests: int = 500) -> dict[str, Any]:
             "gateway": stack.enter_context(_started(*gateway)),
         }
         return {
-            "requests": requests,
-            "whole": asyncio.run(_time(routes, False, requests)),
-            "streamed": asyncio.run(_time(routes, True, requests)),
+            "requests": rounds,
+            "whole": asyncio.run(_time(routes, False, rounds)),
+            "streamed": asyncio.run(_time(routes, True, rounds)),
         }
 
 

@@ -40,12 +40,12 @@ def _timed(action: Callable[[], T]) -> tuple[T, float]:
     return result, time.process_time() - start
 
 
-def _build(name: str, folder: str) -> tuple[Compiled, dict[str, float]]:
+def _build(name: str, folder: str, rounds: int) -> tuple[Compiled, dict[str, float]]:
     machine = replace(Machine.here([sys.executable, "agent.py"]), cwd=folder, logical_cwd=folder)
     document = load.load_text(json.dumps(_POLICIES[name]), "policy.json", folder)
     bound, binding = _timed(partial(bind, document, machine))
     compiled, cold = _timed(partial(compile_policy, bound))
-    warm = statistics.median(_timed(partial(compile_policy, bound))[1] for _ in range(5))
+    warm = statistics.median(_timed(partial(compile_policy, bound))[1] for _ in range(rounds))
     times = {"bind_ms": binding, "compile_ms": cold, "compile_again_ms": warm}
     return compiled, {step: round(seconds * 1e3) for step, seconds in times.items()}
 
@@ -57,9 +57,9 @@ def _each(action: Callable[[str], object]) -> float:
     return round(seconds / _REPEATS * 1e6, 1)
 
 
-def measure() -> dict[str, Any]:
+def measure(rounds: int = 5) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        built = {name: _build(name, folder) for name in _POLICIES}
+        built = {name: _build(name, folder, rounds) for name in _POLICIES}
     compiled = built["builtin:default"][0]
     decide = partial(gate.decide, compiled, resolve=str)
     asks: dict[str, Callable[[str], object]] = {

@@ -1,32 +1,29 @@
-"""Milliseconds for `agentwatch run -- true`, beside `python -c pass`."""
+"""Milliseconds to start `true` confined, beside `python -c pass`."""
 
-import subprocess
 import sys
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from benchmarks import bench
+from benchmarks import bench, sandboxes
 from benchmarks.bench import Figures
+from tests.support.installation import Installation
 
 
-def _timed(action: Callable[[], object], pause: float = 0) -> Callable[[], Figures]:
-    def take() -> Figures:
-        time.sleep(pause)
-        began = time.perf_counter()
-        action()
-        return {"ms": (time.perf_counter() - began) * 1000}
-
-    return take
+def _timed(aw: Installation, *command: str) -> Figures:
+    time.sleep(0.1)  # for a daemon to tidy up after the last one
+    began = time.perf_counter()
+    bench.output(command, cwd=aw.work, env=aw.env)
+    return {"ms": (time.perf_counter() - began) * 1000}
 
 
-def measure(rounds: int = 15) -> dict[str, Any]:
+def measure(rounds: int = 12) -> dict[str, Any]:
     with bench.installation() as up, bench.installation(start=False) as down:
+        others = sandboxes.around(up)
         contenders = {
-            "python -c pass": _timed(
-                lambda: subprocess.run([sys.executable, "-c", "pass"], check=True)
-            ),
-            "with a daemon up": _timed(lambda: up.run(None, "true", check=True)),
-            "with none": _timed(lambda: down.run(None, "true", check=True)),
+            "python -c pass": partial(_timed, up, sys.executable, "-c", "pass"),
+            "with a daemon up": partial(_timed, up, up.program, "run", "--", "true"),
+            "with none": partial(_timed, down, down.program, "run", "--", "true"),
+            **{name: partial(_timed, up, *each.start, "true") for name, each in others.items()},
         }
-        return bench.in_turns(rounds, contenders)
+        return bench.in_turns(rounds, contenders, "python -c pass") | sandboxes.notes(others)
