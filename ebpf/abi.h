@@ -33,7 +33,7 @@ enum bit {
 #define FORBID(verb) ((verb) << 8)
 
 enum response { DENY, KILL, KILL_CALL, KILL_RUN };
-enum run_state { STARTING, RUNNING, KILLED };
+enum run_state { STARTING, RUNNING, KILLED, RELEASED };
 enum target_kind { NETWORK, HOST, SELF, PUBLIC };
 enum op { OP_EXEC, OP_READ, OP_WRITE, OP_DELETE, OP_RENAME, OP_LINK, OP_MKDIR, OP_ATTR,
 	  OP_CONNECT, OP_LISTEN, OP_RESOLVE, OP_EXIT, OP_TAMPER, OP_SYSCALL };
@@ -48,6 +48,8 @@ struct settings {
 	u32 version;
 	u32 engine;
 	u32 pid_namespace; /* the daemon's, by its inode */
+	u32 pid_level; /* of that namespace */
+	u32 unused;
 };
 
 struct run {
@@ -65,6 +67,17 @@ struct run {
 	u32 connected; /* some task of the run has made a connection */
 	u32 continued; /* tasks with T_CONTINUED */
 	u32 interrupted; /* file syscalls that a signal broke off, most of them before their hold */
+};
+
+/* In the slot of a run whose cgroup is someone else's. Tasks join such a run from outside.
+ * `struct run` cannot grow, as a daemon also adopts the first release's array of them. */
+struct attachment {
+	u32 run;
+	u32 overflowed; /* a task has got no entry at its birth */
+	u32 foreign; /* a task has made syscalls of another ABI */
+	u32 unused;
+	u64 since; /* in boot time */
+	u64 network; /* the cookie of the one network namespace that has its resolver */
 };
 
 /* Slot 0 is never used. A slot is given out again only when nothing is sealed to it. */
@@ -146,6 +159,7 @@ enum task_flag {
 	T_CONTINUED = 1024, /* the warden let this open go on, with a path that may have changed since */
 	T_EXECUTING = 2048, /* the marks have judged a program of the exec under way */
 	T_SERVED = 4096, /* a tracepoint's first program has run, so its spare has nothing to do */
+	T_ATTACHED = 8192, /* its run is attached, so no seccomp filter and no warden of ours binds it */
 };
 
 struct task {
@@ -247,4 +261,5 @@ struct connection {
 	u32 call; /* the last one that was judged for it */
 	u32 port; /* 53: redirected, and `address` is what the client asked for */
 	u32 address[4];
+	u32 run, unused;
 };

@@ -36,6 +36,7 @@ HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, u64 from);
 HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 size, u64 from);
+HELPER(122, u64, bpf_get_netns_cookie, void *ctx);
 HELPER(123, u64, bpf_get_current_ancestor_cgroup_id, int level);
 HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 HELPER(130, long, bpf_ringbuf_output, void *ring, void *data, u64 size, u64 flags);

@@ -64,7 +64,8 @@ INLINE bool is_orchestrator(struct work *w)
 	u64 leader_key = READ(task_struct, w->current, group_leader);
 	struct task *leader = task_of(leader_key);
 
-	return leader && (leader->flags & T_HOSTS_CALLS);
+	/* In an attached run, a leader that has slept since the start has no entry yet. */
+	return (leader ? leader->flags : w->actor.flags) & T_HOSTS_CALLS;
 }
 
 INLINE void punish(struct work *w, struct policy *policy, enum effect effect)
@@ -83,7 +84,7 @@ INLINE void punish(struct work *w, struct policy *policy, enum effect effect)
 		run->state = KILLED;
 		w->event.flags |= E_KILL_RUN;
 	}
-	if (effect == REFUSED && spared)
+	if ((effect == REFUSED && spared) || (response == DENY && w->actor.flags & T_ATTACHED))
 		return;
 	mark(w, T_KILL);
 	w->event.outcome = WAS_KILLED;

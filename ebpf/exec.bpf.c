@@ -164,8 +164,8 @@ GLOBAL int start_program(struct work *w, u32 flags)
 /* A kill from here lands before the program's first instruction. */
 INLINE int on_exec(u64 *ctx, enum turn turn)
 {
-	bool stranger = false;
-	struct task *task = current_task(&stranger);
+	enum standing standing = OUTSIDER;
+	struct task *task = current_task(&standing, 0);
 	struct run *run = task ? entry(&runs, task->run_slot) : NULL;
 	u64 bprm = ctx[2];
 
@@ -183,7 +183,7 @@ INLINE int on_exec(u64 *ctx, enum turn turn)
 	struct work *w = run ? claim(task) : NULL;
 
 	if (!w) {
-		if (task || stranger)
+		if (task ? !(task->flags & T_ATTACHED) : standing == STRANGER)
 			bpf_send_signal(SIGKILL);
 		return 0;
 	}

@@ -101,6 +101,7 @@ INLINE bool note_connection(struct work *w, u64 cookie)
 	struct connection connection = { bpf_ktime_get_boot_ns(), w->actor.call, w->ask.port };
 
 	__builtin_memcpy(connection.address, w->ask.address, 16);
+	connection.run = w->actor.run;
 	if (run)
 		run->connected = 1;
 	return !bpf_map_update_elem(&connections, &cookie, &connection, 0);
@@ -194,6 +195,14 @@ INLINE void set_address(struct address_view *ctx, bool six, const u32 *address, 
 	ctx->port = __builtin_bswap16(port);
 }
 
+/* In any other network namespace of an attached run, a name server is an address like any other. */
+INLINE bool has_resolver(struct work *w, struct address_view *ctx)
+{
+	struct attachment *attachment = attachment_of(w->actor.run_slot);
+
+	return !attachment || attachment->network == bpf_get_netns_cookie(ctx);
+}
+
 /* All DNS goes to the daemon's resolver, whichever server the client asked for. */
 INLINE int redirect_dns(struct work *w, struct address_view *ctx, bool six, enum step step)
 {
@@ -219,15 +228,15 @@ INLINE int redirect_dns(struct work *w, struct address_view *ctx, bool six, enum
 
 INLINE int on_address(struct address_view *ctx, bool six, enum step step)
 {
-	bool stranger = false;
-	struct task *task = current_task(&stranger);
+	enum standing standing = OUTSIDER;
+	struct task *task = current_task(&standing, 0);
 	struct work *w = task && !is_doomed(task) ? claim(task) : NULL;
 
 	if (!w)
-		return task || stranger ? SOCKET_REFUSE : SOCKET_ALLOW;
+		return task || standing != OUTSIDER ? SOCKET_REFUSE : SOCKET_ALLOW;
 	read_address(w, ctx, six);
 
-	int answer = step != BINDING && w->ask.port == DNS_PORT ?
+	int answer = step != BINDING && w->ask.port == DNS_PORT && has_resolver(w, ctx) ?
 			     redirect_dns(w, ctx, six, step) :
 			     decide_address(w, step, ctx->type, bpf_get_socket_cookie(ctx));
 

@@ -33,7 +33,7 @@ struct file { struct path f_path; struct inode *f_inode; u32 f_flags; u32 f_mode
 struct fdtable { u32 max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct fs_struct { int umask; struct path root; struct path pwd; };
-struct mm_struct { unsigned long arg_start; unsigned long arg_end; };
+struct mm_struct { unsigned long arg_start; unsigned long arg_end; struct file *exe_file; };
 struct signal_struct { atomic_t live; int group_exit_code; u32 flags; };
 struct upid { int nr; };
 struct pid { u32 level; struct upid numbers[1]; };
@@ -42,6 +42,8 @@ struct cred;
 struct task_struct {
 	struct thread_info thread_info;
 	struct mm_struct *mm;
+	u32 flags;
+	u64 start_boottime;
 	int exit_code;
 	struct task_struct *real_parent;
 	struct task_struct *group_leader;
@@ -80,7 +82,7 @@ struct pt_regs { u64 regs[31]; u64 orig_x0; s32 syscallno; };
 #pragma clang attribute pop
 
 enum { MNT_INTERNAL = 0x4000, FMODE_WRITE = 2, FMODE_EXEC = 0x20, FMODE_CREATED = 0x100000 };
-enum { SIGNAL_GROUP_EXIT = 4, UPID_SIZE = 16 };
+enum { SIGNAL_GROUP_EXIT = 4, UPID_SIZE = 16, PF_EXITING = 4, PF_FORKNOEXEC = 0x40 };
 
 /* Set by the loader where bpf_rdonly_cast exists (6.2): a plain load instead of a helper call. */
 const volatile u32 direct_reads SEC(".rodata.options") = 0;

@@ -129,12 +129,12 @@ GLOBAL int judge_socket_hook(struct work *w, u32 hook)
 
 INLINE int on_hook(enum hook hook, u8 op, u64 a, u64 b, u64 c, u64 d)
 {
-	bool stranger = false;
-	struct task *task = current_task(&stranger);
+	enum standing standing = OUTSIDER;
+	struct task *task = current_task(&standing, hook == H_PROGRAM ? READ(linux_binprm, a, file) : 0);
 	u64 current = bpf_get_current_task();
 
 	if (!task)
-		return stranger ? -EACCES : 0;
+		return standing == OUTSIDER ? 0 : -EACCES;
 	/* Overlay file systems reach their layers with the mounter's credentials. */
 	if (READ(task_struct, current, cred) != READ(task_struct, current, real_cred))
 		return 0;

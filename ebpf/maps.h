@@ -62,6 +62,7 @@ struct frame { struct work *w; };
 
 MAP(settings, MAP_ARRAY, u32, struct settings, 1, F_MMAPABLE);
 MAP(runs, MAP_ARRAY, u32, struct run, MAX_RUNS, F_MMAPABLE);
+MAP(attachments, MAP_ARRAY, u32, struct attachment, MAX_RUNS, F_MMAPABLE);
 MAP(calls, MAP_ARRAY, u32, struct call, MAX_CALLS, F_MMAPABLE);
 MAP(arena, MAP_ARRAY, u32, struct arena, 1, F_MMAPABLE);
 MAP(cgroups, MAP_HASH, u64, u32, MAX_RUNS, 0);
@@ -119,6 +120,13 @@ INLINE struct proxy *proxy_of(u32 run_slot, u32 run)
 	struct proxy *proxy = entry(&proxies, run_slot);
 
 	return proxy && proxy->run == run ? proxy : NULL;
+}
+
+INLINE struct attachment *attachment_of(u32 run_slot)
+{
+	struct attachment *attachment = entry(&attachments, run_slot);
+
+	return attachment && attachment->run ? attachment : NULL;
 }
 
 INLINE void *in_arena(u32 offset)

@@ -43,9 +43,10 @@ INLINE void name_task(struct task *task, u64 key, struct run *run)
 {
 	u64 pid = READ(task_struct, key, thread_pid);
 	u64 leader = READ(task_struct, key, group_leader);
+	u32 inner = task->flags & T_ATTACHED ? READ(pid, pid, level) : run->pid_level + run->nested;
 
 	task->tid = number_at(pid, run->pid_level);
-	task->inner_tid = number_at(pid, run->pid_level + run->nested);
+	task->inner_tid = number_at(pid, inner);
 	task->pid = number_at(READ(task_struct, leader, thread_pid), run->pid_level);
 
 	struct pair name = { task->pid, task->inner_tid };
@@ -83,14 +84,80 @@ GLOBAL int run_by_cgroup(void)
 	return -1;
 }
 
+/* What a task with no entry is. One in a run's cgroup gets nothing that a hook can refuse. */
+enum standing {
+	OUTSIDER,
+	STRANGER, /* in a run that we started: it is killed */
+	UNPLACED, /* in an attached run, which has no room for it: what it does is counted as lost */
+};
+
+/* A runtime enters a cgroup to set a process up. What it does there is not the run's doing. */
+INLINE bool is_runtime(u64 program, u32 flags)
+{
+	u64 dentry = READ(file, program, f_path.dentry);
+	u64 name[3] = {};
+
+	bpf_probe_read_kernel_str(name, sizeof(name), READ(dentry, dentry, d_name.name));
+	if (name[0] == 0x646d6574737973 /* "systemd" */)
+		return flags & PF_FORKNOEXEC;
+	if (name[0] == 0x2d646d6574737973 /* "systemd-" */)
+		return name[1] == 0x726f747563657865 /* "executor" */;
+	if (name[0] << 16 == 0x3a64666d656dull << 16) /* "memfd:", as they run from a sealed copy */
+		name[0] = (u32)(name[0] >> 48 | name[1] << 16);
+	return name[0] == 0x636e7572 /* "runc" */ || name[0] == 0x6e757263 /* "crun" */;
+}
+
+/* Gives a task of an attached run its entry. It was there before the run, or came from outside.
+ * `starting` is the file that it is about to run, or 0. */
+GLOBAL int join(u32 slot, u64 starting)
+{
+	struct run *run = entry(&runs, slot);
+	struct attachment *attachment = attachment_of(slot);
+	u64 key = bpf_get_current_task();
+	u32 flags = READ(task_struct, key, flags);
+
+	/* An exiting task's entry would stay, and go to the next task at that address. */
+	if (!run || !attachment || run->state == RELEASED || flags & PF_EXITING)
+		return OUTSIDER;
+
+	u64 mm = READ(task_struct, key, mm);
+	u64 program = READ(mm_struct, mm, exe_file);
+
+	if (!attachment->overflowed && READ(task_struct, key, start_boottime) > attachment->since &&
+	    is_runtime(starting ?: program, flags))
+		return OUTSIDER;
+
+	/* Its exec was not seen, so the daemon names its program by the inode. */
+	u64 inode = READ(file, program, f_inode), parent = READ(task_struct, key, real_parent);
+	struct task task = { .run_slot = slot, .run = run->no, .flags = T_ATTACHED | T_HOSTS_CALLS };
+
+	if (attachment->overflowed) { /* it may be any call's child, so it gets no scope's own grants */
+		task.call = task.seal = NO_SUCH_CALL;
+		task.flags = T_ATTACHED;
+	}
+	task.program = READ(inode, inode, i_ino);
+	parent = READ(task_struct, parent, group_leader);
+	task.ppid = number_at(READ(task_struct, parent, thread_pid), run->pid_level);
+	name_task(&task, key, run);
+	if (run->tasks >= MAX_RUN_TASKS || bpf_map_update_elem(&tasks, &key, &task, 0)) {
+		unname_task(&task);
+		__sync_fetch_and_add(&run->lost, 1);
+		return UNPLACED;
+	}
+	__sync_fetch_and_add(&run->tasks, 1);
+	return OUTSIDER;
+}
+
 /* The first task in a run's cgroup is its main process. Any later one without an entry is not. */
-GLOBAL int enrol(u32 slot)
+GLOBAL int enrol(u32 slot, u64 starting)
 {
 	struct run *run = entry(&runs, slot);
 	u64 key = bpf_get_current_task();
 
+	if (attachment_of(slot))
+		return join(slot, starting);
 	if (!run || __sync_val_compare_and_swap(&run->state, STARTING, RUNNING) != STARTING)
-		return 0;
+		return STRANGER;
 
 	struct task task = { .run_slot = slot, .run = run->no, .flags = T_HOSTS_CALLS };
 	u64 pid = READ(task_struct, key, thread_pid);
@@ -102,11 +169,11 @@ GLOBAL int enrol(u32 slot)
 	run->main_pid = task.pid;
 	run->tasks = 1;
 	bpf_map_update_elem(&tasks, &key, &task, 0);
-	return 0;
+	return STRANGER; /* if that has failed */
 }
 
-/* Null for a task in no run, and also for a stranger: one in a run that has no entry. */
-INLINE struct task *current_task(bool *stranger)
+/* Null for a task with no entry, and `standing` then says what it is. */
+INLINE struct task *current_task(enum standing *standing, u64 starting)
 {
 	struct task *task = task_of(bpf_get_current_task());
 
@@ -117,10 +184,8 @@ INLINE struct task *current_task(bool *stranger)
 
 	if (slot < 0)
 		return NULL;
-	enrol(slot);
-	task = task_of(bpf_get_current_task());
-	*stranger = !task;
-	return task;
+	*standing = enrol(slot, starting);
+	return task_of(bpf_get_current_task());
 }
 
 /* The threads of an MCP server act as whichever call the relay has open with it. */

@@ -12,6 +12,13 @@ GLOBAL int on_foreign_abi(struct work *w)
 {
 	if (!w)
 		return 0;
+
+	struct attachment *attachment = attachment_of(w->actor.run_slot);
+
+	if (attachment) { /* no filter refuses these, and their numbers mean other syscalls */
+		attachment->foreign = 1;
+		return 0;
+	}
 	start_event(w, OP_TAMPER);
 	w->event.error = EPERM;
 	w->event.outcome = DENIED;
@@ -22,7 +29,7 @@ GLOBAL int on_foreign_abi(struct work *w)
 /* It may have been the seccomp filter. The daemon asks the filter, and drops the event if not. */
 GLOBAL int on_refusal(struct work *w)
 {
-	if (!w)
+	if (!w || w->actor.flags & T_ATTACHED)
 		return 0;
 	if (w->result == -ENOSYS) {
 		struct probe probe = { w->actor.program, w->actor.run, w->actor.pid, w->syscall };
@@ -99,7 +106,7 @@ INLINE bool is_of_interest(struct task *task, u32 kind, s64 result)
 
 INLINE void dispatch(struct work *w, u32 kind)
 {
-	if (w->result == -EPERM && is_foreign_abi(w->syscall))
+	if ((w->result == -EPERM || w->actor.flags & T_ATTACHED) && is_foreign_abi(w->syscall))
 		on_foreign_abi(w);
 	else if (kind == UNWATCHED || (kind == K_IOCTL && w->result == -EPERM && !changes_attributes(w->args[1])))
 		on_refusal(w);
@@ -118,16 +125,16 @@ INLINE void dispatch(struct work *w, u32 kind)
 INLINE int on_syscall(u64 regs, u32 syscall, s64 result, enum turn turn)
 {
 	u32 kind = syscall < MAX_SYSCALL ? shape_of(syscall)->kind : UNWATCHED;
-	bool stranger = false;
+	enum standing standing = OUTSIDER;
 
 	/* After a signal's handler the number is -1, and the result is whatever was interrupted. */
 	if (kind == UNWATCHED && ((result != -EPERM && result != -ENOSYS) || syscall == ~0u))
 		return 0;
 
-	struct task *task = current_task(&stranger);
+	struct task *task = current_task(&standing, 0);
 
 	if (!task) {
-		if (stranger)
+		if (standing == STRANGER)
 			bpf_send_signal(SIGKILL);
 		return 0;
 	}
@@ -147,7 +154,8 @@ INLINE int on_syscall(u64 regs, u32 syscall, s64 result, enum turn turn)
 		struct work *w = claim(task);
 
 		if (!w) {
-			bpf_send_signal(SIGKILL);
+			if (!(task->flags & T_ATTACHED))
+				bpf_send_signal(SIGKILL);
 			return 0;
 		}
 		w->syscall = syscall;

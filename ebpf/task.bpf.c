@@ -9,19 +9,31 @@ INLINE void count_sealed(struct task *task, s32 change)
 		__sync_fetch_and_add(&seal->sealed, change);
 }
 
+/* A child that gets no entry is a stranger at its first watched syscall, unless it can join. */
+INLINE int leave_out(struct task *parent)
+{
+	struct attachment *attachment = attachment_of(parent->run_slot);
+
+	if (attachment)
+		attachment->overflowed = 1;
+	return 0;
+}
+
 INLINE int on_new_task(u64 *ctx)
 {
 	u64 key = ctx[0], clone_flags = ctx[1];
-	struct task *parent = task_of(bpf_get_current_task());
+	enum standing standing;
+	struct task *parent = current_task(&standing, 0);
 	struct run *run = parent ? entry(&runs, parent->run_slot) : NULL;
 
-	/* A child that gets no entry is killed at its first watched syscall. */
-	if (!run || run->tasks >= MAX_RUN_TASKS)
+	if (!run || run->state == RELEASED)
 		return 0;
+	if (run->tasks >= MAX_RUN_TASKS)
+		return leave_out(parent);
 
 	struct task child = *parent;
 
-	child.flags &= T_LOADER | T_KILL;
+	child.flags &= T_LOADER | T_KILL | T_ATTACHED;
 	if (!(clone_flags & CLONE_THREAD)) {
 		act_as_served_call(&child);
 		child.seal_slot = child.call_slot;
@@ -33,7 +45,7 @@ INLINE int on_new_task(u64 *ctx)
 	if (bpf_map_update_elem(&tasks, &key, &child, 0)) {
 		unname_task(&child);
 		set_unstarted(&child, false);
-		return 0;
+		return leave_out(parent);
 	}
 	__sync_fetch_and_add(&run->tasks, 1);
 	count_sealed(&child, 1);

@@ -271,6 +271,11 @@ INLINE void count_packet(struct packet_view *packet, enum direction direction)
 
 	if (!meter)
 		return;
+
+	struct run *owner = entry(&runs, meter->run_slot);
+
+	if (meter->run && owner && owner->no != meter->run) /* the socket has outlived an attached run */
+		meter->run = meter->call = meter->pid = meter->is_counted = 0;
 	if (opens && direction == OUTWARDS && meter->knows_next[INWARDS]) /* the socket is used anew */
 		meter->is_counted = meter->knows_next[INWARDS] = meter->knows_next[OUTWARDS] = false;
 	if (opens && direction == OUTWARDS && meter->next[OUTWARDS] - segment.sequence > 0xffff)

@@ -35,7 +35,8 @@ TAMPER_SYSCALLS = (
     *("pidfd_getfd", "open_by_handle_at", "init_module", "finit_module", "chroot"),
 )
 
-STARTING, RUNNING, KILLED = range(3)
+STARTING, RUNNING, KILLED, RELEASED = range(4)
+UNKNOWN_LEVEL = 0xFFFFFFFF
 LITERAL_FILE, LITERAL_TREE, LITERAL_TARGET = range(3)
 
 E_BREACH = 1 << 0
@@ -74,6 +75,7 @@ class EngineSettings(ctypes.Structure):
     _fields_ = _fields(
         (c_uint64, "cgroup_levels instance"),
         (c_uint32, "daemon_pid not_public not_public_count version engine pid_namespace"),
+        (c_uint32, "pid_level unused"),
     )
 
 
@@ -84,6 +86,10 @@ class RunEntry(ctypes.Structure):
         (c_uint32, "nested pid_level main_pid dns_port labelled connected"),
         (c_uint32, "continued interrupted"),
     )
+
+
+class AttachmentEntry(ctypes.Structure):
+    _fields_ = _fields((c_uint32, "run overflowed foreign unused"), (c_uint64, "since network"))
 
 
 class CallEntry(ctypes.Structure):
@@ -143,6 +149,7 @@ FILE_KEY = "IIIxxxxQ"
 KNOWN_FILE = "QQQIxxxx"
 FILE_LABELS = "QIxxxx"
 ASKER = "Q4I"
+CONNECTION = "32xI4x"  # only its run
 HOST_KEY = "I16s8s"
 
 _MAPPED = bytes(10) + b"\xff\xff"

@@ -7,6 +7,7 @@ from agentwatch.core.landlock import SOCKETS_ABI
 REFUSED = "refused"
 BEFORE = "killed before it starts"
 AFTER = "killed after the effect"
+RECORDED = "only recorded"
 
 NO_LANDLOCK = (
     "this kernel has no Landlock, and without it only the lsm engine can refuse a file. Add "
@@ -24,6 +25,16 @@ def without_warden(engine: str, why: str) -> str:
     if engine == "lsm":
         loss = "a folder can be renamed with the forbidden files in it"
     return f"{why}, so the run has no warden, and {loss}. `agentwatch doctor` has the details"
+
+
+def of_attached(engine: str, kills: bool) -> dict[str, str]:
+    """An attached run has only the engine. `kills` is whether the policy's response does."""
+    started, happened = (BEFORE, AFTER) if kills else (RECORDED, RECORDED)
+    return {
+        "connections, listening ports and host names": REFUSED,
+        "starting a program": REFUSED if engine == "lsm" else started,
+        "files and Unix sockets": REFUSED if engine == "lsm" else happened,
+    }
 
 
 def of(engine: str, landlock_abi: int, warden: bool = False) -> dict[str, str]:

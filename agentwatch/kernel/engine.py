@@ -51,6 +51,11 @@ class Engine:
         self.hosts = HashMap(fds["hosts"], abi.HOST_KEY, "Q")
         self.own = HashMap(fds["own"], abi.HOST_KEY, "Q")
         self.askers = HashMap(fds["askers"], "II", abi.ASKER)
+        self._connections = HashMap(fds["connections"], "Q", abi.CONNECTION)
+        self.attachments = None  # which the first release's programs lack
+        if os.path.exists(path := f"{pins}/maps/attachments"):
+            self._fds.append(libbpf.pinned(path))
+            self.attachments = shared_array(self._fds[-1], abi.AttachmentEntry, abi.MAX_RUNS)
         self.flows: traffic.FlowTable | None = None
         self._hooks = _CGROUP_ATTACH_TYPES
         if (flows := traffic.open_map(pins)) is not None:
@@ -107,11 +112,14 @@ class Engine:
         self.attached = False
 
     def watch(self, slot: int, cgroup: Cgroup) -> None:
-        """The first task to enter the cgroup becomes the main process of the run in `slot`."""
+        """The first task to enter the cgroup becomes the main process of the run in `slot`.
+
+        If the slot has an attachment, every task there becomes the run's, until `release`.
+        """
         if cgroup.level > _MAX_CGROUP_LEVEL:
             raise AgentwatchError(f"{cgroup.path} lies deeper than {_MAX_CGROUP_LEVEL} cgroups")
         self.attach()
-        self._hook(cgroup, self._hooks)
+        self._hook(cgroup, self._hooks, _links_of(slot) if self._is_attached(slot) else None)
         self.cgroups.put((cgroup.id,), (slot,))
         self.keep_watching(slot, cgroup.level)
         self.settings.cgroup_levels |= 1 << cgroup.level
@@ -120,13 +128,50 @@ class Engine:
         """After `watch`, so that the real destination is judged before it is replaced."""
         self._hook(cgroup, diversion.ATTACH_TYPES)
 
-    def _hook(self, cgroup: Cgroup, hooks: dict[str, int]) -> None:
-        folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+    def _hook(self, cgroup: Cgroup, hooks: dict[str, int], links: str | None = None) -> None:
+        """For as long as the cgroup lasts, or else the pins whose names begin with `links`."""
+        with contextlib.ExitStack() as stack:
+            folder = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, folder)
             for hook, attach_type in hooks.items():
-                libbpf.attach_cgroup(self.programs[f"cgroup-{hook}"], folder, attach_type)
-        finally:
-            os.close(folder)
+                program = self.programs[f"cgroup-{hook}"]
+                if links is None:
+                    libbpf.attach_cgroup(program, folder, attach_type)
+                else:
+                    link = libbpf.link_cgroup(program, folder, attach_type)
+                    stack.callback(os.close, link)
+                    libbpf.pin(link, f"{self._pins}/links/{links}{hook}")
+
+    def _is_attached(self, slot: int) -> bool:
+        return bool(self.attachments and self.attachments[slot].run)
+
+    def release(self, slot: int) -> None:
+        """Lets go of an attached run's processes and sockets, which may live on."""
+        run = self.runs[slot]
+        run.state = abi.RELEASED
+        self._unwatch(slot)
+        for name in os.listdir(f"{self._pins}/links"):
+            if name.startswith(_links_of(slot)):
+                libbpf.unlink(f"{self._pins}/links/{name}")
+        # Again, as a walk may miss an entry, and a fork that was under way may add one.
+        while self._drop_tasks(run.no) or self._drop_tasks(run.no):
+            pass
+        run.tasks = 0
+        for key in [key for key in self._connections if self._connections.get(*key) == (run.no,)]:
+            self._connections.discard(*key)
+
+    def _drop_tasks(self, run_no: int) -> bool:
+        found = {key: task for key, task in self._tasks_by_key() if task.run == run_no}
+        for key, task in found.items():
+            self.tasks.discard(*key)
+            self.threads.discard(task.pid, task.inner_tid)
+            self.threads.discard(~run_no & 0xFFFFFFFF, task.tid)  # as `by_tid` in ebpf/scope.h
+        return bool(found)
+
+    def _unwatch(self, slot: int) -> None:
+        for (cgroup,) in list(self.cgroups):
+            if self.cgroups.get(cgroup) == (slot,):
+                self.cgroups.discard(cgroup)
 
     def keep_watching(self, slot: int, level: int) -> None:
         self._levels[slot] = level
@@ -134,9 +179,10 @@ class Engine:
     def forget(self, slot: int) -> None:
         """Drops all that the kernel holds of a run whose processes are gone."""
         run = self.runs[slot]
-        for (cgroup,) in list(self.cgroups):
-            if self.cgroups.get(cgroup) == (slot,):
-                self.cgroups.discard(cgroup)
+        if self.attachments and self.attachments[slot].run:
+            self.release(slot)
+            self.attachments[slot] = abi.AttachmentEntry()
+        self._unwatch(slot)
         for table in (self.known, self.labels, self.hosts, self.own, self.servers, self.askers):
             table.discard_all(run.no)
         for table in self._of_wardens:
@@ -156,7 +202,11 @@ class Engine:
         return abi.Task._make(found) if found else None
 
     def all_tasks(self) -> list[abi.Task]:
-        return [abi.Task._make(found) for key in self.tasks if (found := self.tasks.get(*key))]
+        return [task for _, task in self._tasks_by_key()]
+
+    def _tasks_by_key(self) -> list[tuple[tuple[int, ...], abi.Task]]:
+        found = ((key, self.tasks.get(*key)) for key in self.tasks)
+        return [(key, abi.Task._make(task)) for key, task in found if task]
 
     def close(self) -> None:
         for fd in self._fds:
@@ -164,3 +214,7 @@ class Engine:
                 os.close(fd)
         self._fds.clear()
         self.feeds.close()
+
+
+def _links_of(slot: int) -> str:
+    return f"run-{slot}-"

@@ -39,6 +39,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_obj_get_info_by_fd": (c_int, c_int, c_void_p, c_void_p),
     "bpf_raw_tracepoint_open": (c_int, c_char_p, c_int),
     "bpf_link_create": (c_int, c_int, c_int, c_int, c_void_p),
+    "bpf_link_detach": (c_int, c_int),
     "bpf_prog_attach": (c_int, c_int, c_int, c_int, c_uint32),
     "bpf_prog_load": (c_int, c_int, c_char_p, c_char_p, c_char_p, c_size_t, c_void_p),
     "bpf_map_create": (c_int, c_int, c_char_p, c_uint32, c_uint32, c_uint32, c_void_p),
@@ -204,6 +205,20 @@ def attach_cgroup(program: int, cgroup: int, attach_type: int) -> None:
     """Lasts as long as the cgroup does."""
     result = library().bpf_prog_attach(program, cgroup, attach_type, _ALLOW_MULTI)
     checked(result, "attaching a cgroup program")
+
+
+def link_cgroup(program: int, cgroup: int, attach_type: int) -> int:
+    """A link, which lasts only as long as its descriptor or its pin."""
+    result = library().bpf_link_create(program, cgroup, attach_type, None)
+    return checked(result, "attaching a cgroup program")
+
+
+def unlink(pin: str) -> None:
+    """Removing the pin alone would leave the program attached for a moment."""
+    link = pinned(pin)
+    library().bpf_link_detach(link)
+    os.close(link)
+    os.unlink(pin)
 
 
 def recursion_misses(program: int) -> int:

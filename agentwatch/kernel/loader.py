@@ -90,7 +90,7 @@ class Loader:
             code.load()
             for kind in ("maps", "programs", "links", PIN_FOLDER):
                 os.mkdir(f"{self._pins}/{kind}")
-            for name in (*MAPS, "rings", traffic.MAP, *diversion.MAPS, progress.MAP):
+            for name in (*MAPS, "rings", "attachments", traffic.MAP, *diversion.MAPS, progress.MAP):
                 libbpf.pin(lib.bpf_map__fd(code.map(name)), f"{self._pins}/maps/{name}")
             for name, program in wanted.items():
                 libbpf.pin(lib.bpf_program__fd(program), f"{self._pins}/{name}")

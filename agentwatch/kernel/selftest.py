@@ -81,6 +81,7 @@ def _provoke(engine: Engine) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     finally:
         cgroup.remove()
+        engine.settings.pid_level = engine.runs[0].pid_level
         engine.forget(0)
         engine.arena.release(owner)
 

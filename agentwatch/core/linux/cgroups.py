@@ -6,7 +6,7 @@ import os
 import select
 import struct
 import time
-from functools import cached_property
+from functools import cache, cached_property
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import mountinfo, syscalls
@@ -19,17 +19,27 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 
 def own() -> str:
     """The folder of this process's cgroup."""
-    with open("/proc/self/cgroup", "rb") as table:
-        names = [os.fsdecode(line[3:-1]) for line in table if line.startswith(b"0::")]
-    for mount in reversed(mountinfo.read()):
-        if mount.kind == "cgroup2" and names and beneath(names[0], mount.root):
-            folder = rebase(names[0], mount.root, mount.point)
-            if os.path.exists(folder + "/cgroup.controllers"):
-                return folder
+    if folder := folder_of(name_of("self")):
+        return folder
     raise AgentwatchError(
         "cgroup v2 is not mounted, and a run needs a cgroup of its own. Mount it with "
         "`sudo mkdir -p /run/cgroup2 && sudo mount -t cgroup2 none /run/cgroup2`"
     )
+
+
+def name_of(pid: int | str) -> str:
+    """A process's cgroup as /proc names it. Empty where cgroup v2 has never been mounted."""
+    with open(f"/proc/{pid}/cgroup", "rb") as table:
+        return next((os.fsdecode(line[3:-1]) for line in table if line.startswith(b"0::")), "")
+
+
+def folder_of(name: str) -> str | None:
+    for mount in reversed(mountinfo.read()):
+        if mount.kind == "cgroup2" and name and beneath(name, mount.root):
+            folder = rebase(name, mount.root, mount.point)
+            if os.path.exists(folder + "/cgroup.controllers"):
+                return folder
+    return None
 
 
 def create(parent: str, name: str) -> "Cgroup":
@@ -62,6 +72,18 @@ class Cgroup:
         while not os.path.ismount(top):
             top, depth = os.path.dirname(top), depth + 1
         return depth + _hidden_depth(top)
+
+    @cached_property
+    def mount(self) -> mountinfo.Mount | None:
+        """The mount of cgroup v2 that its path leads through."""
+        found = (each for each in reversed(mountinfo.read()) if beneath(self.path, each.point))
+        mount = max(found, key=lambda each: len(each.point), default=None)
+        return mount if mount and mount.kind == "cgroup2" else None
+
+    def holds(self, pid: int) -> bool:
+        """A name proves nothing, as whoever has a cgroup delegated can name those beneath it."""
+        mount = self.mount
+        return bool(mount and beneath(name_of(pid), rebase(self.path, mount.point, mount.root)))
 
     def pids(self) -> list[int]:
         found: list[int] = []
@@ -122,6 +144,42 @@ class Cgroup:
                 os.close(fd)
         except OSError as error:
             _raise_unless_gone(error)
+
+
+class BorrowedCgroup(Cgroup):
+    """Someone else's. Its path may later name another, as when a service restarts."""
+
+    def __init__(self, path: str, known_id: int, boot: str) -> None:
+        super().__init__(path)
+        self.id, self._is_of_this_boot = known_id, boot == boot_id()
+
+    def exists(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._is_of_this_boot and os.stat(self.path).st_ino == self.id
+        return False
+
+    def holds(self, pid: int) -> bool:
+        return super().holds(pid) and self.exists()
+
+    def pids(self) -> list[int]:
+        return super().pids() if self.exists() else []
+
+    def wait_empty(self, timeout: float) -> bool:
+        return not self.exists() or super().wait_empty(timeout)
+
+    def remove(self, timeout: float = 10) -> None:
+        """That is for its owner to do."""
+
+    def _write(self, name: str, value: bytes) -> None:
+        if self.exists():
+            super()._write(name, value)
+
+
+@cache
+def boot_id() -> str:
+    """The ids of cgroups start afresh at each boot."""
+    with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+        return file.read().strip()
 
 
 def _raise_unless_gone(error: OSError) -> None:
