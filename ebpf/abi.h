@@ -113,6 +113,7 @@ struct policy {
 	u32 by_inode; /* a file's name may not be all that a read depends on */
 	u32 temporary, temporary_count; /* literals: the machine's temporary folders, the longest first */
 	u32 keeps; /* the warden keeps what the run changes */
+	u32 direct_dns; /* with no daemon, an attached run may ask its name servers itself */
 };
 
 struct profile {

@@ -31,6 +31,8 @@ HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(35, u64, bpf_get_current_task, void);
 HELPER(46, u64, bpf_get_socket_cookie, void *ctx);
+HELPER(85, void *, bpf_sk_lookup_udp, void *ctx, void *tuple, u32 size, u64 network, u64 flags);
+HELPER(86, long, bpf_sk_release, void *sk);
 HELPER(109, long, bpf_send_signal, u32 signal);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, u64 from);

@@ -7,6 +7,7 @@
 #define MAPPED 0xffff0000 /* the third word of an IPv4-mapped address */
 #define LOOPBACK4 0x0100007f
 #define LOOPBACK6 0x01000000
+#define OWN_NETWORK (-1ull)
 
 /* The start of the UAPI's bpf_sock and bpf_sock_addr. */
 struct sock_view { u32 device, family, type, protocol, mark, priority, source4, source6[4], source_port; };
@@ -195,12 +196,35 @@ INLINE void set_address(struct address_view *ctx, bool six, const u32 *address, 
 	ctx->port = __builtin_bswap16(port);
 }
 
-/* In any other network namespace of an attached run, a name server is an address like any other. */
+INLINE bool is_resolver_up(struct work *w, struct address_view *ctx, struct run *run)
+{
+	struct { u32 source, destination; u16 source_port, port; } *tuple = (void *)w->text;
+
+	tuple->source = tuple->destination = LOOPBACK4;
+	tuple->source_port = tuple->port = __builtin_bswap16(run->dns_port);
+
+	void *sk = bpf_sk_lookup_udp(ctx, tuple, sizeof(*tuple), OWN_NETWORK, 0);
+
+	if (!sk)
+		return false;
+	bpf_sk_release(sk);
+	return true;
+}
+
+/* Where an attached run has none, a name server is an address like any other. */
 INLINE bool has_resolver(struct work *w, struct address_view *ctx)
 {
 	struct attachment *attachment = attachment_of(w->actor.run_slot);
 
-	return !attachment || attachment->network == bpf_get_netns_cookie(ctx);
+	if (!attachment)
+		return true;
+	if (attachment->network != bpf_get_netns_cookie(ctx))
+		return false;
+
+	struct policy *policy = policy_of(w);
+	struct run *run = policy && policy->direct_dns ? entry(&runs, w->actor.run_slot) : NULL;
+
+	return !run || is_resolver_up(w, ctx, run);
 }
 
 /* All DNS goes to the daemon's resolver, whichever server the client asked for. */

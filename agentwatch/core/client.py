@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, cast
 
 from agentwatch.core import durations, wire
 from agentwatch.core.errors import AgentwatchError, Blocked, DaemonDown, DaemonStuck
-from agentwatch.core.layout import RUN_SOCKET
+from agentwatch.core.layout import RUN_SOCKET, SOCKETS_BY_CGROUP, socket_of_cgroup
 from agentwatch.core.party import NOBODY, Party
+from agentwatch.core.paths import ancestors
 from agentwatch.core.waiting import WaitingTogether
 from agentwatch.core.wire import Message
 
@@ -35,10 +36,26 @@ _Result = TypeVar("_Result")
 CallOutcome = Literal["returned", "raised", "killed", "blocked"]
 
 
-@functools.cache
+_socket_path: str | None = None
+
+
 def in_run() -> bool:
-    """Asks the mount namespace, as a parent may have stripped the environment."""
-    return os.path.isdir(os.path.dirname(RUN_SOCKET))
+    """Asks the mount namespace, as a parent may have stripped the environment.
+
+    Only a yes is remembered, as a run may be attached to this process later.
+    """
+    return bool(_socket_path or _find_socket())
+
+
+def _find_socket() -> str | None:
+    global _socket_path
+    places = [RUN_SOCKET]
+    if not os.path.isdir(os.path.dirname(RUN_SOCKET)) and os.path.isdir(SOCKETS_BY_CGROUP):
+        with contextlib.suppress(OSError), open("/proc/self/cgroup", "rb") as table:
+            names = [os.fsdecode(line[3:-1]) for line in table if line.startswith(b"0::/")]
+            places = [socket_of_cgroup(each) for n in names for each in (n, *ancestors(n))]
+    _socket_path = next((each for each in places if os.path.isdir(os.path.dirname(each))), None)
+    return _socket_path
 
 
 class Answer(TypedDict, total=False):
@@ -75,12 +92,16 @@ class Ending(NamedTuple):
 class Client:
     """Safe to share between threads: each request has a connection to itself."""
 
-    def __init__(self, path: str = RUN_SOCKET) -> None:
-        self._path = path
+    def __init__(self, path: str | None = None) -> None:
+        self._given_path = path
         self._idle: list[wire.Inbox] = []
         self._undelivered: collections.deque[Message] = collections.deque()
         self._finished: collections.deque[object] = collections.deque()
         self._start_waiting_afresh()
+
+    @property
+    def _path(self) -> str:
+        return self._given_path or _socket_path or _find_socket() or RUN_SOCKET
 
     def begin(
         self,
@@ -226,6 +247,8 @@ class Client:
                 raise DaemonDown("timed out: the agentwatch daemon is stopped or stuck") from None
             except (ConnectionError, DaemonDown):
                 self.close_idle()
+                if not self._given_path and _socket_path and not _find_socket():
+                    raise DaemonDown("this process's run has been detached") from None
                 if deadline is None:  # perhaps only the connection was stale
                     deadline = time.monotonic() + _daemon_wait()
                 elif time.monotonic() < deadline:

@@ -13,9 +13,18 @@ RUN_SOCKET = RUN_ROOT + "/socket/calls.sock"
 RUN_PYTHON = RUN_ROOT + "/python"
 RUN_STAND_INS = RUN_PYTHON + "/stand-ins"  # there, every run may read them and none may write
 RUN_TRUST = RUN_PYTHON + "/trust"  # lists of roots with the run's certificate authority
+RUN_COMMAND = RUN_PYTHON + "/bin/agentwatch"  # for an attached run, which may have no other
 RUN_AGENTS = RUN_ROOT + "/agents"  # the wiring of a coding agent
 RUN_LINK = RUN_AGENTS + "/link"
 RUN_TMP = RUN_ROOT + "/tmp"
+# In the machine's own mounts, for the attached runs that have no others.
+SOCKETS_BY_CGROUP = RUN_ROOT + "/attached"
+
+
+def socket_of_cgroup(name: str) -> str:
+    import hashlib
+
+    return f"{SOCKETS_BY_CGROUP}/{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}/calls.sock"
 
 
 class Layout:

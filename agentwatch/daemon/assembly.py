@@ -16,6 +16,7 @@ from agentwatch.daemon.agents.desk import AgentDesk
 from agentwatch.daemon.api.operator_socket import Operator
 from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.api.sockets import Listener, RunSocket
+from agentwatch.daemon.attached.registrar import Registrar
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording import recorder
 from agentwatch.daemon.recording.intake import Intake
@@ -44,6 +45,8 @@ class Daemon:
     def __init__(
         self, layout: Layout, engine: Engine, passed_over: dict[str, str], transient: bool
     ) -> None:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.layout, self.engine = layout, engine
         self._has_memory_to_free = False
         self._listeners: list[Listener] = []
@@ -72,6 +75,8 @@ class Daemon:
         self._skips = SkipGuard(engine, self.journal, self.runs.live)
         self.runs.on_finish.append(lambda run: self._skips.look())
         self.lifetime = Lifetime(self.runs, transient, self.intake.is_behind)
+        self.registrar = Registrar(layout, engine, self.journal, self.runs)
+        self.registrar.catch_up = self.recorder.catch_up
         self._parts = DaemonParts(
             layout=layout,
             engine=engine,
@@ -83,9 +88,13 @@ class Daemon:
             intake=self.intake,
             calls=self.calls,
             runs=self.runs,
+            registrar=self.registrar,
             lifetime=self.lifetime,
         )
         adoption.adopt(layout, self.engine, writer, self.journal, self.runs, self.calls)
+        for run in list(self.runs.live.values()):
+            if run.attachment:
+                self.registrar.resume(run)
         # Not before: if adoption fails, the previous release must still be able to use the store.
         writer.migrate()
         for run in self.runs.live.values():
@@ -97,15 +106,13 @@ class Daemon:
     def serve(self, stops: set[signal.Signals], limits: StoreLimits) -> None:
         """Serves until the daemon is to leave. The caller has blocked the signals in `stops`."""
         threading.Thread(target=self._leave_on, args=(stops,), daemon=True).start()
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.engine.settings.daemon_pid = os.getpid()
         layout = self.layout
         agents = AgentDesk(layout, self.engine, self.runs, self.calls)
+        admit = RunSocket(layout, self.runs, self.calls, agents).admit
+        self.registrar.listen = lambda path: Listener(path, 0o666, admit)
         self._listeners = [
-            Listener(
-                layout.run_socket, 0o666, RunSocket(layout, self.runs, self.calls, agents).admit
-            ),
+            Listener(layout.run_socket, 0o666, admit),
             Listener(layout.operator_socket, 0o600, functools.partial(Operator.admit, self._parts)),
         ]
         _log.info("ready: engine %s, state in %s", self.engine.variant, layout.root)
@@ -123,6 +130,7 @@ class Daemon:
         self.lifetime.leave()
         for listener in self._listeners:
             listener.close()
+        self.registrar.stop_listening()
         self.recorder.traffic.collect()
         stored = not self.recorder.drain(_LAST_FLUSH)
         if stored:
@@ -152,7 +160,9 @@ class Daemon:
             self._has_memory_to_free = False
             memory.give_back()
         for run in list(self.runs.live.values()):
-            if run.ending or adoption.is_init(run) or (not run.init and self.lifetime.holds):
+            if run.attachment:
+                self.registrar.tend(run)
+            elif run.ending or adoption.is_init(run) or (not run.init and self.lifetime.holds):
                 run.orphaned = None
             elif run.orphaned is None:
                 run.orphaned = now

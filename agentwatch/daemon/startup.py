@@ -94,8 +94,11 @@ def _open_engine(layout: Layout, choice: str) -> tuple[Engine, dict[str, str]]:
                     "`agentwatch unload --force`"
                 )
             is_foreign = engine.settings.pid_namespace not in (0, namespace)
-            if is_foreign and any(run.tasks for run in engine.runs):
+            is_attached = any(each.run for each in engine.attachments or ())
+            if is_foreign and (is_attached or any(run.tasks for run in engine.runs)):
                 raise AgentwatchError(pid_namespaces.OF_RUNS)
+            if is_foreign:
+                engine.settings.pid_level = abi.UNKNOWN_LEVEL
             engine.settings.pid_namespace = namespace
             if choice not in ("auto", engine.name):
                 print(f"agentwatch: keeping the {engine.name} engine for its runs", file=sys.stderr)

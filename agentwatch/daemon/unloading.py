@@ -14,7 +14,9 @@ from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError, DaemonDown, DaemonStuck
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux import syscalls
+from agentwatch.core.wire import Message
 from agentwatch.daemon import startup
+from agentwatch.daemon.attached import registrar
 from agentwatch.daemon.recording import unstored
 from agentwatch.daemon.runs import stopping
 from agentwatch.daemon.state import saved
@@ -31,16 +33,21 @@ class WouldDiscard(AgentwatchError):
 
 
 def unload(layout: Layout, force: bool, tell: Callable[[str], None], user: str, why: str) -> None:
-    runs = stopping.known(layout)
+    known = stopping.known(layout)
+    runs = [run for run in known if not run.home]
+    for run in known:
+        if run.home and run.is_alive:
+            tell(f"run {run.id} is attached; its processes live on, unwatched")
+    who = {"operator": user, "why": why}
     supervisors = stopping.supervisors(runs)
     stopping.kill(runs, user, why)
     # A supervisor starts a daemon to report its run's end, and must not do that afterwards.
     _await_exit(supervisors, _SUPERVISOR_WAIT)
     deadline = time.monotonic() + _EXIT_WAIT
     while os.path.exists(layout.lock):
-        _end_daemon(layout, force, tell)
+        _end_daemon(layout, force, tell, who)
         with contextlib.suppress(startup.AlreadyRunning):  # it is starting, or leaving
-            return _unmount(layout, force, tell)
+            return _unmount(layout, force, tell, who)
         if time.monotonic() > deadline:
             raise AgentwatchError(
                 f"timed out: a daemon holds {layout.lock} and has no socket; kill it first"
@@ -49,7 +56,7 @@ def unload(layout: Layout, force: bool, tell: Callable[[str], None], user: str, 
     loader.unmount(layout.pins)
 
 
-def _end_daemon(layout: Layout, force: bool, tell: Callable[[str], None]) -> None:
+def _end_daemon(layout: Layout, force: bool, tell: Callable[[str], None], who: Message) -> None:
     with (
         contextlib.suppress(DaemonDown, ConnectionError, ProcessLookupError),
         wire.connect(layout.operator_socket) as sock,
@@ -58,7 +65,7 @@ def _end_daemon(layout: Layout, force: bool, tell: Callable[[str], None]) -> Non
         process = syscalls.pidfd_open(pid)
         try:
             with contextlib.suppress(ConnectionError):
-                wire.ask(sock, {"op": "shutdown", "stop_runs": True, "if_stored": True})
+                wire.ask(sock, {"op": "shutdown", "stop_runs": True, "if_stored": True, **who})
             if _await_exit([process], _EXIT_WAIT):
                 return
         except DaemonStuck:
@@ -72,7 +79,7 @@ def _end_daemon(layout: Layout, force: bool, tell: Callable[[str], None]) -> Non
         _await_exit([process], _EXIT_WAIT)
 
 
-def _unmount(layout: Layout, force: bool, tell: Callable[[str], None]) -> None:
+def _unmount(layout: Layout, force: bool, tell: Callable[[str], None], who: Message) -> None:
     why = None
     if unstored.only_in_kernel(layout):
         fault = health.examine(layout.store)
@@ -80,12 +87,13 @@ def _unmount(layout: Layout, force: bool, tell: Callable[[str], None]) -> None:
             why = fault.text
         else:  # a daemon keeps the lock for as long as its process lives
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-                why = child.submit(_store_the_rest, layout).result()
+                why = child.submit(_store_the_rest, layout, who).result()
     with _alone(layout):
         if what := unstored.only_in_kernel(layout):
             if not force:
                 raise _refusal(layout, why or "the store is very slow")
             tell(f"unstored {what} are discarded; the next daemon marks the record")
+            registrar.abandon_all(layout)
             saved.kill(layout, None)
         loader.unmount(layout.pins)
 
@@ -100,7 +108,7 @@ def _alone(layout: Layout) -> Iterator[None]:
         yield
 
 
-def _store_the_rest(layout: Layout) -> str | None:
+def _store_the_rest(layout: Layout, who: Message) -> str | None:
     """Adopts the runs only to record their ends. It gives the reason if that fails."""
     try:
         daemon = startup.start(layout, "auto")
@@ -108,6 +116,7 @@ def _store_the_rest(layout: Layout) -> str | None:
         raise
     except AgentwatchError as error:
         return str(error)
+    daemon.registrar.detach_all(who)
     daemon.lifetime.stop_runs(grace=0)  # no socket is open for a supervisor to report on
     why = daemon.recorder.drain()
     daemon.close()

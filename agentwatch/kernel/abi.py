@@ -141,7 +141,7 @@ TASK = "12IQ40x"
 ACTION = struct.Struct("QQ9IHBB")
 EVENT_HEAD = struct.Struct("QQII")  # time, inode, device, path_size; then ACTION, then the text
 SIEVE_BITS = 4096
-POLICY = struct.Struct("12I")
+POLICY = struct.Struct("13I")
 PROFILE = struct.Struct("=5IQ33I")
 TARGET = struct.Struct("4I16s16s")
 LITERAL = struct.Struct("4I")

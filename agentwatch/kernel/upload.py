@@ -83,6 +83,7 @@ class PolicyEntry(NamedTuple):
     temporary: int = 0
     temporary_count: int = 0
     keeps: bool = False
+    direct_dns: bool = False
 
 
 def put_policy(arena: Arena, owner: Hashable, policy: PolicyEntry) -> int:

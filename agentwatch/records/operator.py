@@ -6,7 +6,7 @@ from typing import Literal
 from agentwatch.records.base import Record
 from agentwatch.records.incident import Handling
 
-OperatorVerb = Handling | Literal["stop", "approve", "reject", "reload"]
+OperatorVerb = Handling | Literal["stop", "approve", "reject", "reload", "attach", "detach"]
 
 LONGEST_WHY = 2000  # characters
 

@@ -38,6 +38,8 @@ DONE = {
     "approve": "approved",
     "reject": "rejected",
     "reload": "reloaded",
+    "attach": "attached",
+    "detach": "detached",
 }
 
 CallState = Literal[
@@ -250,6 +252,8 @@ def run_state(run: Run) -> str:
         return "running"
     if run.stopped_by:
         return f"stopped by {quoting.name(run.stopped_by)}"
+    if run.detached_by:
+        return f"detached by {quoting.name(run.detached_by)}"
     return "ended" if run.exit_code is None else f"exit {run.exit_code}"
 
 

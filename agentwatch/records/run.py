@@ -1,4 +1,4 @@
-"""The record of one `agentwatch run`."""
+"""The record of one `agentwatch run`, or of one `attach`."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -24,7 +24,7 @@ class Gap(TypedDict):
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason", "session"})
+    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason", "detached_by", "session"})
 
     id: str
     name: str | None
@@ -47,6 +47,8 @@ class Run(Record):
     end_seq: int | None = None
     stopped_by: str | None = None  # the operator who ended it
     stop_reason: str | None = None
+    attached: str | None = None  # the cgroup, if someone else started its processes
+    detached_by: str | None = None
     pruned: bool = False  # some of its events may be gone
     signals: list[Signal] | None = None  # raised outside its calls, and known once it has ended
 

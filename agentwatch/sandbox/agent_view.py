@@ -1,6 +1,6 @@
 """Resolves paths that an agent chose: in its mounts, with its rights, within a time limit."""
 
-import ctypes
+import contextlib
 import errno
 import os
 import queue
@@ -12,15 +12,16 @@ from typing import Any, TypeVar, cast
 
 from agentwatch.core.linux import credentials, syscalls
 from agentwatch.policy.binding.disk import head
+from agentwatch.sandbox import imports_apart
+from agentwatch.sandbox.mounts import mount_api
 
 _TIME_LIMIT = 2.0
+_VISIT_LIMIT = 20.0
 _MAX_LINKS = 40
 _SHEBANG_BYTES = 256
 _READ_BYTES = 1 << 20
 OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)")
 _OWN_ROOTS = ("/proc/self/root/", "/proc/thread-self/root/")
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 _Reply = queue.SimpleQueue[tuple[Any, OSError | None]]  # far lighter than a Future
 _Job = tuple[_Reply, Callable[[], Any]]
@@ -30,10 +31,17 @@ _T = TypeVar("_T")
 class AgentView:
     """Holds the run's mount namespace, so that its last events can be resolved after it ends."""
 
-    def __init__(self, init: int, uid: int, gid: int, gids: list[int]) -> None:
+    def __init__(self, init: int, uid: int, gid: int, gids: list[int], root: str = "/") -> None:
+        """`root` is the folder that is to become the root of a container which is being made."""
         self._who = uid, gid, gids
-        self._namespace = os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY)
-        self.root = os.open(f"/proc/{init}/root", os.O_PATH | os.O_DIRECTORY)
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            self.namespace = os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY)
+            on_failure.callback(os.close, self.namespace)
+            present = os.open(f"/proc/{init}/root", os.O_PATH | os.O_DIRECTORY)
+            always.callback(os.close, present)
+            flags = os.O_PATH | os.O_DIRECTORY
+            self.root = mount_api.open_resolving(root, flags, mount_api.RESOLVE_IN_ROOT, present)
+            on_failure.pop_all()
         self._jobs = queue.SimpleQueue[_Job | None]()
         self._lock = threading.Lock()
         self._started = False
@@ -67,6 +75,15 @@ class AgentView:
         """A script's `#!` line: the resolved program and its argument, if any. Else empty."""
         return self._do(lambda: _interpreter(path))
 
+    def visit(self, job: Callable[[], _T]) -> _T:
+        """For long work, such as binding a policy. It may be started more than once."""
+
+        def as_agent() -> _T:
+            self._become_agent()
+            return job()
+
+        return imports_apart.call(as_agent, _VISIT_LIMIT)
+
     def _do(self, job: Callable[[], _T]) -> _T:
         with self._lock:
             if not self._started:
@@ -88,7 +105,7 @@ class AgentView:
     def close(self) -> None:
         self._jobs.put(None)
         os.close(self.root)
-        os.close(self._namespace)
+        os.close(self.namespace)
 
     def _serve(self) -> None:
         failure = None
@@ -112,8 +129,7 @@ class AgentView:
         os.fchdir(self.root)
         os.chroot(".")
         credentials.set_groups(gids)
-        _libc.setfsgid(gid)
-        _libc.setfsuid(uid)
+        credentials.own_files_as(uid, gid)
         credentials.set_capabilities(0, 0)
 
 

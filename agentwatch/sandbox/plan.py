@@ -103,7 +103,7 @@ class Plan(NamedTuple):
             pythonpath=given.get("PYTHONPATH", ""),
             command=self.command,
             state_dir=self.layout.root,
-            installation=_installation(PACKAGE, sys.prefix, sys.base_prefix, *launcher),
+            installation=installation(PACKAGE, sys.prefix, sys.base_prefix, *launcher),
             launcher=launcher,
             origins=self.origins,
             **inherited(given),
@@ -202,7 +202,7 @@ def _find(name: str, path: str, user: str) -> str:
     raise AgentwatchError(f"command not found: {name}. Install it, or give its full path")
 
 
-def _installation(*known: str) -> tuple[str, ...]:
+def installation(*known: str) -> tuple[str, ...]:
     """All that root will run the next time. A user's own site-packages lies in no prefix."""
     libraries = os.path.dirname(os.path.dirname(click.__file__))
     return tuple(outermost(map(os.path.realpath, (*known, libraries))))

@@ -1,7 +1,7 @@
 """Who stopped a run and why, on its way from `stop` to the run's supervisor and to the daemon.
 
-It is an extended attribute of the run's cgroup. So it needs no daemon, no store and no room on a
-disk, and no process of the run can set it.
+It is an extended attribute of the run's cgroup, or of its spooler's if the run is attached. So it
+needs no daemon, no store and no room on a disk, and no process of the run can set it.
 """
 
 import json

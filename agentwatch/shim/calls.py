@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import weakref
 from typing import Any, cast
@@ -56,7 +57,7 @@ class Request:
         self._framework = framework
 
     def begin(self) -> OpenCall:
-        if not in_run():
+        if not _is_ready():
             return self._outside_a_run()
         try:
             reply = self._ask()
@@ -64,10 +65,10 @@ class Request:
                 reply = confine.wait_aside(self._poll)
             return self._admit(reply)
         except BaseException as error:
-            raise self._abandon(error)  # noqa: B904
+            return self._unless_detached(error)
 
     async def begin_async(self) -> OpenCall:
-        if not in_run():
+        if not _is_ready():
             return self._outside_a_run()
         try:
             if not loops.is_followed():
@@ -80,7 +81,12 @@ class Request:
                 reply = await loops.in_thread(self._poll)
             return self._admit(reply)
         except BaseException as error:
-            raise self._abandon(error)  # noqa: B904
+            return self._unless_detached(error)
+
+    def _unless_detached(self, error: BaseException) -> OpenCall:
+        if isinstance(error, Blocked) and self._call.uid is None and not in_run():
+            return self._outside_a_run()
+        raise self._abandon(error)
 
     def _outside_a_run(self) -> OpenCall:
         if os.environ.get("AGENTWATCH_OPTIONAL") == "1":
@@ -211,7 +217,19 @@ def _is_ours(call: OpenCall) -> bool:
     return not call.ended and call.uid is not None and call.pid == os.getpid()
 
 
-if in_run():
+def _is_ready() -> bool:
+    """Whether this process is in a run, which may have been attached since the last call."""
+    if not in_run():
+        return False
+    _set_up()
+    return True
+
+
+@functools.cache
+def _set_up() -> None:
     installer.install()
     os.register_at_fork(after_in_child=_forget_parent)
     atexit.register(_client.close_idle)  # or the program's warnings would tell of our sockets
+
+
+_is_ready()

@@ -41,7 +41,8 @@ def alert(incident: Incident) -> str:
 
 
 def action(one: OperatorAction) -> str:
-    target = {"stop": "the run", "reload": "the policy"}.get(one.action, one.target)
+    targets = dict.fromkeys(("stop", "attach", "detach"), "the run") | {"reload": "the policy"}
+    target = targets.get(one.action, one.target)
     if one.action in ("approve", "reject"):
         target = f"{one.tool} [{one.call}]" if one.call_uid else "an action outside any call"
     why = f": {one.why}" if one.why else ""

@@ -65,6 +65,7 @@ def run_line(run: Run) -> Text:
     return Text.assemble(
         (f"run {words.run_title(run)}", "bold"),
         f"  {outcomes.run_end(run)}",
+        ("  attached" if run.attached and not run.detached_by else "", QUIET),
         (audit, WARNING),
         ("  pruned" if run.pruned else "", WARNING),
         (f"  {outcomes.loss(run).upper()}".rstrip(), BREACH),

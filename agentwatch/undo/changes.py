@@ -31,10 +31,15 @@ def list_changes(history: RunHistory, choice: Choice = WHOLE_RUN) -> list[FileCh
         if not unseen.isdisjoint(_paths(change)):
             change.undoable, change.reason = False, reason
     listed = {(change.call_uid, change.path) for change in changes}
+    moved: set[tuple[str | None, ...]] = set()
     for event in filter(chosen.has_event, history.unseen):
         change = _from_event(event, reason)
-        if (change.call_uid, change.path) not in listed:
-            listed.add((change.call_uid, change.path))
+        place = change.call_uid, change.path
+        # With no steps at all, a file's earlier change must not hide where it went.
+        is_gone = not history.is_kept and change.change in ("renamed", "deleted")
+        if place not in listed or (is_gone and (*place, change.new_path) not in moved):
+            listed.add(place)
+            moved.update([(*place, change.new_path)] if is_gone else ())
             changes.append(change)
     if choice.paths:
         return [c for c in changes if any(chosen.has_path(os.fsencode(p)) for p in _paths(c))]

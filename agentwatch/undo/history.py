@@ -76,6 +76,8 @@ class RunHistory:
 
     @property
     def why_not_kept(self) -> str:
+        if self.run.attached:
+            return "the run was attached, so it had no warden to keep anything"
         if self.rules is None:
             return "the run's policy has undo off, so nothing was kept"
         return "nothing of this run is kept: it has expired, was pruned, or had no warden"

@@ -131,6 +131,8 @@ def _lines(state: dict[str, Any]) -> Iterator[str]:
         yield f"stuck: {state['stuck']}"
     else:
         yield f"down: no daemon serves {state['state_dir']}; start one with `agentwatch daemon`"
+    for run, cgroup in state.get("attached", {}).items():
+        yield f"run {run} is attached to {cgroup}"
     if waiting := state.get("waiting_approvals"):
         since = times.to_the_second(state["waiting_since"])
         yield f"waiting for approval: {waiting}, since {since}; see `agentwatch approvals list`"

@@ -79,6 +79,8 @@ def _described(run: KnownRun) -> str:
 def unload(layout: Layout, force: bool, why: str | None) -> None:
     """End every run and the daemon, and remove all that this installation put in the kernel.
 
+    An attached run is detached, so its processes live on.
+
     Exit 1 if the runs' last events cannot be stored. They then stay in the kernel.
     """
     ensure_root()

@@ -6,7 +6,9 @@ import os
 import select
 import struct
 import time
+from collections.abc import Mapping
 from functools import cache, cached_property
+from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import mountinfo, syscalls
@@ -74,16 +76,22 @@ class Cgroup:
         return depth + _hidden_depth(top)
 
     @cached_property
-    def mount(self) -> mountinfo.Mount | None:
-        """The mount of cgroup v2 that its path leads through."""
+    def name(self) -> str | None:
+        """As /proc gives it. None if the path lies in no mount of cgroup v2."""
         found = (each for each in reversed(mountinfo.read()) if beneath(self.path, each.point))
         mount = max(found, key=lambda each: len(each.point), default=None)
-        return mount if mount and mount.kind == "cgroup2" else None
+        if not mount or mount.kind != "cgroup2":
+            return None
+        return rebase(self.path, mount.point, mount.root)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
 
     def holds(self, pid: int) -> bool:
-        """A name proves nothing, as whoever has a cgroup delegated can name those beneath it."""
-        mount = self.mount
-        return bool(mount and beneath(name_of(pid), rebase(self.path, mount.point, mount.root)))
+        return bool(self.name and beneath(name_of(pid), self.name))
+
+    def take(self, pid: int) -> None:
+        self._write("cgroup.procs", b"%d" % pid)
 
     def pids(self) -> list[int]:
         found: list[int] = []
@@ -152,6 +160,10 @@ class BorrowedCgroup(Cgroup):
     def __init__(self, path: str, known_id: int, boot: str) -> None:
         super().__init__(path)
         self.id, self._is_of_this_boot = known_id, boot == boot_id()
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "BorrowedCgroup":
+        return cls(stored["cgroup"], stored["id"], stored["boot"])
 
     def exists(self) -> bool:
         with contextlib.suppress(OSError):

@@ -60,6 +60,13 @@ def set_groups(groups: list[int]) -> None:
     syscall("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
 
 
+def own_files_as(uid: int, gid: int) -> None:
+    """For this thread alone."""
+    libc = ctypes.CDLL(None)
+    libc.setfsgid(gid)
+    libc.setfsuid(uid)
+
+
 def become(who: Credentials) -> None:
     """Take on a user for good. The capabilities stay until `renounce`, but no exec gives any."""
     keep_capabilities()

@@ -1,5 +1,6 @@
 """The operator's socket: for root, and for no process in a run."""
 
+import functools
 import os
 import select
 import socket
@@ -10,7 +11,7 @@ from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.daemon.api.gateway_requests import GatewayConnection
 from agentwatch.daemon.api.parts import DaemonParts
-from agentwatch.daemon.api.sockets import answer
+from agentwatch.daemon.api.sockets import answer, refuse
 from agentwatch.daemon.calls import notices
 from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.recorder import NO_RUN
@@ -24,14 +25,16 @@ _STORE_WAIT = 60.0
 _FAILING_STORE_WAIT = 20.0
 _STOP_WAIT = 15.0
 # Whoever gave up on one of these was told that it failed.
-_ONLY_IF_AWAITED = ("approve", "reject", "reload", "prepare", "shutdown", "gateway_begin")
+_ONLY_IF_AWAITED = (
+    *("approve", "reject", "reload", "prepare", "shutdown", "gateway_begin", "attach", "detach"),
+)
 
 
 class Operator:
     """One connection. It keeps a transient daemon up from `prepare` or `hold` until it is done."""
 
-    def __init__(self, daemon: DaemonParts) -> None:
-        self._daemon = daemon
+    def __init__(self, daemon: DaemonParts, pid: int) -> None:
+        self._daemon, self._pid = daemon, pid
         self._prepared: list[LiveRun] = []
         self._holds = False
         self._gateway = GatewayConnection(daemon)
@@ -43,6 +46,8 @@ class Operator:
             "prepare": self._prepare,
             "start": self._start,
             "finish": self._finish,
+            "attach": self._attach,
+            "detach": self._detach,
             "stop": self._stop,
             "reload": self._reload,
             "ask": self._ask,
@@ -58,7 +63,12 @@ class Operator:
     def admit(
         cls, daemon: DaemonParts, pid: int, uid: int
     ) -> Callable[[socket.socket], None] | None:
-        return cls(daemon).converse if uid == 0 and not killing.run_id_of(pid) else None
+        if uid != 0 or killing.run_id_of(pid):
+            return None
+        if run := killing.run_of(pid, list(daemon.runs.live.values())):
+            why = f"this command is inside run {run.id}, and no run may use the daemon's commands"
+            return functools.partial(refuse, why)
+        return cls(daemon, pid).converse
 
     def converse(self, peer: socket.socket) -> None:
         try:
@@ -117,6 +127,7 @@ class Operator:
             "lost": daemon.runs.lost + sum(map(daemon.runs.lost_by, running)),
             "interrupted": sum(daemon.engine.runs[run.slot].interrupted for run in running),
             "runs": [run.id for run in running],
+            "attached": {run.id: run.cgroup.path for run in running if run.attachment},
             "events": daemon.recorder.events,
             "ring_bytes": sum(feed.produced - feed.stored for feed in feeds),
             "paused": [run.id for run in running if daemon.engine.feeds.is_paused(run.no)],
@@ -170,6 +181,24 @@ class Operator:
             self._drop_hold()
         return reply | {"leaving": os.getpid() if daemon.lifetime.leave_if_unneeded() else None}
 
+    def _attach(self, message: Message) -> Message:
+        daemon = self._daemon
+        if daemon.lifetime.transient:
+            raise AgentwatchError(
+                "attaching needs a standing daemon, and this one was started by a run, with which "
+                "it will leave. Start one with `agentwatch daemon` once that has ended"
+            )
+        try:
+            return daemon.registrar.attach(message, self._pid)
+        finally:
+            daemon.recorder.wake()
+
+    def _detach(self, message: Message) -> Message:
+        run = self._run(message)
+        self._daemon.registrar.detach(run, message)
+        self._daemon.recorder.drain(_STOP_WAIT, run.no, 1.0)
+        return {}
+
     def _stop(self, message: Message) -> Message:
         daemon = self._daemon
         run = daemon.runs.find(message["run"]) if message.get("is_killed") else self._run(message)
@@ -218,6 +247,7 @@ class Operator:
 
     def _shutdown(self, message: Message) -> Message:
         if message.get("stop_runs"):
+            self._daemon.registrar.detach_all(message)
             has_waited = message.get("if_stored")  # for the supervisors to report
             self._daemon.lifetime.stop_runs(1.0 if has_waited else SUPERVISOR_GRACE)
         if message.get("if_stored") and (why := self._daemon.recorder.drain()):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentwatch.core.layout import Layout
+from agentwatch.daemon.attached.registrar import Registrar
 from agentwatch.daemon.calls.open_calls import Calls
 from agentwatch.daemon.recording.intake import Intake
 from agentwatch.daemon.recording.journal import Journal
@@ -26,4 +27,5 @@ class DaemonParts:
     intake: Intake
     calls: Calls
     runs: Runs
+    registrar: Registrar
     lifetime: Lifetime

@@ -70,7 +70,11 @@ class Listener:
             try:
                 credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
                 pid, uid, _ = _UCRED.unpack(credentials)
-                serve = self._admit(pid, uid) if pid else _refuse_outsider
+                serve = (
+                    self._admit(pid, uid)
+                    if pid
+                    else functools.partial(refuse, pid_namespaces.APART)
+                )
                 if serve is None:
                     raise PermissionError
                 threading.Thread(target=_serve, args=(serve, peer), daemon=True).start()
@@ -86,9 +90,9 @@ def _serve(serve: Callable[[socket.socket], None], peer: socket.socket) -> None:
             wire.send(peer, {"error": str(error)})
 
 
-def _refuse_outsider(peer: socket.socket) -> None:
+def refuse(why: str, peer: socket.socket) -> None:
     wire.receive(peer)
-    wire.send(peer, {"error": pid_namespaces.APART})
+    wire.send(peer, {"error": why})
 
 
 def answer(handle: Callable[[], Message]) -> Message:
@@ -151,7 +155,7 @@ class RunSocket:
         runs.on_forget.append(self._forget)
 
     def admit(self, pid: int, uid: int) -> Callable[[socket.socket], None] | None:
-        run = self._runs.find(killing.run_id_of(pid))
+        run = killing.run_of(pid, list(self._runs.live.values()))
         if run is None:
             return None
         allowance = self._allowances.get(run.id) or self._allowances.setdefault(
@@ -174,6 +178,8 @@ class RunSocket:
             while True:
                 allowance.connections.set_idle(peer, True)
                 size = inbox.size()
+                if run.attachment and run.ending:  # the peer lives on, and may be another run's
+                    return
                 allowance.connections.set_idle(peer, False)
                 allowance.spend(size)
                 if size < _LARGE:

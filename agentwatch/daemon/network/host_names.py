@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from agentwatch.core.layout import Layout
+from agentwatch.core.threads import on_new_thread
 from agentwatch.daemon.network.clients import AskingTask
 from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.known_addresses import KnownAddresses
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from agentwatch.daemon.network.own_addresses import AddressWatcher
 
 _LAST_LOOKUPS = 10.0  # seconds
+_LOOK_AHEAD_WAIT = 2.0
 _LOCALHOST = ("127.0.0.1", "::1")
 
 
@@ -78,6 +80,14 @@ class HostNames:
         listed = self.settings().hosts
         if hosts := [host for host in diverting.to_guard(self._run) if host not in listed]:
             threading.Thread(target=self._look_ahead, args=(resolver, hosts), daemon=True).start()
+
+    def look_ahead(self, hosts: list[str]) -> None:
+        """Waits a moment for these names' addresses."""
+        unlisted = [host for host in hosts if host not in self.settings().hosts]
+        if self._resolver and unlisted:
+            work = functools.partial(self._look_ahead, self._resolver, unlisted)
+            with contextlib.suppress(TimeoutError):
+                on_new_thread(work, _LOOK_AHEAD_WAIT)
 
     def _look_ahead(self, resolver: Resolver, hosts: list[str]) -> None:
         """Or a client that knows such a host's address would not be led to the proxy."""

@@ -146,6 +146,8 @@ class Decoder:
         self._exited.append((action.pid, action.program))
         self._on_exit(run, action.pid)
         signal, code = os.WTERMSIG(action.error), os.WEXITSTATUS(action.error)
+        if run.attachment and action.pid == run.attachment["main"]:
+            run.main_status = 128 + signal if signal else code
         extra: Extra = {"signal": signal} if signal else {"exit_code": code}
         return Details(False, extra=extra)
 
@@ -160,9 +162,10 @@ class Decoder:
         elif not flags & abi.E_BREACH or (found.forbidden and not flags & abi.E_FORBIDDEN):
             outcome = self._respond_late(run, action, found)
             prevented = prevented or bool(error)
-        if flags & abi.E_KILL_RUN:
+        is_free = run.attachment and run.ending
+        if flags & abi.E_KILL_RUN and not is_free:
             run.cgroup.kill()
-        elif flags & abi.E_KILL_CALL:
+        elif flags & abi.E_KILL_CALL and not is_free:
             killing.kill_call(self._engine, run, action.call)
         if found.guard:
             extra["attempted"], op = op, "tamper"

@@ -81,7 +81,8 @@ def adopt(
     vanished: set[int] = set()
     for kept in saved.saved_runs(layout):
         no, in_slot = kept["no"], engine.runs[kept["slot"]].no
-        is_forgotten = no > last_run and kept.get("start") and kept.get("init")
+        has_begun = kept.get("init") or kept.get("attachment")
+        is_forgotten = no > last_run and kept.get("start") and has_begun
         if (no in unfinished.runs or is_forgotten) and in_slot in (no, 0):
             run = runs.live[no] = saved.restore(kept)
             run.ending = no in unfinished.ended_runs
@@ -111,6 +112,9 @@ def adopt(
         run.programs = {abi.program_hash(os.fsencode(p)): p for p in writer.programs(run.no)}
         if unrecorded := [call for call in run.calls.values() if call.no > last_call]:
             causes.setdefault(run.no, _STORE_LOST)
+        for call in unrecorded if run.attachment else ():  # its service is not ours to stop
+            call.kept = call.background = False
+            calls.slots.end(run, call)
         if any(call.granted for call in unrecorded):  # nobody could end it, and so its grants
             run.fault = "the run was stopped, as the record of a call that was open is gone"
             run.cgroup.kill()
@@ -149,7 +153,7 @@ def adopt(
 
 def _revive(engine: Engine, run: LiveRun, kept: dict[str, Any]) -> None:
     """For a run that the kernel has forgotten: it lives on here until its spool is stored."""
-    run.cgroup.remove()
+    run.own_cgroup.remove()
     engine.runs[run.slot] = abi.RunEntry(no=run.no, state=abi.KILLED)
     run.init = 0
     shift = kept.get("booted", saved.booted()) - saved.booted()

@@ -47,8 +47,10 @@ class Lifetime:
         """Kills these runs, or all. If a supervisor does not report in time, records the end."""
         running = runs or list(self._runs.live.values())
         for run in running:
-            run.cgroup.kill()
+            if not (run.attachment and run.ending):  # then its processes are free
+                run.cgroup.kill()
         deadline = time.monotonic() + grace
         for run in running:
-            if not run.finished.wait(max(0, deadline - time.monotonic())):
+            left = 0 if run.attachment else deadline - time.monotonic()  # it has no supervisor
+            if not run.finished.wait(max(0, left)):
                 self._runs.finish(run, KILLED_EXIT_CODE)

@@ -20,13 +20,14 @@ from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.runs import late_search, secret_needs, stopping, unwatched, wardens, wired
 from agentwatch.daemon.state import generations, killing, saved
-from agentwatch.daemon.state.live import Duties, Generation, LiveRun
+from agentwatch.daemon.state.live import Attachment, Duties, Generation, LiveRun
 from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy import temporary
 from agentwatch.policy.binding import scan
 from agentwatch.policy.binding.tools import stand_ins
+from agentwatch.policy.compile.compiler import Compiled
 from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.policy.kill_only import kill_only
 from agentwatch.sandbox.agent_view import AgentView
@@ -113,6 +114,12 @@ class Runs:
             "warnings": warnings,
         }
 
+    def add_attached(
+        self, request: Message, audit: bool, policy: Generation, attachment: Attachment
+    ) -> LiveRun:
+        """It is on record, and the kernel has its policy, but does not watch its cgroup yet."""
+        return self._add(request | {"spools": True}, audit, policy, [], None, attachment)
+
     def _add(
         self,
         request: Message,
@@ -120,9 +127,15 @@ class Runs:
         policy: Generation,
         masks: list[tuple[str, str]],
         warden: Duties | None,
+        attachment: Attachment | None = None,
     ) -> LiveRun:
         engine, compiled, machine = self._engine, policy.compiled, request["machine"]
         run_id = os.urandom(6).hex()
+        if attachment:
+            attachment["home"] = killing.spooler_cgroup(run_id).path
+            cgroup: cgroups.Cgroup = cgroups.BorrowedCgroup.of(attachment)
+        else:
+            cgroup = cgroups.Cgroup(f"{request['cgroup']}/{killing.CGROUP_PREFIX}{run_id}")
         with self.lock:
             slots = set(range(abi.MAX_RUNS)) - {run.slot for run in self.live.values()}
             if not slots:
@@ -131,11 +144,12 @@ class Runs:
                 no=next(self._numbers),
                 id=run_id,
                 slot=min(slots),
-                cgroup=cgroups.Cgroup(f"{request['cgroup']}/{killing.CGROUP_PREFIX}{run_id}"),
+                cgroup=cgroup,
+                attachment=attachment,
                 machine=machine,
                 gids=request["gids"],
                 audit=audit,
-                trees=None if audit else generations.landlock_layer(engine, compiled),
+                trees=None if audit or attachment else generations.landlock_layer(engine, compiled),
                 masks={path: generations.covered_name(policy, path) for path, _ in masks},
                 warden=warden,
                 is_spooled=bool(request.get("spools")) and not engine.feeds.shared,
@@ -160,15 +174,16 @@ class Runs:
                 "engine": engine.name,
                 "mode": "audit" if audit else "enforce",
                 "started": time.time_ns(),
-            }
+            } | ({"attached": cgroup.path} if attachment else {})
             self.live[run.no] = run
             try:
                 saved.save(self._layout, run)
                 offset = generations.install(engine, run, policy)
                 engine.runs[run.slot] = abi.RunEntry(no=run.no, policy=offset, nested=1)
                 engine.feeds.create(run.no, run.spool(self._layout))
-                cgroups.create(*os.path.split(run.cgroup.path))
-                engine.watch(run.slot, run.cgroup)
+                cgroups.create(*os.path.split(run.own_cgroup.path))
+                if not attachment:
+                    engine.watch(run.slot, run.cgroup)
                 diverting.install(engine, run)
                 self._journal.add("run_start", run.start | {"bound": policy.bound}, must=True)
             except BaseException:
@@ -195,8 +210,8 @@ class Runs:
 
     def reload(self, run: LiveRun, path: str, cwd: str) -> Message:
         try:
-            compiled, text = generations.prepare(path, cwd, run.machine)
-        except AgentwatchError as error:
+            compiled, text, found = _prepare_again(run, path, cwd)
+        except (AgentwatchError, OSError) as error:
             return {"ok": False, "reason": str(error)}
         in_force = run.policy.compiled.bound
         if reason := secret_needs.why_not_reloadable(in_force, compiled.bound, run.secrets.names):
@@ -205,7 +220,6 @@ class Runs:
             return {"ok": False, "reason": reason}
         if reason := diverting.why_not_reloadable(run, compiled.bound):
             return {"ok": False, "reason": reason}
-        found = scan.scan(compiled.bound)
         if reason := generations.why_not_reloadable(run, compiled, found.masks):
             return {"ok": False, "reason": reason}
         self._journal.add("policy", {"sha256": compiled.sha256, "text": text}, must=True)
@@ -250,7 +264,10 @@ class Runs:
             self._engine.runs[run.slot].policy = offset
 
     def finish(self, run: LiveRun, exit_code: int | None) -> None:
-        """Kills what is left of the run and records its end. Once that is stored, see `forget`."""
+        """Kills what is left of the run, or sets it free if it is attached, and records its end.
+
+        Once that is stored, see `forget`.
+        """
         with run.lock:
             if run.ending:
                 return
@@ -292,8 +309,22 @@ class Runs:
         run.gone.set()
 
     def _remove_cgroup(self, run: LiveRun) -> None:
-        self._engine.runs[run.slot].state = abi.KILLED
+        if run.attachment:
+            self._engine.release(run.slot)
+        else:
+            self._engine.runs[run.slot].state = abi.KILLED
         try:
-            run.cgroup.remove()
+            run.own_cgroup.remove()
         except OSError as error:  # a process stuck in the kernel; it cannot run again
-            _log.error("cannot remove %s: %s", run.cgroup.path, error)
+            _log.error("cannot remove %s: %s", run.own_cgroup.path, error)
+
+
+def _prepare_again(run: LiveRun, path: str, cwd: str) -> tuple[Compiled, str, scan.Scan]:
+    if not run.attachment:
+        compiled, text = generations.prepare(path, cwd, run.machine)
+        return compiled, text, scan.scan(compiled.bound)
+    if not run.view:
+        raise AgentwatchError("the run's files are out of reach")
+    document = generations.load_attached(path, cwd)
+    compiled, found = generations.prepare_attached(document, run.machine, run.view)
+    return compiled, document.text, found

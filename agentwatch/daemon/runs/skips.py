@@ -28,6 +28,6 @@ class SkipGuard:
 
     def _stop(self, run: LiveRun) -> None:
         gaps.mark(self._journal, run, "the kernel skipped a hook")
-        if not run.audit and not run.fault:
+        if not run.audit and not run.fault and not run.attachment:
             run.fault = f"the run was stopped, as {preemption.REMEDY}"
             run.cgroup.kill()

@@ -33,9 +33,12 @@ class KnownRun(NamedTuple):
     command: list[str]
     cgroup: Cgroup
     init: int  # 0 until it has started, and -1 if that is not known
+    home: str | None = None  # if it is attached: the cgroup of its spooler
 
     @property
     def is_alive(self) -> bool:
+        if self.home:  # which is there until it is detached
+            return os.path.isdir(self.home) and self.cgroup.exists()
         is_starting = not self.init and os.path.isdir(self.cgroup.path)
         return is_starting or self.cgroup.populated()
 
@@ -48,7 +51,9 @@ def known(layout: Layout) -> list[KnownRun]:
         if not start and (stored := _stored(layout, kept["id"])):  # of the first release
             start = {"name": stored.exact().name, "command": stored.command}
         about = start.get("name"), start.get("started"), start.get("command", [])
-        found.append(KnownRun(kept["no"], kept["id"], *about, Cgroup(kept["cgroup"]), kept["init"]))
+        home = kept["cgroup"] if kept.get("attachment") else None
+        cgroup = saved.cgroup_of(kept)
+        found.append(KnownRun(kept["no"], kept["id"], *about, cgroup, kept["init"], home))
     found += _without_files(layout, {run.id for run in found})
     return sorted(found, key=lambda run: run.no)
 
@@ -90,8 +95,9 @@ def kill(runs: list[KnownRun], user: str, why: str | None) -> list[KnownRun]:
     for run in runs:
         if run.is_alive:
             with contextlib.suppress(OSError):  # it has just ended, or someone else came first
-                stop_note.leave(run.cgroup.path, StopNote(user, why, time.time_ns()))
-        run.cgroup.kill()
+                stop_note.leave(run.home or run.cgroup.path, StopNote(user, why, time.time_ns()))
+        if run.is_alive or not run.home:
+            run.cgroup.kill()
     return [run for run in runs if not run.cgroup.wait_empty(_EXIT_WAIT)]
 
 
@@ -116,5 +122,5 @@ def _stored(layout: Layout, name: str) -> Run | None:
 
 def put_on_record(journal: Journal, run: LiveRun) -> None:
     """For the daemon, before it removes the cgroup of a run that has ended."""
-    if note := stop_note.find(run.cgroup.path):
+    if note := stop_note.find(run.own_cgroup.path):
         journal.add(*action_record("stop", run.id, note.user, note.why, run=run.no, when=note.time))

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentwatch.core import landlock
 from agentwatch.core.errors import AgentwatchError
@@ -11,6 +11,7 @@ from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi, upload
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.bound import Bound
 from agentwatch.policy.compile import trees
 from agentwatch.policy.compile.compiler import (
     Compiled,
@@ -19,6 +20,11 @@ from agentwatch.policy.compile.compiler import (
     compile_policy,
 )
 from agentwatch.policy.tables import KnownFile, PathLiteral, Tables
+from agentwatch.sandbox.agent_view import AgentView
+
+if TYPE_CHECKING:
+    from agentwatch.policy.binding.scan import Scan
+    from agentwatch.policy.language.load import Document
 
 
 def warm_up() -> None:
@@ -36,6 +42,33 @@ def prepare(path: str, cwd: str, machine: dict[str, Any]) -> tuple[Compiled, str
     document = load.load(path, cwd)
     bound = bind.bind(document, Machine.from_json(machine))
     return compile_policy(bound), document.text
+
+
+def load_attached(path: str, cwd: str) -> "Document":
+    """Only a policy that says so kills in an attached run. It can have no proxy."""
+    from agentwatch.policy.language import load
+
+    document = load.load(path, cwd)
+    policy = document.policy
+    needs = [each.where for each in policy.secrets.values() if each.enabled is not False]
+    for scope in policy.scopes():
+        needs += (rule.where for rules in (scope.allow, scope.forbid) for rule in rules.http)
+    if needs:
+        raise AgentwatchError(
+            f"{needs[0]}: `secrets` and `http` rules need the egress proxy, which only a run "
+            "that agentwatch starts can have. Take them out, or use `agentwatch run`"
+        )
+    return document
+
+
+def prepare_attached(
+    document: "Document", machine: dict[str, Any], view: AgentView
+) -> tuple[Compiled, "Scan"]:
+    """The policy for the files as the run sees them, and the forbidden ones near the top."""
+    from agentwatch.policy.binding import bind, scan
+
+    bound = view.visit(lambda: bind.bind(document, Machine.from_json(machine)))
+    return compile_policy(bound), view.visit(lambda: scan.glance(bound))._replace(masks=[])
 
 
 def generation(
@@ -115,8 +148,18 @@ def put_entry(engine: Engine, run: LiveRun, policy: Generation) -> int:
         temporary=engine.arena.put(upload.pack_literals(folders), owner),
         temporary_count=len(folders),
         keeps=bool(run.warden and compiled.bound.undo),
+        direct_dns=bool(run.attachment) and (run.audit or has_open_network(compiled.bound)),
     )
     return upload.put_policy(engine.arena, owner, entry)
+
+
+def has_open_network(bound: Bound) -> bool:
+    """Whether it may connect anywhere, but for what built-ins forbid. Then names decide nothing."""
+    rules = [rule for _, scope in bound.scopes() for rule in scope.network]
+    if any(rule.forbid and not rule.rule.startswith("builtin:") for rule in rules):
+        return False
+    everywhere = ((rule.verb, rule.forbid, rule.text) for rule in bound.everywhere.network)
+    return ("connect", False, "any") in everywhere
 
 
 def remove(engine: Engine, run: LiveRun, policy: Generation) -> None:

@@ -4,20 +4,35 @@ import contextlib
 import os
 import re
 import signal
+from collections.abc import Iterable
 
-from agentwatch.core.linux import syscalls
+from agentwatch.core.linux import cgroups, syscalls
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
 from agentwatch.policy.judge import verdicts
 
 CGROUP_PREFIX = "agentwatch-"
+# A run's own cgroup, or that of its proxy or spooler.
+OWN_CGROUP = re.compile(rf"/{CGROUP_PREFIX}([0-9a-f]{{12}})(?:\.proxy|\.spooler)?(?:/|$)")
 _RUN_CGROUP = re.compile(rf"^0::.*?/{CGROUP_PREFIX}([0-9a-f]{{12}})(?:/|$)", re.MULTILINE)
 
 
 def proxy_cgroup(of_run: str) -> Cgroup:
     """Beside the run's. By it a gateway knows for which run the egress proxy connects."""
     return Cgroup(of_run + ".proxy")
+
+
+def spooler_cgroup(run_id: str) -> Cgroup:
+    """For an attached run. At the top, as a service's end takes all that lies in its cgroup."""
+    return Cgroup(f"{cgroups.folder_of('/') or cgroups.own()}/{CGROUP_PREFIX}{run_id}.spooler")
+
+
+def run_of(pid: int, runs: Iterable[LiveRun]) -> LiveRun | None:
+    """Not by its cgroup's name alone: whoever has a cgroup delegated can name those beneath it."""
+    named = run_id_of(pid)
+    likely = (run for run in runs if run.id == named or (run.attachment and not run.ending))
+    return next((run for run in likely if run.cgroup.holds(pid)), None)
 
 
 def run_id_of(pid: int) -> str | None:
@@ -32,7 +47,7 @@ def send(run: LiveRun, pid: int, number: int) -> bool:
     with contextlib.suppress(OSError):
         process = syscalls.pidfd_open(pid)
         try:
-            if run_id_of(pid) == run.id:
+            if run.cgroup.holds(pid):
                 syscalls.syscall("pidfd_send_signal", process, number, None, 0)
                 return True
         finally:
@@ -69,7 +84,7 @@ def respond(
 ) -> bool:
     """The policy's response to a breach that only user space could see. True if it killed."""
     response = verdicts.response(run.policy.compiled, forbidden)
-    if run.audit:
+    if run.audit or (run.attachment and (run.ending or response in ("deny", "ask"))):
         return False
     if response == "kill_run":
         run.cgroup.kill()

@@ -32,6 +32,8 @@ class RunNetwork(Protocol):
 
     def start(self, init: int, root: int) -> None: ...
 
+    def look_ahead(self, hosts: list[str]) -> None: ...
+
     def expect(self, targets: Iterable[Target]) -> None: ...
 
     def expect_arguments(self, literals: Iterable[TargetLiteral]) -> None: ...
@@ -58,6 +60,18 @@ class ProxyOrder(TypedDict):
 
     origins: list[tuple[Any, ...]]  # each an `Origin`
     company: list[str]  # the proxies that the caller's variables name, as HOST:PORT
+
+
+class Attachment(TypedDict):
+    """Of a run whose cgroup is someone else's."""
+
+    cgroup: str
+    id: int  # of that cgroup
+    boot: str  # in which it had that id
+    home: str  # the cgroup of its spooler
+    main: int  # the process that the policy was bound to; 0 if there was none
+    has_own_mounts: bool
+    programs: list[tuple[int, str]]  # that were running at its start, by inode
 
 
 class Allowance(TypedDict):
@@ -110,6 +124,8 @@ class LiveRun:
     init: int = 0
     warden: Duties | None = None
     proxy: ProxyOrder | None = None
+    attachment: Attachment | None = None
+    main_status: int | None = None  # how an attached run's main process has ended
     is_spooled: bool = False  # its supervisor has a spooler
     is_exact: bool = False  # marks or LSM hooks refuse what Landlock lets through
     agent: str | None = None  # the coding agent that is wired
@@ -140,6 +156,11 @@ class LiveRun:
     @property
     def policy(self) -> Generation:
         return self.generations[max(self.generations)]
+
+    @property
+    def own_cgroup(self) -> Cgroup:
+        """The one that agentwatch has made for it, and removes at its end."""
+        return Cgroup(self.attachment["home"]) if self.attachment else self.cgroup
 
     @property
     def holds_changes(self) -> bool:

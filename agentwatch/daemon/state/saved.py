@@ -1,6 +1,7 @@
 """One file for each live run, with all that the next daemon needs to adopt it.
 
 `no`, `id`, `slot` and `cgroup` are the same in every format, so that any release can end a run.
+For an attached run, `cgroup` is only that of its spooler.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.core.linux.cgroups import BorrowedCgroup, Cgroup
 from agentwatch.core.versions import JsonObject, Versions
 from agentwatch.daemon.state import generations, killing
 from agentwatch.daemon.state.live import Generation, LiveRun
@@ -35,6 +36,7 @@ _PLAIN = (
     "init",
     "warden",
     "proxy",
+    "attachment",
     "is_spooled",
     "is_exact",
     "allowances",
@@ -64,7 +66,7 @@ def save(layout: Layout, run: LiveRun) -> None:
     saved = {
         "format": _VERSIONS.newest,
         **{name: getattr(run, name) for name in _PLAIN},
-        "cgroup": run.cgroup.path,
+        "cgroup": run.own_cgroup.path,
         "secrets": run.secrets.stored(),
         "booted": booted() + run.clock_shift,
         "trees": _stored_trees(run.trees),
@@ -119,6 +121,12 @@ def saved_runs(layout: Layout) -> Iterator[JsonObject]:
                     discard(layout, name.removesuffix(".json"))
 
 
+def cgroup_of(saved: JsonObject) -> Cgroup:
+    """The one that holds the run's processes."""
+    attachment = saved.get("attachment")
+    return BorrowedCgroup.of(attachment) if attachment else Cgroup(saved["cgroup"])
+
+
 def kill(layout: Layout, run_id: str | None) -> None:
     """Ends one run's processes, or every run's, with no daemon."""
     for saved in saved_runs(layout):
@@ -131,7 +139,7 @@ def restore(saved: JsonObject) -> LiveRun:
     # Files of format 1 do not name their format.
     saved = _VERSIONS.upgrade({"format": 1, **saved}, f"the live state of run {saved['id']}")
     run = LiveRun(
-        cgroup=Cgroup(saved["cgroup"]),
+        cgroup=cgroup_of(saved),
         trees=saved["trees"] and [(tree["path"], tree["rights"]) for tree in saved["trees"]],
         secrets=SecretTable.restored(saved.get("secrets", {})),
         **{name: saved[name] for name in _PLAIN if name in saved},

@@ -1,6 +1,7 @@
 """Questions that binding asks of the file system. Nothing here runs a program or blocks."""
 
 import os
+import pwd
 import stat
 from itertools import islice
 
@@ -40,6 +41,16 @@ def shebang(path: str) -> list[str]:
     """A script's interpreter and its one optional argument, as the kernel splits them."""
     line = head(path, 256).partition("\n")[0]
     return line[2:].strip().split(None, 1) if line.startswith("#!") and "\0" not in line else []
+
+
+def accounts() -> list[pwd.struct_passwd]:
+    """From /etc/passwd alone. In a container's root, the C library would load that one's code."""
+    rows = (line.split(":") for line in head("/etc/passwd", 1 << 20).splitlines())
+    return [
+        pwd.struct_passwd((*row[:2], int(row[2]), int(row[3]), *row[4:]))
+        for row in rows
+        if len(row) == 7 and row[2].isdecimal() and row[3].isdecimal()
+    ]
 
 
 class Disk:

@@ -62,6 +62,8 @@ class Machine:
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)
     # By secret: the origins that variables and a coding agent's settings add to its `send_to`.
     origins: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    is_attached: bool = False  # the run is not ours to furnish, and its files may be a container's
+    cgroup: str = ""  # an attached run's own, where it sees that
 
     @classmethod
     def here(cls, command: Sequence[str] = (), state_dir: str | None = None) -> "Machine":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import absolute, beneath
 from agentwatch.policy.binding import variables
-from agentwatch.policy.binding.disk import Disk, entries
+from agentwatch.policy.binding.disk import Disk, accounts, entries
 from agentwatch.policy.binding.found import Found
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.matching import patterns
@@ -98,7 +98,12 @@ class Places:
         if not text.startswith("~"):
             return text
         first, slash, rest = text.partition("/")
-        home = self._machine.home if first == "~" else os.path.expanduser(first)
+        if first == "~":
+            home = self._machine.home
+        elif self._machine.is_attached:
+            home = next((each.pw_dir for each in accounts() if each.pw_name == first[1:]), first)
+        else:
+            home = os.path.expanduser(first)
         if not home.startswith("/"):
             raise PolicyError(f"{where}: {quote(first)} is nobody's home; write `./{first}`")
         return patterns.escape(home) + slash + rest

@@ -276,4 +276,7 @@ class Variables:
         return (Found(path, "") for path in self._machine.stdio)
 
     def _tmp(self) -> Iterator[Found]:
-        yield Found(RUN_TMP)
+        if self._machine.is_attached:  # only a warden can tell what a run has made there
+            yield from map(Found, temporary_folders(self._machine, self._disk))
+        else:
+            yield Found(RUN_TMP)

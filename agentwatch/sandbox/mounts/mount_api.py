@@ -13,6 +13,9 @@ _AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE = 0x1
 _MOVE_MOUNT_BY_DESCRIPTORS = 0x4 | 0x40
 _MOUNT_ATTR_RDONLY = 0x1
+_MOUNT_ATTR_NOSUID_NODEV = 0x2 | 0x4
+_CLOEXEC = 0x1  # of fsopen and fsmount
+_FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 1, 6
 
 
 def open_resolving(path: str | bytes, flags: int, resolve: int, dir_fd: int = AT_FDCWD) -> int:
@@ -30,13 +33,40 @@ def locate(path: str) -> int:
 
 def bind(source: int, target: int, *, recursive: bool = False) -> None:
     """Show `source` at `target`, read-only and deaf to mounts made elsewhere later."""
+    tree = copy(source, recursive=recursive)
+    try:
+        put(tree, target)
+    finally:
+        os.close(tree)
+
+
+def copy(source: int, *, recursive: bool = False) -> int:
+    """A sealed mount of `source`, which is attached nowhere yet."""
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
     tree = syscall("open_tree", source, "", flags)
     try:
         seal(tree, recursive=recursive)
-        syscall("move_mount", tree, "", target, "", _MOVE_MOUNT_BY_DESCRIPTORS)
-    finally:
+    except OSError:
         os.close(tree)
+        raise
+    return tree
+
+
+def new_tmpfs() -> int:
+    """A small one, which is attached nowhere yet."""
+    context = syscall("fsopen", "tmpfs", _CLOEXEC)
+    try:
+        for key, value in (("source", "agentwatch"), ("mode", "755"), ("size", "1m")):
+            syscall("fsconfig", context, _FSCONFIG_SET_STRING, key, value, 0)
+        syscall("fsconfig", context, _FSCONFIG_CMD_CREATE, None, None, 0)
+        return syscall("fsmount", context, _CLOEXEC, _MOUNT_ATTR_NOSUID_NODEV)
+    finally:
+        os.close(context)
+
+
+def put(tree: int, target: int) -> None:
+    """`target` must be among this thread's mounts."""
+    syscall("move_mount", tree, "", target, "", _MOVE_MOUNT_BY_DESCRIPTORS)
 
 
 def seal(mount: int, *, recursive: bool = False) -> None:

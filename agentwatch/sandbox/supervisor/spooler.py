@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux.cgroups import Cgroup
+from agentwatch.core.linux.cgroups import BorrowedCgroup, Cgroup
 from agentwatch.core.wire import Message
 from agentwatch.kernel import abi, libbpf, loader
 from agentwatch.kernel.events import brakes
@@ -38,12 +38,16 @@ class Spooler:
     """`copy`, `brake` and `guard` each need a thread, as a write to a slow disk blocks."""
 
     def __init__(self, layout: Layout, run: Message, say: Callable[[str], None]) -> None:
-        self._no, self._cgroup, self._say = run["spooled"], Cgroup(run["cgroup"]), say
+        self._no, self._say = run["spooled"], say
+        if attached := run.get("attachment"):
+            self._cgroup: Cgroup = BorrowedCgroup.of(attached)
+        else:
+            self._cgroup = Cgroup(run["cgroup"])
         if not (ring := ring_of(libbpf.pinned(f"{layout.pins}/maps/rings"), self._no)):
             raise AgentwatchError("the run has no ring")
         self._ring, self._spool, self._live = ring, Spool(layout.spool(run["run"])), layout.live
         self._braked = HashMap(libbpf.pinned(f"{layout.pins}/maps/braked"), "I", "I")
-        self._pins, self._enforces = layout.pins, run["mode"] == "enforce"
+        self._pins, self._kills = layout.pins, not attached and run["mode"] == "enforce"
         self._stored, self._moved = 0, time.monotonic()
         self._ceiling = _BEHIND_BYTES
         self._obstacle: str | None = None
@@ -63,7 +67,7 @@ class Spooler:
     def brake(self) -> NoReturn:
         ring, wakeups = self._ring, self._wakeups()
         while True:
-            if ring.fill > abi.FREEZE_AT:
+            if ring.fill > abi.FREEZE_AT or ring.is_paused:  # by a spooler before this one
                 self._pause()
             brakes.release(self._braked, self._no, self._cgroup)
             _wait(wakeups, _TICK)
@@ -74,7 +78,7 @@ class Spooler:
         while True:
             if watch.suspects([self._cgroup]):
                 self._ring.note_missed()
-                if self._enforces:
+                if self._kills:
                     self._cgroup.kill()
             time.sleep(_GUARD_TICK)
 

@@ -46,6 +46,11 @@ class SpoolerLink:
         os.waitpid(self._pid, 0)
 
 
+def serve_attached(layout: Layout, run: wire.Message) -> NoReturn:
+    """An attached run has no supervisor. The daemon starts this, and again if it has gone."""
+    _or_fail(2, lambda: _spool(layout, run, lambda text: None, 2))
+
+
 def _serve(
     layout: Layout, run: wire.Message, say: Callable[[str], None], report: int, supervisor: int
 ) -> None:
@@ -54,10 +59,14 @@ def _serve(
     syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != supervisor:
         return
-    syscalls.prctl(syscalls.PR_SET_NAME, b"aw-spooler")
     release_stdio(0, 1)
     os.closerange(3, report)
     syscalls.syscall("close_range", report + 1, 0xFFFFFFFF, 0)
+    _spool(layout, run, say, report)
+
+
+def _spool(layout: Layout, run: wire.Message, say: Callable[[str], None], report: int) -> None:
+    syscalls.prctl(syscalls.PR_SET_NAME, b"aw-spooler")
     os.chdir("/")
     from agentwatch.sandbox.supervisor.spooler import Spooler
 

@@ -27,7 +27,7 @@ KINDS: tuple[ExportKind, ...] = (
 _RECORDS_PER_PROGRESS = 1000
 _CSV_COLUMNS = {
     "runs": "id name machine user command policy_sha256 engine mode started ended exit_code lost "
-    "lost_unknown",
+    "lost_unknown attached",
     "calls": "uid id run parent tool role args decision reason approver signals policy_sha256 "
     "result_sha256 complete started ended outcome",
     "events": "seq time run call call_uid tool pid tid ppid program op verdict rule outcome "

@@ -118,7 +118,8 @@ _RUNS = format_1.FORMAT.views["runs"].replace(
     """ AS lost,
   EXISTS (SELECT 1 FROM gap_rows WHERE run = s.no) OR (e.no IS NOT NULL AND e.lost IS NULL)
     AS lost_unknown,
-  (SELECT user FROM action_rows WHERE run = s.no AND action = 'stop' ORDER BY time) AS stopped_by
+  (SELECT user FROM action_rows WHERE run = s.no AND action = 'stop' ORDER BY time) AS stopped_by,
+  json_extract(nullif(s.more, ''), '$.attached') AS attached
 """,
 )
 

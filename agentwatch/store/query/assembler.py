@@ -59,6 +59,8 @@ class Assembler:
         stops = rows.select(self._db, "action_rows", "run = ? AND action = 'stop'", no)
         if stop := min(stops, key=lambda row: row["time"], default=None):
             run.update(stopped_by=stop["user"], stop_reason=stop["why"])
+        for action in rows.select(self._db, "action_rows", "run = ? AND action = 'detach'", no):
+            run["detached_by"] = action["user"]
         return Run.from_json(self._completed(run, start, end))
 
     def call(self, no: int) -> Call | None:

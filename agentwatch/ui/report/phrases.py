@@ -31,7 +31,7 @@ def setting(run: Run) -> str:
     return quoting.clipped(
         f"{words.moment(run.started)}, {run.user}@{run.machine}, in {run.cwd},"
         f" {run.mode}, {run.engine} engine, policy {str(run.policy_sha256)[:_HASH_DIGITS]}"
-    )
+    ) + (f", attached to {quoting.clipped(run.attached)}" if run.attached else "")
 
 
 def process(one: Process) -> str:

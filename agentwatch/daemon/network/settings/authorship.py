@@ -5,6 +5,7 @@ import stat
 
 from agentwatch.core.linux import mountinfo
 from agentwatch.core.paths import beneath
+from agentwatch.daemon.state.generations import has_open_network
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.policy.judge.actions import FileUse
 from agentwatch.policy.judge.scopes import Grant
@@ -17,6 +18,8 @@ def run_may_write(run: LiveRun, path: str, real: str, about: os.stat_result | No
     is_open = about and (about.st_uid == uid or about.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
     if run.audit or (uid and not is_open):
         return False
+    if run.attachment and has_open_network(run.policy.compiled.bound):
+        return False  # so its runtime may go on changing them, as when a network is added
     names = {path, real, *mountinfo.aliases(real, mountinfo.read())}
     roots = [each["path"] for each in run.allowances if each["verb"] == "write"]
     for generation in list(run.generations.values()):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from agentwatch.core.paths import absolute, beneath
-from agentwatch.policy.binding.disk import Disk, head
+from agentwatch.policy.binding.disk import Disk, accounts, head
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.temporary_folders import temporary_folders
 
@@ -38,6 +38,8 @@ class UserHome:
 
     @cached_property
     def account(self) -> pwd.struct_passwd | None:
+        if self.machine.is_attached:
+            return next((each for each in accounts() if each.pw_uid == self.machine.uid), None)
         with contextlib.suppress(KeyError):
             return pwd.getpwuid(self.machine.uid)
         return None

@@ -1,0 +1,1 @@
+"""Runs that someone else has started: containers, services and other cgroups."""
