@@ -42,7 +42,15 @@ def test_both_sides_agree_on_every_layout_and_constant():
         "MAY_FORBID_BIT": tables.Bit.MAY_FORBID,
         "FINAL_BIT": tables.Bit.FINAL,
     }
-    for name in ("TASK", "FILE_KEY", "KNOWN_FILE", "FILE_LABELS", "HOST_KEY", "ASKER", "CONNECTION"):
+    for name in (
+        "TASK",
+        "FILE_KEY",
+        "KNOWN_FILE",
+        "FILE_LABELS",
+        "HOST_KEY",
+        "ASKER",
+        "CONNECTION",
+    ):
         facts[f"sizeof(struct {name.lower()})"] = struct.calcsize(getattr(abi, name))
     structs = {"settings": abi.EngineSettings, "run": abi.RunEntry, "call": abi.CallEntry}
     structs |= {"proxy": diversion.ProxyEntry, "attachment": abi.AttachmentEntry}
