@@ -19,6 +19,8 @@ FRAMEWORK = [
     "bridges/mcp/test_relay.py::test_a_server_that_reads_beyond_its_call_is_stopped_and_attributed",
     "bridges/mcp/test_tasks.py::test_the_tasks_that_an_older_client_asks_for",
     "daemon/network/egress/test_clients.py",
+    "policy/rego/test_builtins.py::test_that_is_what_opa_gives",
+    "policy/rego/test_decisions.py::test_the_same_file_through_a_real_opa_server",
     "shim/adapters",
     # uvloop is installed with the frameworks.
     "shim/test_attribution.py::test_overlapping_calls[uvloop]",
@@ -76,6 +78,7 @@ SLOW = [
     "daemon/recording/storing",
     "behaviour/test_durability.py",
     "behaviour/test_on_call.py",
+    "behaviour/test_sessions.py",
     "behaviour/test_starting.py",
     "bridges/gateway/test_gateway.py::test_alone_it_leaves_a_sound_record_no_key_and_no_daemon",
     "bridges/gateway/test_gateway.py::test_bad_options",

@@ -77,6 +77,7 @@ class HookEvent(NamedTuple):
     args: Json = {}  # noqa: RUF012
     cwd: str = ""
     result: object = None
+    session: str | None = None
 
 
 class Reach(NamedTuple):
@@ -157,6 +158,7 @@ class CodingAgent:
             given if isinstance(given, dict) else {"input": given},
             text_of(payload, "cwd") or "",
             payload.get("tool_response", payload.get("error")),
+            text_of(payload, "session_id"),
         )
 
     def is_shell(self, event: HookEvent) -> bool:

@@ -17,4 +17,5 @@ def unapplied(bound: Bound) -> str | None:
 
 def _places(bound: Bound) -> Iterator[str]:
     yield from (tool.scope.where for tool in bound.tools.values())
+    yield from (rego.rule for rego in bound.rego)
     yield from (rule.rule for rule in bound.every_tool.written_rules())

@@ -38,6 +38,10 @@ def results(
 def _result(case: Expectation, compiled: Compiled, machine: Machine) -> ExpectResult:
     if case.tool is None and (case.role or case.args):
         raise PolicyError("`role` and `args` describe a call; name its `tool`")
+    if case.tool is None and (case.user or case.session or case.history):
+        raise PolicyError("`user`, `session` and `history` describe a call; name its `tool`")
+    earlier = [(each.tool, each.role, each.decision, each.count) for each in case.history]
+    circumstances = explain.supposing(case.session, case.user, earlier)
     if (case.op is None) != (case.target is None) or (
         (case.argv or case.secret) and case.op is None
     ):
@@ -47,10 +51,12 @@ def _result(case: Expectation, compiled: Compiled, machine: Machine) -> ExpectRe
             raise PolicyError("give a `tool`, or an `op` and a `target`, or all three")
         if case.verdict == "breach":
             raise PolicyError("only an action can be a `breach`; a call is a `block`")
-        decision = explain.decide(compiled, case.tool, case.role, case.args)
+        decision = explain.decide(compiled, case.tool, case.role, case.args, circumstances)
         call = f"a call of {quote(case.tool)}"
-        return ExpectResult(case.where, call, case.verdict, decision.decision, decision.reason)
-    if case.verdict in ("log", "constrain"):
+        is_waiting = case.verdict == "wait" and decision.wait is not None
+        said = "wait" if is_waiting else decision.decision
+        return ExpectResult(case.where, call, case.verdict, said, decision.reason)
+    if case.verdict in ("log", "constrain", "wait"):
         raise PolicyError(f"`{case.verdict}` is a decision on a call; leave out `op` and `target`")
     found = explain.explain(
         compiled,
@@ -62,6 +68,7 @@ def _result(case: Expectation, compiled: Compiled, machine: Machine) -> ExpectRe
         role=case.role,
         args=case.args,
         secret=case.secret,
+        circumstances=circumstances,
     )
     action = quote(" ".join((case.op, case.target, *case.argv)))
     return ExpectResult(case.where, action, case.verdict, found.verdict, found.reason)

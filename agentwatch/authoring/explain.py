@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agentwatch.authoring.spelling import Part, Speller, judge_parts
+from agentwatch.core.party import Party
 from agentwatch.policy import verbs
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.judge import requests, verdicts
 from agentwatch.policy.judge.actions import Action, HttpUse, SecretUse
 from agentwatch.policy.judge.admission import Admission, CallRequest, admit
+from agentwatch.policy.judge.circumstances import UNKNOWN, Circumstances, tally_of
 from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.rulebook import Rulebook
 from agentwatch.policy.judge.scopes import grants_of
@@ -29,12 +31,28 @@ class Explanation(NamedTuple):
 
 
 def decide(
-    rulebook: Rulebook[Profile], tool: str, role: str | None, args: dict[str, Any]
+    rulebook: Rulebook[Profile],
+    tool: str,
+    role: str | None,
+    args: dict[str, Any],
+    circumstances: Circumstances = UNKNOWN,
 ) -> Admission:
     """The admission on this machine, of a tool whose source is the pinned one."""
     known, cwd = rulebook.bound.tools.get(tool), rulebook.bound.cwd
     request = CallRequest(tool, role, args, known.sha256 if known else None)
-    return admit(rulebook, request, resolve=lambda path: os.path.realpath(os.path.join(cwd, path)))
+    return admit(
+        rulebook,
+        request,
+        resolve=lambda path: os.path.realpath(os.path.join(cwd, path)),
+        circumstances=circumstances,
+    )
+
+
+def supposing(
+    session: str | None, user: str | None, history: Sequence[tuple[str, str | None, str, int]]
+) -> Circumstances:
+    """`history` has rows of a tool, a role, a decision and a count."""
+    return Circumstances(Party.of(session, user), lambda: tally_of(history))
 
 
 def _with_secret(rulebook: Rulebook[Profile], subject: str, action: Action, name: str) -> Part:
@@ -57,18 +75,21 @@ def explain(
     role: str | None = None,
     args: dict[str, Any] | None = None,
     secret: str | None = None,
+    circumstances: Circumstances = UNKNOWN,
 ) -> Explanation:
     op = op.lower()
     parts = Speller(machine).parts(op, target, argv)
     if secret is not None:
         parts.append(_with_secret(rulebook, parts[0].subject, parts[0].action, secret))
-    call = None if tool is None else decide(rulebook, tool, role, args or {})
+    call = None if tool is None else decide(rulebook, tool, role, args or {}, circumstances)
     subject, verdict = judge_parts(grants_of(rulebook, call), parts)
     decision = call.decision if call else None
     if call and call.blocked:
         return Explanation("block", None, call.reason, op, subject, decision, None)
     if verdict.allowed:
         reason = f"granted by {verdict.rule}"
+        if call and call.wait is not None:
+            reason += "; the call would first wait for approval"
         return Explanation("allow", verdict.rule, reason, op, subject, decision, None)
     if verdict.forbidden:
         reason = f"forbidden by {verdict.rule}"

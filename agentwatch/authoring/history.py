@@ -17,6 +17,7 @@ from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 from agentwatch.store.query.flows import Flow
+from agentwatch.store.sessions import Counted
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class History:
     network: LocalNetwork  # a name from /etc/hosts takes no query, so an event may not carry it
     flows: Callable[[], Iterator[Flow]] | None = None  # each reading; None if none were taken
     alerts: tuple[Incident, ...] = ()  # that it raised
+    # The calls of a call's session that other runs made before it, and after this seq.
+    elsewhere: Callable[[Call, int], list[Counted]] = lambda call, after: []
 
     @cached_property
     def disk(self) -> Disk:

@@ -10,8 +10,10 @@ from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.network import LocalNetwork
 from agentwatch.policy.bound import Bound
+from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.run import Run
+from agentwatch.store import sessions
 from agentwatch.store.query.flows import flows, is_counted
 from agentwatch.store.query.reader import Reader
 
@@ -45,7 +47,16 @@ def _history(reader: Reader, layout: Layout, run: Run, head: int, network: Local
     readings = partial(flows, reader, every_reading=True, run=run.id, through=head)
     counted = readings if is_counted(reader, run.id) else None
     alerts = tuple(each for each in reader.incidents(run=run.id, through=head) if each.alert)
-    return History(run, machine, policies, calls, events, network, counted, alerts)
+    number = reader.number_of_run(run.id)
+
+    def elsewhere(call: Call, after: int) -> list[sessions.Counted]:
+        session = call.more.get("session_key", call.session)
+        key = sessions.HistoryKey.of(call.origin, session, run.user, number)
+        return sessions.counted(
+            reader.db, key, between=(after, call.begin_seq), but_run=number, is_stored=True
+        )
+
+    return History(run, machine, policies, calls, events, network, counted, alerts, elsewhere)
 
 
 def earlier_runs(reader: Reader, run: Run, most: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agentwatch.authoring.history import History
 from agentwatch.authoring.lineage import Lineage
+from agentwatch.authoring.session_replay import SessionReplay
 from agentwatch.core.paths import beneath
 from agentwatch.policy.judge import literals, verdicts
 from agentwatch.policy.judge.admission import Admission, CallRequest, Screening, admit
@@ -53,6 +54,7 @@ class Replay:
         self._lineage = Lineage()
         self.out_of_reach: set[str] = set()  # the calls that are blocked only for what they name
         self._calls: dict[str, RecordedCall] = {}
+        self._sessions = SessionReplay(history)
         for call in history.calls.values():  # a call comes after the one that limits it
             self._admit(call)
         self._labels = {uid: set(each.gate.taints) for uid, each in self.admissions.items()}
@@ -138,15 +140,23 @@ class Replay:
 
         source = call.source.get("sha256") if call.source else None
         request = CallRequest(call.tool, call.role, call.args, source, call.origin == "gateway")
-        request = request._replace(passed=[k for k, v in call.args.items() if is_masked(v)])
-        admission = admit(self.rulebook, request, resolve=self._history.resolve, screen=screen)
-        if is_masked([call.tool, call.role, call.args]):
+        values = (*call.args.items(), ("session", call.session), ("user", call.user))
+        request = request._replace(passed=[name for name, value in values if is_masked(value)])
+        admission = admit(
+            self.rulebook,
+            request,
+            resolve=self._history.resolve,
+            screen=screen,
+            circumstances=self._sessions.of(call),
+        )
+        if is_masked([call.tool, call.role, call.args, call.session, call.user]):
             admission = _despite_masks(call, admission)
         if admission.decision != "block" and (rule := self._against_named(call, admission)):
             self.out_of_reach.add(call.uid)
             admission = admission.refused(f"what its arguments name is not allowed (rule {rule})")
         limit = limit_of(call, self._history.calls.get)
         self.admissions[call.uid] = admission
+        self._sessions.add(call, admission)
         self._calls[call.uid] = RecordedCall(
             call,
             admission.profile,

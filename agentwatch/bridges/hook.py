@@ -75,6 +75,8 @@ def answer(
     # A command that looks wrapped already is wrapped too: the model may have written it.
     words = [*launcher, "call", tool, "--exact", "--id", _text(payload, "tool_use_id")]
     words += ["--role", role] if role else []
+    if payload.get("session_id"):
+        words += [f"--agent-session={_text(payload, 'session_id')}"]
     words += ["--arg", f"command={command}", "--", shell, "-c", "--", command]
     rewritten = shlex.join(words)
     if len(os.fsencode(rewritten)) > MAX_REWRITTEN:

@@ -17,6 +17,11 @@ def main() -> None:
         from agentwatch.daemon.network.egress.proxy import process
 
         process.main()
+    if sys.argv[1:] == ["--rego"]:
+        from agentwatch.policy.rego.engine import process as engine
+
+        engine.main()
+        return
     if len(sys.argv) == 3 and sys.argv[1] == "--supervise":
         from agentwatch.cli.running import run
 

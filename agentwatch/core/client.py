@@ -71,6 +71,7 @@ class Answer(TypedDict, total=False):
     isolate: str  # `auto` is the caller's thread, unless another call's ruleset binds that
     background: bool
     labelling: bool  # whether its result may get a label
+    stores_result: bool
     drop_env: list[str]
     trees_key: str | None  # names the profile's Landlock trees; None if nothing is to be confined
     trees: list[tuple[str, int]]  # left out if the asker has them cached
@@ -199,6 +200,7 @@ class Client:
         *,
         sha256: str | None = None,
         keep: bool = False,
+        error: str | None = None,
     ) -> Ending:
         """`result` is hashed. `text` is what the model will read, if that is not the result.
 
@@ -208,6 +210,8 @@ class Client:
         message: Message = {"op": "end", "uid": uid, "outcome": outcome}
         if keep:
             message["keep"] = True
+        if error is not None:
+            message["error"] = error[:RESULT_PREFIX]
         if result is not None:
             sha256 = hashlib.sha256(result).hexdigest()
         if sha256 is not None:

@@ -120,6 +120,7 @@ class BoundScope(NamedTuple):
     checks: tuple[BoundCheck, ...] = ()
     when: tuple[tuple[str, ...], ...] = ()  # rule and expression
     approval: float | None = None
+    approval_when: tuple[tuple[str, ...], ...] = ()  # as `when`; with none, every call waits
     log: bool = False
     # Bound as grants are, but they only make exceptions; see `lifting`.
     lifted_files: tuple[FileRule, ...] = ()
@@ -147,6 +148,14 @@ class BoundTool(NamedTuple):
     isolate: str  # `auto` where the policy does not say
     background: bool
     sha256: str | None
+    result_size: int = 0  # how many bytes of each result are stored
+
+
+class BoundRego(NamedTuple):
+    rule: str
+    name: str  # the file's, or the server's URL
+    text: str | None  # None for a server
+    timeout: float
 
 
 class BoundStep(NamedTuple):
@@ -200,6 +209,8 @@ class Bound:
     private: tuple[str, ...] = ()  # folders in whose place the run has empty ones of its own
     alerts: tuple[BoundAlert, ...] = ()
     secrets: tuple[BoundSecret, ...] = ()
+    rego: tuple[BoundRego, ...] = ()
+    result_size: int = 0  # of the tools that are not listed
 
     def scopes(self) -> Iterator[tuple[str, BoundScope]]:
         """Every scope, under its place in the file."""
@@ -248,6 +259,7 @@ _NESTED: dict[type, dict[str, tuple[int, type]]] = {
         "undo": (_ONE, UndoRules),
         "alerts": (_TUPLE, BoundAlert),
         "secrets": (_TUPLE, BoundSecret),
+        "rego": (_TUPLE, BoundRego),
     },
     BoundAlert: {"then": (_ONE, BoundStep), "after": (_ONE, BoundStep)},
     BoundStep: {"files": (_TUPLE, FileRule), "network": (_TUPLE, NetworkRule)},

@@ -64,7 +64,10 @@ class Intent(TypedDict, total=False):
 @dataclass(slots=True, kw_only=True)
 class Call(Record):
     kind = "call"
-    sparse = frozenset({"decided", "constrained_args", "background", "hosted", "pruned", "named"})
+    sparse = frozenset(
+        {"decided", "constrained_args", "background", "hosted", "pruned", "named"}
+        | {"result", "result_cut", "notice"}
+    )
 
     uid: str
     id: str  # the orchestrator's, which may repeat
@@ -80,6 +83,10 @@ class Call(Record):
     signals: list[Signal] = field(default_factory=list)
     policy_sha256: str | None = None
     result_sha256: str | None = None
+    # These three only under `store_results`.
+    result: str | None = None  # or the error that it raised
+    result_cut: bool = False
+    notice: str | None = None  # what agentwatch had the model told of its breaches
     complete: bool | None = None
     started: str
     ended: str | None = None

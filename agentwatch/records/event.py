@@ -37,7 +37,7 @@ class Event(Record):
         {"path", "path_resolved", "errno", "new_path", "argv", "address", "port", "host"}
         | {"exit_code", "signal", "target", "known_as", "attempted", "syscall", "labels"}
         | {"approver", "cut", "reused", "temporary", "new_temporary", "unseen", "folder"}
-        | {"method", "url", "status", "secret", "withheld"}
+        | {"method", "url", "status", "secret", "withheld", "session", "user"}
     )
 
     seq: int
@@ -61,6 +61,8 @@ class Event(Record):
     path_resolved: bool | None = None  # false if only the typed path is known
     errno: int | None = None
     argv: list[str] | None = None
+    session: str | None = None  # its call's, as is `user`
+    user: str | None = None
     target: str | None = None  # of a new symlink
     cut: bool = False  # its path or arguments were longer than the kernel reads
     known_as: str | None = None  # the name under which a rule forbids this file

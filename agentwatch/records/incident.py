@@ -40,6 +40,8 @@ class Incident(Record):
     call: str | None
     call_uid: str | None
     tool: str | None
+    session: str | None = None  # its call's, as is `user`
+    user: str | None = None
     summary: str
     blocked: bool
     breaches: int

@@ -43,3 +43,9 @@ def path(text: str, cwd: str | None = None) -> str:
     if cwd and cwd != "/" and (text == cwd or text.startswith(cwd + "/")):
         text = "." + text[len(cwd) :]
     return clipped(text, _LONGEST_PATH)
+
+
+def party(session: str | None, user: str | None) -> str:
+    """Whose a call is, as in "for ada in session t1". Empty if it is nobody's."""
+    words = user and f"for {name(user)}", session and f"in session {name(session)}"
+    return " ".join(filter(None, words))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
 from agentwatch.core.errors import Blocked
-from agentwatch.core.party import MAX_NAME, Party
+from agentwatch.core.party import Party
 from agentwatch.shim import body, calls
 from agentwatch.shim.context import Inside, OpenCall, named_party
 from agentwatch.shim.streams import steps
@@ -23,11 +23,6 @@ class session:
     def __init__(self, id: object = None, *, user: object = None) -> None:
         self._party = Party.of(id, user)
         self._before: Party | None = None
-        for what, name in zip(("id", "user"), self._party, strict=True):
-            if name and len(name) > MAX_NAME:
-                raise ValueError(
-                    f"a session's {what} has at most {MAX_NAME} characters, not {len(name)}"
-                )
 
     def __enter__(self) -> None:
         if self._before is not None:

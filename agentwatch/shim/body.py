@@ -107,7 +107,7 @@ def fail(call: OpenCall, error: BaseException) -> None:
     """End a call that raised, and add to its exception what was refused and why."""
     # A Blocked that names another call came out of this one's body, which therefore ran.
     unstarted = isinstance(error, Blocked) and (error.tool, error.call_id) == (call.tool, call.id)
-    calls.end(call, "blocked" if unstarted else "raised")
+    calls.end(call, "blocked" if unstarted else "raised", error=error)
     if call.message is None:
         return
     if isinstance(error, OSError) and error.strerror:

@@ -140,6 +140,7 @@ class Request:
         call.tag = from_token(*reply["token"])
         call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
         call.labelling = reply.get("labelling", False)
+        call.stores_result = reply.get("stores_result", False)
         if reply.get("background"):
             # Each thread, task and pool item that works for the call holds on to this object.
             call.background = True
@@ -173,18 +174,26 @@ class Request:
         return Blocked(reason, self._call.tool, self._call.id)
 
 
-def end(call: OpenCall, outcome: CallOutcome, result: object = NO_RESULT) -> None:
+def end(
+    call: OpenCall,
+    outcome: CallOutcome,
+    result: object = NO_RESULT,
+    error: BaseException | None = None,
+) -> None:
     """End the call's grant, and learn of its breaches."""
     if not _is_ours(call):
         return
     call.close()
-    data = None
+    data = said = None
+    if error is not None and call.stores_result:
+        with contextlib.suppress(Exception):
+            said = f"{type(error).__name__}: {error}"
     if result is not NO_RESULT:
         with contextlib.suppress(Exception):  # then it has no hash, but the call must still end
             data = result_bytes(result)
     call.outcome = call.outcome or outcome
     call.breaches, call.message = _client.end(
-        str(call.uid), call.outcome, data, keep=call.background
+        str(call.uid), call.outcome, data, keep=call.background, error=said
     )
 
 

@@ -51,6 +51,7 @@ class OpenCall:
         "pid",
         "reason",
         "result",
+        "stores_result",
         "tag",
         "tool",
         "uid",
@@ -80,6 +81,7 @@ class OpenCall:
         self.background = False
         self.at_end: list[Callable[[], None]] = []
         self.labelling = False
+        self.stores_result = False
         self.block: Inside | None = None  # while the `with` block that began it is open
 
     def close(self) -> None:

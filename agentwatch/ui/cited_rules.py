@@ -47,6 +47,7 @@ def _in_scope(scope: BoundScope, place: str, cwd: str) -> Iterator[str]:
         }
         said.append(f"args.{check.argument} {quoting.value(terms)}")
     said += (f"when {expression}" for rule, expression in scope.when if is_cited(rule))
+    said += (f"approval when {each}" for rule, each in scope.approval_when if is_cited(rule))
     if is_cited(scope.where):
         said.append("the scope begins here; it is cited for what nothing grants")
     yield from said

@@ -47,6 +47,8 @@ def call_line(call: Call, run: Run | None, breaches: int) -> Text:
     line.append(quoting.name(call.tool), "bold")
     if call.role:
         line.append(f" as {quoting.name(call.role)}", "cyan")
+    if whose := quoting.party(call.session, call.user):
+        line.append(f" {whose}", "blue")
     if (mishap := outcomes.mishap(call)) and mishap != state.lower():
         line.append(f" ({mishap})", WARNING)
     if call.complete is False:

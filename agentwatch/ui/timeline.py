@@ -123,7 +123,8 @@ def _call(step: CallStep, run: Run | None) -> list[str]:
     if step.kind == "call_end":
         signals = [f"signal {words.signal_text(signal)}" for signal in call.signals]
         ended = f"call ended after {words.duration(call.started, call.ended or step.time)}"
-        return [*signals, f"{ended}: {call.outcome}" if call.outcome else ended]
+        told = [f"{label:<6} | {line}" for label, line in words.told(call)]
+        return [*told, *signals, f"{ended}: {call.outcome}" if call.outcome else ended]
     if step.kind == "call_decided":
         return [outcomes.decision(call, run)]
     asked = f"call {words.caller(call)} {quoting.arguments(call.args)}"

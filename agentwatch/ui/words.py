@@ -1,5 +1,6 @@
 """Names, rules and lengths of time as screens and reports show them. All of it is inert."""
 
+from agentwatch.core.text import inert
 from agentwatch.records import quoting, times
 from agentwatch.records.call import Call, Signal
 from agentwatch.records.event import Event
@@ -35,9 +36,19 @@ def labels(record: Call | Event) -> str:
 
 
 def caller(call: Call) -> str:
-    """A call in a few words: its tool, its role and the orchestrator's id."""
+    """A call in a few words: its tool, its role, the orchestrator's id and whose it is."""
     role = f" as {quoting.name(call.role)}" if call.role else ""
-    return f"{quoting.name(call.tool)}{role} [{quoting.name(call.id)}]"
+    whose = quoting.party(call.session, call.user)
+    return f"{quoting.name(call.tool)}{role} [{quoting.name(call.id)}] {whose}".rstrip()
+
+
+def told(call: Call) -> list[tuple[str, str]]:
+    """What the model was told, as far as it is stored. Each line has a label."""
+    label = "result" if call.outcome == "returned" else "error"
+    result = [] if call.result is None else (call.result + "…" * call.result_cut).split("\n")
+    said = [(label, line) for line in result]
+    said += (("notice", line) for line in (call.notice or "").splitlines())
+    return [(label, inert(line)) for label, line in said]
 
 
 def run_title(run: Run) -> str:

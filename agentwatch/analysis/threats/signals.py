@@ -12,6 +12,7 @@ from agentwatch.records.call import Signal
 
 _ROLES_KEPT = 1024  # the latest call ids of a run whose role is remembered
 _MAX_SIGNALS = 16
+_FORGOTTEN = "this session's have made room for those of later sessions; begin a new one"
 
 
 def signal(kind: str, detail: str) -> Signal:
@@ -57,13 +58,14 @@ class Signals:
         role: str | None,
         args: Mapping[str, Any],
         refuses: Collection[str],
+        session: str | None = None,
     ) -> Screening:
         found = in_arguments(args)
         if call_id and role:
-            found += self._role_change(run_id, tool, call_id, role)
+            found += self._role_change(run_id, (session, tool, call_id), role)
         if not self._custody.labels(run_id) and run_id not in self._unkept:
             return Screening(found)
-        carried = self._carried(run_id, args)
+        carried = self._carried(run_id, session, args)
         found += [signal("labelled_argument", detail) for detail in carried.values()]
         block = next(
             (
@@ -76,13 +78,21 @@ class Signals:
         return Screening(found, block, tuple(carried))
 
     def on_end(
-        self, run_id: str, tool: str, call_uid: str, labels: Collection[str], result: str | None
+        self,
+        run_id: str,
+        tool: str,
+        call_uid: str,
+        labels: Collection[str],
+        result: str | None,
+        session: str | None = None,
     ) -> list[Signal]:
         if not result:
             return []
         if labels:
             try:
-                self._custody.remember(run_id, labels, f"{shown(tool)} (call {call_uid})", result)
+                self._custody.remember(
+                    run_id, session, labels, f"{shown(tool)} (call {call_uid})", result
+                )
             except sqlite3.Error:
                 self._unkept.setdefault(run_id, set()).update(labels)
         return in_result(result)
@@ -93,8 +103,8 @@ class Signals:
         self._unkept.pop(run_id, None)
         self._custody.forget(run_id)
 
-    def _role_change(self, run_id: str, tool: str, call_id: str, role: str) -> list[Signal]:
-        key, now = hash((tool, call_id)), shown(role)
+    def _role_change(self, run_id: str, call: tuple[str | None, ...], role: str) -> list[Signal]:
+        key, now = hash(call), shown(role)
         with self._lock:
             roles = self._roles.setdefault(run_id, {})
             before = roles.pop(key, now)
@@ -105,17 +115,22 @@ class Signals:
             return []
         return [signal("role_changed", f"this call id came as {before} before, and now as {now}")]
 
-    def _carried(self, run_id: str, args: Mapping[str, Any]) -> dict[str, str]:
+    def _carried(self, run_id: str, session: str | None, args: Mapping[str, Any]) -> dict[str, str]:
         """Each label that the arguments carry, or cannot be shown not to, with the reason."""
         doubts = dict.fromkeys(tuple(self._unkept.get(run_id, ())), "a result could not be kept")
         sources: dict[str, str] = {}
+        labels = self._custody.labels(run_id)
         try:
-            sources = self._custody.find(run_id, list(strings(list(args.values()))))
+            among = self._custody.of_session(run_id, session)
+            labels = frozenset(each.label for each in among)
+            doubts |= {each.label: _FORGOTTEN for each in among if each.is_forgotten}
+            if among:
+                sources = self._custody.find(among, list(strings(list(args.values()))))
         except TooLong:
             why = f"they are over the limit of {MAX_CHECKED} characters or comparisons"
-            doubts.update(dict.fromkeys(self._custody.labels(run_id), why))
+            doubts.update(dict.fromkeys(labels, why))
         except sqlite3.Error as error:
-            doubts.update(dict.fromkeys(self._custody.labels(run_id), str(error)))
+            doubts.update(dict.fromkeys(labels, str(error)))
         carried = {
             label: f"the arguments could not be checked for results labelled {label}: {why}"
             for label, why in doubts.items()

@@ -17,7 +17,7 @@ class Ledger:
         self._link = Link(layout)
         self._policies = policies
         self._lock = threading.Lock()
-        self._announced: set[int] = set()
+        self._announced: dict[int, Message] = {}
 
     def open(self) -> None:
         with self._lock:
@@ -37,15 +37,19 @@ class Ledger:
             raise AgentwatchError("the daemon keeps dropping the connection")
         return reply
 
-    def is_announced(self, cgroup: int) -> bool:
-        return cgroup in self._announced
+    def announced(self, cgroup: int) -> Message | None:
+        return self._announced.get(cgroup)
 
-    def announce(self, cgroup: int) -> None:
-        """From now on, the calls of the run in this cgroup are compared with the model's."""
-        self.ask({"op": "gateway_client", "cgroup": cgroup})
+    def announce(self, cgroup: int) -> Message:
+        """From now on, the calls of the run in this cgroup are compared with the model's.
+
+        Gives that `run`, if there is one, and its `session`.
+        """
+        reply = self.ask({"op": "gateway_client", "cgroup": cgroup})
         if len(self._announced) >= _CGROUPS_KEPT:
             self._announced.clear()
-        self._announced.add(cgroup)
+        self._announced[cgroup] = reply
+        return reply
 
     def close(self) -> None:
         """Returns once everything is stored, and a daemon that only we needed has left."""

@@ -13,7 +13,7 @@ from yarl import URL
 
 from agentwatch.analysis.threats.signals import shown
 from agentwatch.bridges import jsontext, sse
-from agentwatch.bridges.gateway import peers
+from agentwatch.bridges.gateway import parties, peers
 from agentwatch.bridges.gateway.apis import messages, routing
 from agentwatch.bridges.gateway.apis.exchange import MAX_BODY, BadReply, Refused
 from agentwatch.bridges.gateway.gatekeeper import Gatekeeper, Turn
@@ -130,13 +130,15 @@ class Proxy:
         return await self._gatekeepers[crew].turn(
             api.prompt(fields),
             role=request.headers.get(self._settings.role_header),
+            named=parties.in_headers(request.headers),
+            clients=parties.in_body(fields),
             cgroup=peers.cgroup_of(*ends) if all(ends) else None,
             fresh=request.method == "POST" and not request.path.endswith("/cancel"),
         )
 
     def _headers(self, request: web.Request) -> "CIMultiDict[str]":
         headers = _end_to_end(request.headers)
-        for name in (self._settings.role_header, self._settings.crew_header):
+        for name in (self._settings.role_header, self._settings.crew_header, *parties.HEADERS):
             headers.popall(name, None)
         return headers
 

@@ -20,6 +20,7 @@ from agentwatch.bridges.mcp.tasks import FollowedTask, KnownTasks
 from agentwatch.bridges.mcp.tool_calls import Ended, Opened, RelayedCalls
 from agentwatch.bridges.mcp.waiting import GRACE, Jobs, unless, within
 from agentwatch.core.errors import AgentwatchError, Blocked
+from agentwatch.core.party import NOBODY, Party
 
 MAX_OPEN = 256
 
@@ -42,11 +43,17 @@ class OpenRequest:
 
 
 class Relay:
-    def __init__(self, connect: Connect, send: Callable[[Json], None], role: str | None) -> None:
+    def __init__(
+        self,
+        connect: Connect,
+        send: Callable[[Json], None],
+        role: str | None,
+        party: Party = NOBODY,
+    ) -> None:
         self.done = asyncio.Event()  # set it to end the relay
         self._connect = connect
         self._send = send
-        self._calls = RelayedCalls(role)
+        self._calls = RelayedCalls(role, party)
         self._catalog = Catalog()
         self._retries = Retries(lambda call: self._jobs.start(self._abandon(call)))
         self._tasks = KnownTasks()

@@ -11,6 +11,7 @@ from agentwatch.bridges.mcp import stdio_client
 from agentwatch.bridges.mcp.links import http_headers
 from agentwatch.bridges.mcp.links.server_process import StdioLink
 from agentwatch.bridges.mcp.relay import MAX_OPEN, Connect, Relay
+from agentwatch.core.party import Party
 
 
 def connector(command: Sequence[str], url: str | None, headers: Sequence[str]) -> Connect:
@@ -27,13 +28,13 @@ def connector(command: Sequence[str], url: str | None, headers: Sequence[str]) -
     return functools.partial(http_link.HttpLink, endpoint, given)
 
 
-def serve(connect: Connect, role: str | None) -> int:
+def serve(connect: Connect, role: str | None, party: Party) -> int:
     """Gives the exit status. Threads may still wait for the daemon, so leave by `os._exit`."""
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     # Each open request may be waiting for an approval.
     loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(2 * MAX_OPEN))
-    relay = Relay(connect, stdio_client.send, role)
+    relay = Relay(connect, stdio_client.send, role, party)
     received: list[int] = []
 
     def stop(number: int) -> None:

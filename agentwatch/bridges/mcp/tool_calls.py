@@ -12,10 +12,12 @@ from agentwatch.bridges.mcp.catalog import CatalogEntry
 from agentwatch.bridges.mcp.waiting import unless
 from agentwatch.core.client import RESULT_PREFIX, Breach, CallOutcome, Client
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.shim.plain_json import result_bytes
 
 _MAX_SIGNALS = 4
 _AGENTS_IDS = ("claudecode/toolUseId", "callId")  # Claude Code's and Codex's
+_PARTY = ("agentwatch/session", "agentwatch/user")  # in `_meta`
 _WORDS_OF_A_BLOCK = ("uri", "name", "title", "description", "text")
 
 
@@ -40,9 +42,9 @@ class Ended(NamedTuple):
 class RelayedCalls:
     """The daemon is asked on other threads, as it may take its time."""
 
-    def __init__(self, role: str | None) -> None:
+    def __init__(self, role: str | None, party: Party = NOBODY) -> None:
         self._client = Client()
-        self._role = role
+        self._role, self._party = role, party
 
     async def begin(
         self, request: Json, server: int, entry: CatalogEntry | None, cancelled: asyncio.Event
@@ -61,6 +63,8 @@ class RelayedCalls:
             source=entry and {"sha256": entry.sha256, "module": "mcp", "qualname": tool},
             signals=(entry.change + entry.wording)[:_MAX_SIGNALS] if entry else [],
             server=server,
+            party=self._party,
+            framework=_clients_party(rpc.inner(params, "_meta")),
         )
         while reply.get("pending") and not cancelled.is_set():
             waiting = asyncio.to_thread(self._client.wait, reply["uid"], tool, call_id)
@@ -111,6 +115,10 @@ class RelayedCalls:
         result = reply["result"]
         content = [*jsontext.objects(result.get("content")), {"type": "text", "text": notice}]
         return Ended({**reply, "result": {**result, "content": content}}, killed)
+
+
+def _clients_party(meta: Json) -> Party:
+    return Party.of(*(name if isinstance(name, str) else None for name in map(meta.get, _PARTY)))
 
 
 def _has_kill(breaches: list[Breach]) -> bool:

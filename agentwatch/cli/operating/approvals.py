@@ -10,6 +10,7 @@ from agentwatch.cli.support import operator, operator_name
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
 from agentwatch.core.wire import Message
+from agentwatch.records import quoting
 from agentwatch.records.waiting import WaitingAction
 
 
@@ -35,7 +36,8 @@ def _lines(waiting: Message) -> Iterator[str]:
     else:
         role = f" as {waiting['role']}" if waiting["role"] else ""
         run = f", in run {waiting['run']}" if waiting["run"] else ""
-        yield f"{waiting['id']}  {waiting['tool']}{role}{run}, {until}"
+        whose = quoting.party(waiting.get("session"), waiting.get("user"))
+        yield f"{waiting['id']}  {waiting['tool']}{role}{whose and ' '}{whose}{run}, {until}"
         yield f"  {json.dumps(waiting['args'], ensure_ascii=False)}"
 
 

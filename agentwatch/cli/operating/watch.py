@@ -15,12 +15,14 @@ from agentwatch.cli.support.store_access import (
     ensure_readable,
     incident_option,
     one_incident,
+    party_filters,
     reading,
     runs_during,
     single_option,
     window_options,
 )
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import Party
 from agentwatch.store import database
 
 _loading = click.option("--loading", is_flag=True, help="Show library loading too.")
@@ -28,9 +30,12 @@ _loading = click.option("--loading", is_flag=True, help="Show library loading to
 
 @click.command()
 @single_option("--run", "RUN", "Only this run: an id, a prefix, a name or `last`.")
+@party_filters
 @_loading
 @click.pass_obj
-def watch(layout: Layout, run: str | None, loading: bool) -> None:
+def watch(
+    layout: Layout, run: str | None, session: str | None, user: str | None, loading: bool
+) -> None:
     """Follow runs and calls live; approve, reject and stop. Piped, it prints plain lines."""
     from agentwatch.analysis.first_uses import FirstUses
     from agentwatch.ui import timeline
@@ -41,7 +46,10 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
     ensure_access(layout.operator_socket, write=True)
     if not os.path.exists(layout.root) and not os.access(os.path.dirname(layout.root), os.W_OK):
         sudo.ensure_root()  # root will make it, closed to us, while we watch
-    with database.explained(layout.store), closing(Live(layout, run, FirstUses())) as live:
+    with (
+        database.explained(layout.store),
+        closing(Live(layout, run, FirstUses(), Party.of(session, user))) as live,
+    ):
         control = Control(layout, operator_name.who())
         if not _interactive():
             waiting = partial(control.waiting_actions, live.run)
@@ -60,6 +68,7 @@ def watch(layout: Layout, run: str | None, loading: bool) -> None:
 @click.argument("named", metavar="[INCIDENT]", required=False)
 @single_option("--call", "ID", "A call's id or uid.")
 @single_option("--run", "RUN", "A whole run, or the run to find --call in.")
+@party_filters
 @incident_option
 @window_options
 @bundle_option
@@ -86,6 +95,8 @@ def replay(
     named: str | None,
     call: str | None,
     run: str | None,
+    session: str | None,
+    user: str | None,
     incident: str | None,
     since: int | None,
     until: int | None,
@@ -94,7 +105,7 @@ def replay(
     paused: bool,
     loading: bool,
 ) -> None:
-    """Play back an INCIDENT (its id, or `last`), a call, a run or a time window.
+    """Play back an INCIDENT (its id, or `last`), a call, a run, a session or a time window.
 
     Piped, it prints a timeline.
     """
@@ -102,15 +113,20 @@ def replay(
     from agentwatch.ui.feeds import excerpt
 
     incident, has_owner = one_incident(named, incident), (call, run) != (None, None)
-    if has_owner if incident is not None else not has_owner and (since, until) == (None, None):
-        raise click.UsageError("give an INCIDENT, or else --call, --run, --since or --until")
+    party = Party.of(session, user)
+    is_narrowed = any(party) or (since, until) != (None, None)
+    if has_owner if incident is not None else not (has_owner or is_narrowed):
+        raise click.UsageError(
+            "give an INCIDENT, or else --call, --run, --session, --user, --since or --until"
+        )
     with reading(layout) as reader:
+        reader.party = party
         if incident is not None:
             chosen = excerpt.of_incident(reader, incident, before, after)
         elif call is not None:
             chosen = excerpt.of_call(reader, reader.find_call(call, run), before, after)
         else:
-            names = runs_during(reader, since, until) if run is None else [run]
+            names = runs_during(reader, since, until, party) if run is None else [run]
             chosen = excerpt.of_every_run(reader) if names[1:] else excerpt.of_run(reader, names[0])
         chosen.since, chosen.until = since, until
         if not _interactive():

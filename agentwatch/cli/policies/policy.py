@@ -1,7 +1,9 @@
 """`agentwatch policy`: check, show, explain and reload."""
 
+import contextlib
 import json
 import os
+import re
 import sys
 
 import click
@@ -9,9 +11,12 @@ import click
 from agentwatch.cli.policies import allow, authoring, show
 from agentwatch.cli.policies.policy_files import compiled_here, loaded
 from agentwatch.cli.support import operator_name
+from agentwatch.cli.support.party_names import party_option
 from agentwatch.core import wire
 from agentwatch.core.layout import Layout
 from agentwatch.core.text import inert
+
+_Entry = tuple[str, str | None, str, int]  # of a history
 
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _COMMAND = click.option(
@@ -80,6 +85,15 @@ def check(layout: Layout, file: str, command: str, strict: bool, as_json: bool) 
 @click.option("--tool", help="Within a call of this tool, rather than outside calls.")
 @click.option("--role", help="The role that makes the call.")
 @click.option("--arg", "pairs", metavar="K=V", multiple=True, help="An argument; may repeat.")
+@party_option("--user", help="Whom the call is for.")
+@party_option("--session", help="Its session. Unless --after is given, the store has its history.")
+@click.option(
+    "--after",
+    "earlier",
+    metavar="TOOL[=COUNT]",
+    multiple=True,
+    help="Calls of this tool were allowed earlier in the session; may repeat.",
+)
 @click.option("--secret", metavar="NAME", help="The secret that an `http` request uses.")
 @_COMMAND
 @_JSON
@@ -93,6 +107,9 @@ def explain(
     tool: str | None,
     role: str | None,
     pairs: tuple[str, ...],
+    user: str | None,
+    session: str | None,
+    earlier: tuple[str, ...],
     secret: str | None,
     command: str,
     as_json: bool,
@@ -101,13 +118,18 @@ def explain(
 
     OP is exec, read, write, connect, listen, resolve, http, or an event's op such as delete.
     TARGET is a program, a path, HOST:PORT, a URL or unix:PATH, and for http METHOD URL. Nothing is
-    run or contacted.
+    run or contacted, but for an OPA server that the policy names.
     """
     from agentwatch.authoring import explain as explaining
 
     if tool is None and (role or pairs):
         raise click.UsageError("--role and --arg describe a call; name its tool with --tool")
+    if tool is None and (user or session or earlier):
+        raise click.UsageError("--user, --session and --after describe a call; add --tool")
     compiled, machine = compiled_here(loaded(file), layout, command)
+    history = [_earlier(text, role) for text in earlier]
+    if session and not earlier and compiled.reads_history:
+        history = _stored_history(layout, session)
     found = explaining.explain(
         compiled,
         machine,
@@ -118,6 +140,7 @@ def explain(
         role=role,
         args=_arguments(pairs),
         secret=secret,
+        circumstances=explaining.supposing(session, user, history),
     )
     if as_json:
         print(json.dumps(found._asdict()))
@@ -125,6 +148,25 @@ def explain(
         response = f"; response: {found.response}" if found.response else ""
         print(inert(f"{found.verdict}: {found.op} {found.target}: {found.reason}{response}"))
     sys.exit(0 if found.verdict == "allow" else 1)
+
+
+def _earlier(text: str, role: str | None) -> _Entry:
+    found = re.fullmatch(r"([^=]+)(?:=([0-9]{1,15}))?", text)
+    if not found:
+        raise click.BadParameter(f"{text!r} is not TOOL or TOOL=COUNT", param_hint="--after")
+    return found[1], role, "allow", int(found[2] or 1)
+
+
+def _stored_history(layout: Layout, session: str) -> list[_Entry]:
+    """That of the account whose run has used the session last."""
+    from agentwatch.cli.support.store_access import reading
+    from agentwatch.store import database, sessions
+
+    with contextlib.suppress(database.NoStore), reading(layout) as reader:
+        account = next((run.user for run in reader.runs(session=session, last=1)), None)
+        key = sessions.HistoryKey("agent", session, account)
+        return [each[1:] for each in sessions.counted(reader.db, key)]
+    return []
 
 
 def _arguments(pairs: tuple[str, ...]) -> dict[str, object]:

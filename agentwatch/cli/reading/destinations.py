@@ -13,6 +13,7 @@ from agentwatch.cli.support.store_access import (
     note_empty_window,
     note_losses,
     note_unknown_tool,
+    party_filters,
     reading,
     window_options,
 )
@@ -33,6 +34,7 @@ _OUTSIDE = "(outside calls)"
 @click.option("--call", metavar="ID", help="A call's id or uid.")
 @click.option("--tool", metavar="NAME", help="Only this tool's.")
 @click.option("--host", metavar="HOST", help="A name, *.name, address or CIDR, with any :PORT.")
+@party_filters
 @incident_option
 @window_options
 @click.option(
@@ -50,6 +52,8 @@ def destinations(
     call: str | None,
     tool: str | None,
     host: str | None,
+    session: str | None,
+    user: str | None,
     incident: str | None,
     since: int | None,
     until: int | None,
@@ -73,7 +77,15 @@ def destinations(
             note_losses(reader, run)
             rows = sums.of_calls(
                 flows(
-                    reader, run=run, call=call, tool=tool, outside=outside, since=since, until=until
+                    reader,
+                    run=run,
+                    call=call,
+                    tool=tool,
+                    session=session,
+                    user=user,
+                    outside=outside,
+                    since=since,
+                    until=until,
                 )
             )
             if not rows:

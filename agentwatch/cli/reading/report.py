@@ -12,6 +12,7 @@ from agentwatch.cli.support.store_access import (
     bundle_option,
     incident_option,
     one_incident,
+    party_filters,
     reading,
     runs_during,
     single_option,
@@ -19,12 +20,14 @@ from agentwatch.cli.support.store_access import (
 )
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import Party
 
 
 @click.command()
 @click.argument("named", metavar="[INCIDENT]", required=False)
 @single_option("--run", "RUN", "An id, a unique prefix or a name. Default: the last.")
 @single_option("--call", "ID", "Only this call: its id or uid.")
+@party_filters
 @incident_option
 @window_options
 @bundle_option
@@ -39,6 +42,8 @@ def report(
     named: str | None,
     run: str | None,
     call: str | None,
+    session: str | None,
+    user: str | None,
     incident: str | None,
     since: int | None,
     until: int | None,
@@ -48,7 +53,7 @@ def report(
 ) -> None:
     """Show what each call asked for and was granted, beside what it did.
 
-    With a time window and no run, it reports on every run of that time.
+    With a time window, a session or a user, and no run, it reports on every run that has it.
     """
     from agentwatch.analysis.survey import Survey
     from agentwatch.store.query.extent import Extent
@@ -62,17 +67,16 @@ def report(
         raise click.UsageError("give an INCIDENT, or else --call or --run")
     silent = html is not None or not sys.stdout.isatty()  # else the report is its own progress
     with reading(layout) as reader, Meter(silent and sys.stderr.isatty()) as progress:
-        runs, extent = [run], Extent(None, since, until)
+        party = Party.of(session, user)
+        runs, extent = [run], Extent(None, since, until, party)
         if incident is not None:
             found = reader.find_incident(incident)
-            runs, extent = [found.run], Extent(found.id, since, until)
+            runs, extent = [found.run], Extent(found.id, since, until, party)
             call = None if found.run else found.call_uid
-        elif extent.is_window and (run, call) == (None, None):
-            runs = [*runs_during(reader, since, until)]
+        elif (extent.is_window or any(party)) and (run, call) == (None, None):
+            runs = [*runs_during(reader, since, until, party)]
         if html is not None and runs[1:]:
-            raise click.UsageError(
-                f"{len(runs)} runs lie in that time; give --html one, with --run"
-            )
+            raise click.UsageError(f"{len(runs)} runs match; give --html one, with --run")
         for place, each in enumerate(runs):
             survey = Survey(reader, each, call, progress, extent)
             if html is not None:

@@ -10,6 +10,7 @@ from agentwatch.cli.support.store_access import (
     bundle_option,
     incident_option,
     note_unknown_tool,
+    party_filters,
     reading,
     single_option,
     window_options,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 @click.command()
 @single_option("--run", "RUN", "Only this run's: an id, a prefix, a name or `last`.")
 @single_option("--tool", "NAME", "Only this tool.")
+@party_filters
 @incident_option
 @window_options
 @bundle_option

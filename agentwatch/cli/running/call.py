@@ -29,6 +29,7 @@ _MAX_ARGS_VARIABLE = 100_000  # Linux refuses to start a program with a variable
 @click.option("--role", metavar="ROLE", help="The role of the agent that makes it.")
 @party_option("--session", help="The session that it belongs to.")
 @party_option("--user", help="The person whom the agent makes it for.")
+@click.option("--agent-session", hidden=True)  # from `agentwatch hook`; `run --session` wins
 @click.option("--arg", "pairs", metavar="K=V", multiple=True, help="An argument; may repeat.")
 @click.option("--exact", is_flag=True, help="Block the call if an argument would be clamped.")
 def call(
@@ -38,6 +39,7 @@ def call(
     role: str | None,
     session: str | None,
     user: str | None,
+    agent_session: str | None,
     pairs: tuple[str, ...],
     exact: bool,
 ) -> None:
@@ -48,7 +50,8 @@ def call(
     """
     asked = _arguments(pairs)
     try:
-        opened = run_for(Party(session, user), calls.Request(tool, asked, role, call_id).begin)
+        request = calls.Request(tool, asked, role, call_id, framework=Party.of(agent_session))
+        opened = run_for(Party(session, user), request.begin)
         outcome: CallOutcome = "blocked"
         try:
             if exact and opened.args != asked:

@@ -5,8 +5,10 @@ import os
 
 import click
 
+from agentwatch.cli.support.party_names import party_option
 from agentwatch.core.client import in_run
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.party import Party
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -14,6 +16,8 @@ from agentwatch.core.errors import AgentwatchError
 @click.option("--audit", is_flag=True, help="Outside a run: record the verdicts and stop nothing.")
 @click.option("--name", help="Outside a run: a name to find the run by.")
 @click.option("--role", help="The role of every call.")
+@party_option("--session", help="The session of every call.")
+@party_option("--user", help="The person whom every call is for.")
 @click.option("--url", help="Speak Streamable HTTP to this address: that of SERVER, if given.")
 @click.option(
     "--header",
@@ -30,6 +34,8 @@ def mcp(
     audit: bool,
     name: str | None,
     role: str | None,
+    session: str | None,
+    user: str | None,
     url: str | None,
     headers: tuple[str, ...],
     server: tuple[str, ...],
@@ -48,7 +54,8 @@ def mcp(
         from agentwatch.cli.running.run import run
         from agentwatch.sandbox.caller import own_command
 
-        given = [("role", role), ("url", url), *(("header", header) for header in headers)]
+        given = [("role", role), ("session", session), ("user", user), ("url", url)]
+        given += (("header", header) for header in headers)
         options = [f"--{option}={value}" for option, value in given if value is not None]
         relay = (*own_command(), "mcp", *options, "--", *server)
         context.invoke(
@@ -63,4 +70,8 @@ def mcp(
         from agentwatch.bridges.mcp import serving
 
         logging.basicConfig(format="agentwatch mcp: %(message)s")
-        os._exit(serving.serve(serving.connector(server, url, headers), role or None))
+        os._exit(
+            serving.serve(
+                serving.connector(server, url, headers), role or None, Party(session, user)
+            )
+        )

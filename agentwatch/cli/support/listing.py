@@ -9,7 +9,7 @@ from itertools import islice
 import click
 
 from agentwatch.core.text import inert
-from agentwatch.records import outcomes, summary, times
+from agentwatch.records import outcomes, quoting, summary, times
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
 from agentwatch.records.incident import Incident
@@ -36,6 +36,8 @@ def _run(run: Run) -> tuple[object, ...]:
 def _call(call: Call) -> tuple[object, ...]:
     decision = "waiting" if call.pending else call.decision
     detail = _cut(to_json(call.args), _WIDEST_DETAIL)
+    if whose := quoting.party(call.session, call.user):
+        detail += f"  ({whose})"
     if decision != "allow" and call.reason:
         detail += f"  ({call.reason})"
     detail += "  (events may be missing)" if call.complete is False else ""

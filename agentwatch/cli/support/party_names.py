@@ -12,10 +12,10 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 def party_option(flag: str, help: str) -> Callable[[_Command], _Command]:
     metavar = "ID" if flag == "--session" else "NAME"
-    return click.option(flag, metavar=metavar, callback=_checked, help=help)
+    return click.option(flag, metavar=metavar, callback=checked, help=help)
 
 
-def _checked(_context: click.Context, _flag: click.Parameter, name: str | None) -> str | None:
+def checked(_context: click.Context, _flag: click.Parameter, name: str | None) -> str | None:
     # An empty one is mostly a variable that was not set.
     if name is not None and not 0 < len(name) <= MAX_NAME:
         raise click.BadParameter(f"it must have 1 to {MAX_NAME} characters, not {len(name)}")

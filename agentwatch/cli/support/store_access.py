@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
+from agentwatch.cli.support import party_names
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.text import inert
 from agentwatch.records import outcomes, quoting, times
 from agentwatch.store import database
@@ -102,9 +104,19 @@ def note_empty_window(since: int | None, until: int | None) -> None:
         click.echo("agentwatch: --since {} is after --until {}".format(*ends), err=True)
 
 
-def runs_during(reader: Reader, since: int | None, until: int | None) -> list[str]:
+def runs_during(
+    reader: Reader, since: int | None, until: int | None, party: Party = NOBODY
+) -> list[str]:
     """The ids of the runs that overlap the window. If there is none, the command exits 1."""
-    found = [run.id for run in reader.runs(since=since, until=until)]
+    found = [
+        run.id
+        for run in reader.runs(since=since, until=until, session=party.session, user=party.user)
+    ]
+    if not found and any(party):
+        click.echo(
+            "agentwatch: no such run has that session or user; see `agentwatch calls`", err=True
+        )
+        sys.exit(1)
     if not found:
         note_empty_window(since, until)
         click.echo("agentwatch: no run lies in that time; see `agentwatch runs`", err=True)
@@ -140,6 +152,19 @@ def incident_option(command: _Command) -> _Command:
     return single_option("--incident", "ID", purpose)(command)
 
 
+def party_filters(command: _Command) -> _Command:
+    def option(flag: str, metavar: str, purpose: str) -> Callable[[_Command], _Command]:
+        def one_name(
+            context: click.Context, flag: click.Parameter, given: tuple[str, ...]
+        ) -> str | None:
+            return party_names.checked(context, flag, only_one(context, flag, given))
+
+        return click.option(flag, metavar=metavar, help=purpose, multiple=True, callback=one_name)
+
+    session = option("--session", "ID", "Only this session's.")
+    return session(option("--user", "NAME", "Only what was done for this user.")(command))
+
+
 def window_options(command: _Command, start: str = "since") -> _Command:
     """`start` names the parameter that gets --since."""
     since = click.option(
@@ -168,6 +193,7 @@ def filter_options_but_run(command: _Command) -> _Command:
     options: list[Callable[[_Command], _Command]] = [
         single_option("--call", "ID", "A call's id or uid."),
         single_option("--tool", "NAME", "Only this tool's."),
+        party_filters,
         incident_option,
         click.option("--breaches", is_flag=True, help="Only where something was breached."),
         window_options,

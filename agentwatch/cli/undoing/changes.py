@@ -14,12 +14,15 @@ import click
 from agentwatch.cli.support.store_access import (
     bundle_option,
     incident_option,
+    party_filters,
     reading,
+    runs_during,
     window_options,
 )
 from agentwatch.cli.undoing.choosing import choice_options, earlier_run, history_of, resolved
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import Party
 from agentwatch.records import quoting, times
 from agentwatch.records.change import FileChange
 from agentwatch.store.query.bundled import BundleLayout
@@ -31,6 +34,7 @@ from agentwatch.undo.history import RunHistory
 
 @click.command()
 @choice_options
+@party_filters
 @incident_option
 @partial(window_options, start="start")
 @bundle_option
@@ -42,6 +46,8 @@ def changes(
     call: str | None,
     since: str | None,
     paths: tuple[str, ...],
+    session: str | None,
+    user: str | None,
     incident: str | None,
     start: int | None,
     until: int | None,
@@ -58,6 +64,13 @@ def changes(
             owners.update(each.uid for each in reader.calls(incident=named.id))
         if run is None:
             raise AgentwatchError(f"{named.id} is a gateway's, which sees no changes to files")
+    if (session, user) != (None, None):
+        with reading(layout) as reader:
+            if (run, call, since) == (None, None, None):
+                run = runs_during(reader, None, None, Party(session, user))[-1]
+            theirs = {each.call_uid for each in reader.changes(run=run, session=session, user=user)}
+            theirs |= {each.uid for each in reader.calls(run=run, session=session, user=user)}
+        owners = theirs if owners is None else owners & theirs
     with _history(layout, run, call, since) as history:
         choice = Choice(call, since, resolved(paths, history))
         is_bundled = isinstance(layout, BundleLayout)

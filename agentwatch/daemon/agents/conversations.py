@@ -35,6 +35,7 @@ class Conversation:
     inferred: list[InferredCall] = field(default_factory=list)
     gated: collections.deque[int] = field(default_factory=lambda: collections.deque(maxlen=4096))
     roles: dict[str, str] = field(default_factory=dict)  # by id, from `agentwatch hook --role`
+    session: str | None = None  # of the last call, for a command that no hook has announced
 
     def announce(self, event: HookEvent) -> None:
         self.announced = [*self.announced[-_REMEMBERED:], event]

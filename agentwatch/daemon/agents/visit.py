@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agentwatch.agents.base import CodingAgent, HookEvent
+from agentwatch.core.client import of_parties
 from agentwatch.core.errors import AgentwatchError, Blocked
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents.conversations import Conversation
 from agentwatch.daemon.agents.orders import LinkRequest
@@ -30,6 +32,8 @@ class LinkVisit(NamedTuple):
         """The answer on a call that may run, once any person has had their say. Raises Blocked."""
         role = self.conversation.roles.pop(event.id or "", event.role)
         message = {"tid": self.request.tid, "tool": event.tool, "id": event.id, "role": role}
+        self.conversation.session = event.session or self.conversation.session
+        message |= of_parties(NOBODY, Party.of(self.conversation.session))
         with self.calls.recording_limits(self.run, self.pid, message):
             request = requests.parse_begin(message | {"args": event.args})._replace(terms=terms)
             answer = self.calls.admit(self.run, self.pid, request)

@@ -1,12 +1,13 @@
 """What a gateway may ask on the operator's socket."""
 
+from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.wire import Message
 from agentwatch.daemon.api.parts import DaemonParts
 from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.state.live import LiveRun
 
-_RESULT = ("result_sha256", "signals", "labels")
+_RESULT = ("result_sha256", "signals", "labels", "result", "result_cut")
 
 
 class GatewayConnection:
@@ -23,14 +24,18 @@ class GatewayConnection:
         elif not self._opened:
             return {"stranger": True}  # this daemon may never have seen the gateway's policies
         elif op == "gateway_client":
-            self._intents.watch(self._run(message["cgroup"]))
+            self._intents.watch(run := self._run(message["cgroup"]))
+            return {"run": run and run.id, "session": run and run.start.get("session")}
+        elif op == "gateway_history":
+            return self._intents.history(self._run(message["cgroup"]), message["session"])
         elif op == "gateway_begin":
             return self._intents.begin(self, self._run(message["cgroup"]), message)
         elif op == "gateway_approval":
             return self._intents.state(message["uid"])
         elif op == "gateway_end":
             result = {key: message[key] for key in _RESULT if key in message}
-            self._intents.end(message["uid"], "returned" if result else "killed", result)
+            unfinished: CallOutcome = "blocked" if message.get("blocked") else "killed"
+            self._intents.end(message["uid"], "returned" if result else unfinished, result)
         else:
             raise AgentwatchError(f"this daemon knows no request {op!r}; restart it")
         return {}

@@ -9,14 +9,14 @@ from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.party import Party
 from agentwatch.daemon.calls import reaching
 from agentwatch.daemon.calls.approvals import MAX_WAITING, Approvals
-from agentwatch.daemon.calls.intents import Intents
+from agentwatch.daemon.calls.intents import Claim
 from agentwatch.daemon.calls.requests import Begin
-from agentwatch.daemon.sessions import parties
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.policy.compile.compiler import CompiledProfile
 from agentwatch.policy.judge import literals
 from agentwatch.policy.judge.admission import Admission, CallRequest, admit
+from agentwatch.policy.judge.circumstances import Circumstances
 from agentwatch.policy.judge.scopes import Grant
 
 
@@ -37,21 +37,26 @@ def decide(
     run: LiveRun,
     task: abi.Task,
     request: Begin,
+    policy: Generation,
+    circumstances: Circumstances,
+    claim: Claim,
     signals: Signals,
-    intents: Intents,
     approvals: Approvals,
 ) -> Admitted:
-    policy, tool, role, args = run.policy, request.tool, request.role, request.args
-    party = parties.of_call(run, task, request.party, request.framework)
+    party, tool, role, args = circumstances.party, request.tool, request.role, request.args
     admission = admit(
         policy.compiled,
         CallRequest(tool, role, args, request.source["sha256"] if request.source else None),
         resolve=run.resolve,
-        screen=lambda refuses: signals.on_begin(run.id, tool, request.id, role, args, refuses),
+        screen=lambda refuses: signals.on_begin(
+            run.id, tool, request.id, role, args, refuses, party.session
+        ),
         audit=run.audit,
+        circumstances=circumstances,
     )
     scope = admission.profile.scopes[-1]
-    if request.unnamed and (scope.checks or scope.when or scope.arguments):
+    is_checked = scope.checks or scope.when or scope.arguments or scope.approval_when
+    if request.unnamed and (is_checked or policy.compiled.bound.rego):
         admission = admission.refused(
             f"its arguments are checked ({scope.where}), but a decorator beneath "
             "@agentwatch.tool hides which parameter each is for; pass them by keyword"
@@ -67,7 +72,6 @@ def decide(
         grants = [Grant(profile, admission.literals), *around]
         admission, named = reaching.checked(run, admission, grants, terms.reach)
         inferred = {"attribution": "inferred", "named": named}
-    claim = intents.claim(run.id, tool, request.id, args)
     if claim.approver:
         admission = admission.approved_by(claim.approver)
     if admission.wait is not None and approvals.is_full(run.id):

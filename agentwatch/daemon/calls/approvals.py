@@ -1,5 +1,6 @@
 """The queue of calls and actions that wait for a person."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from agentwatch.core.errors import AgentwatchError
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.paths import beneath
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.records import times, values
@@ -46,13 +48,18 @@ class PendingApproval:
     began: float = field(default_factory=time.monotonic)  # the time of day may jump
     approver: str | None = None
     settled: threading.Event = field(default_factory=threading.Event)
+    party: Party = NOBODY
+    on_settled: Callable[[str], None] | None = None  # takes the decision, once that is journalled
+    # Entered for an approval. It gives the reason, if the call may not run after all.
+    review: Callable[[], contextlib.AbstractContextManager[str | None]] = contextlib.nullcontext
 
     @classmethod
     def of(cls, record: Mapping[str, Any], run: str | None, timeout: float) -> "PendingApproval":
         """For the call that this journal entry begins."""
         shown = {key: record[key] for key in ("tool", "role", "args", "decision", "reason")}
         names = record["no"], record["uid"], record["id"], run
-        return cls(*names, timeout=timeout, run_no=record["run"], **shown)
+        party = Party(record.get("session"), record.get("user"))
+        return cls(*names, timeout=timeout, run_no=record["run"], party=party, **shown)
 
     @property
     def deadline(self) -> int:
@@ -102,7 +109,9 @@ class Approvals:
                 "run": each.run,
                 "tool": each.tool,
                 "role": each.role,
+                **each.party._asdict(),
                 "args": each.args,
+                "reason": each.reason,
                 "since": times.show(each.since),
                 "deadline": times.show(each.deadline),
                 **_described(each.action),
@@ -135,8 +144,16 @@ class Approvals:
             call=approval.call or None,
         )
         said |= {"for": lasting, "under": under} if remember else {}
-        if not self._settle(approval, approve, f"{verb} by {approver}", approver, remember, said):
-            raise AgentwatchError(f"{name} no longer waits")
+        with approval.review() if approve else contextlib.nullcontext() as objection:
+            if objection:
+                self._settle(
+                    approval, False, f"when {approver} approved it, {objection}", None, None, said
+                )
+                raise AgentwatchError(f"{name} is blocked all the same, as by now {objection}")
+            if not self._settle(
+                approval, approve, f"{verb} by {approver}", approver, remember, said
+            ):
+                raise AgentwatchError(f"{name} no longer waits")
 
     def _find(self, name: str) -> PendingApproval:
         """By its id, a long enough start of that, or a call's own id.
@@ -190,6 +207,8 @@ class Approvals:
             reason = f"{approval.reason}; {why}" if approve and approval.reason else why
             if not approval.action:  # whose event is its record
                 self.record(approval.call, decision, reason, approver)
+            if approval.on_settled:
+                approval.on_settled(decision)
             if said:
                 self._journal.add("action", said)
             del self._waiting[approval.uid]

@@ -1,5 +1,6 @@
 """The calls that models ask for at a gateway, and which of them a run goes on to execute."""
 
+import functools
 import hashlib
 import json
 import os
@@ -11,11 +12,15 @@ from typing import Any, NamedTuple
 
 from agentwatch.analysis.threats.signals import signal
 from agentwatch.core.client import CallOutcome
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.approvals import Approvals, PendingApproval
 from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.sessions.histories import Histories, SessionTurn, key_for
 from agentwatch.daemon.state.live import LiveRun
+from agentwatch.policy.judge.circumstances import rows_of, tally_of
 from agentwatch.records.call import Signal
+from agentwatch.store.sessions import HistoryKey
 
 # Of calls that are neither executed nor answered. Beyond these the oldest is ended.
 MAX_OPEN = 4096
@@ -41,6 +46,7 @@ class Claim(NamedTuple):
     signals: list[Signal]
     intent: Message | None = None  # the model's call, for the executed call's record
     approver: str | None = None  # who has approved this very call for this run
+    party: Party = NOBODY  # whom the request to the model was for
 
     def beside(self, own: list[Signal]) -> list[Signal]:
         """The executed call's signals, and those of the model's call that add to them."""
@@ -68,7 +74,10 @@ class _Intent:
 
 
 class Intents:
-    def __init__(self, journal: Journal, approvals: Approvals, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, journal: Journal, approvals: Approvals, numbers: Iterator[int], histories: Histories
+    ) -> None:
+        self._histories = histories
         self._journal, self._approvals, self._numbers = journal, approvals, numbers
         self._lock = threading.RLock()
         self._open: dict[str, _Intent] = {}
@@ -80,8 +89,34 @@ class Intents:
             if run and not run.ending:
                 self._watched.add(run.id)
 
+    def history(self, run: LiveRun | None, session: str | None) -> Message:
+        with self._histories.turn(key_for(run, session, "gateway"), run) as turn:
+            try:
+                return {"history": rows_of(turn.tally())}
+            except ValueError as error:
+                return {"unknown": str(error)}
+
     def begin(self, owner: object, run: LiveRun | None, message: Message) -> Message:
-        """Records a call that a gateway has decided. Replies as `state` does."""
+        """Records a call that a gateway has decided. Replies as `state` does.
+
+        It is `stale`, and is not recorded, if it was decided by a history that has grown since.
+        """
+        key, seen = key_for(run, message["call"].get("session"), "gateway"), message.get("history")
+        with self._histories.turn(key, run, message.get("reads_history", False)) as turn:
+            try:
+                is_stale = seen is not None and tally_of(seen) != +turn.tally()
+            except ValueError:
+                is_stale = True
+            return {"stale": True} if is_stale else self._begin(owner, run, message, key, turn)
+
+    def _begin(
+        self,
+        owner: object,
+        run: LiveRun | None,
+        message: Message,
+        key: HistoryKey,
+        turn: SessionTurn,
+    ) -> Message:
         uid, timeout, blocked = os.urandom(8).hex(), message["approval"], message["blocked"]
         record = {**message["call"], "uid": uid, "origin": "gateway", "started": time.time_ns()}
         record["id"] = record["id"] or f"call_{uid[:8]}"
@@ -95,9 +130,13 @@ class Intents:
                 timeout, blocked = None, True
             record.update(no=next(self._numbers), run=run and run.no, pending=timeout is not None)
             self._journal.add("call_begin", record, must=True)
+            turn.add(record)
             approval = None
             if timeout is not None:
                 approval = PendingApproval.of(record, run_id, timeout)
+                approval.on_settled = functools.partial(
+                    self._histories.note_settled, key, record["no"]
+                )
                 self._approvals.add(approval)
             self._open[uid] = _Intent(record, message["fingerprint"], owner, run_id, approval, size)
             self._bytes += size
@@ -137,10 +176,12 @@ class Intents:
         asked = {key: intent.record[key] for key in _COPIED if key in intent.record}
         asked |= intent.ruling()
         signals = list(intent.record["signals"])
+        party = Party(intent.record.get("session"), intent.record.get("user"))
+        party = party if intent.run == run_id else NOBODY
         if intent.fingerprint != executed:
             changed = signal("arguments_changed", "the model asked for it with other arguments")
-            return Claim([*signals, changed], asked)
-        return Claim(signals, asked, asked["approver"] if intent.run == run_id else None)
+            return Claim([*signals, changed], asked, party=party)
+        return Claim(signals, asked, asked["approver"] if intent.run == run_id else None, party)
 
     def _match(self, run: str, tool: str, call_id: str | None, executed: str) -> _Intent | None:
         """By id. A run's own calls also by arguments, or by tool alone for a call with no id."""

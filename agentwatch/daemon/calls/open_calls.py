@@ -1,6 +1,7 @@
 """Begins and ends tool calls: the gate first, then the record, then the grant."""
 
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,9 +20,12 @@ from agentwatch.daemon.calls.intents import Intents
 from agentwatch.daemon.calls.slots import MAX_LABELS, Slots
 from agentwatch.daemon.recording import inference
 from agentwatch.daemon.recording.journal import Journal
+from agentwatch.daemon.sessions import parties
+from agentwatch.daemon.sessions.histories import Histories, key_for
 from agentwatch.daemon.state import saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.judge.circumstances import PENDING, Circumstances, Tally, deed
 
 MAX_RUN_CALLS = 4096  # open, or outlived by their processes
 _POLL = 5.0
@@ -37,7 +41,8 @@ class Calls:
         self.slots = Slots(engine)
         self.approvals = Approvals(journal)
         self.asking = Asking(layout, self.approvals)
-        self.intents = Intents(journal, self.approvals, self.numbers)
+        self.histories = Histories(layout.store, journal)
+        self.intents = Intents(journal, self.approvals, self.numbers, self.histories)
         self._waiting: dict[str, tuple[Admitted, PendingApproval]] = {}  # by uid
         self.lingering: dict[int, tuple[LiveRun, LiveCall]] = {}
         self.ended: dict[int, tuple[LiveRun, LiveCall]] = {}  # until their ends are stored
@@ -69,6 +74,7 @@ class Calls:
             except AgentwatchError:
                 self._engine.runs[run.slot].lost += 1
                 return {}
+            self.histories.note_change(key_for(run, record["session"]))
             ended = {"no": no, "ended": time.time_ns(), "outcome": "blocked", "complete": True}
             self._journal.add("call_end", ended, after=self._engine.feeds.place(run.no))
         return {}
@@ -103,18 +109,41 @@ class Calls:
             self._release_lingering()
             if len(run.calls) >= MAX_RUN_CALLS:
                 raise requests.OverLimit(f"this run has {MAX_RUN_CALLS} calls open already")
-        admitted = admitting.decide(run, task, request, self._signals, self.intents, self.approvals)
-        admission = admitted.admission
-        with run.lock:
-            call = self._open(run, admitted)
-            if admission.wait is not None:
-                approval = PendingApproval.of(admitted.record, run.id, admission.wait)
-                self._waiting[call.uid] = admitted, approval
-                self.approvals.add(approval)
-                return {"pending": True, "uid": call.uid}
-            reply = self._answer(run, call, admitted, admission.decision, admission.reason)
+        claim = self.intents.claim(run.id, request.tool, request.id, request.args)
+        party = parties.of_call(run, task, request.party, request.framework.over(claim.party))
+        key, policy = key_for(run, party.session), run.policy
+        with self.histories.turn(key, run, policy.compiled.reads_history) as turn:
+            circumstances = Circumstances(party, turn.tally)
+            admitted = admitting.decide(
+                run, task, request, policy, circumstances, claim, self._signals, self.approvals
+            )
+            admission = admitted.admission
+            with run.lock:
+                call = self._open(run, admitted)
+                turn.add(admitted.record)
+                if admission.wait is not None:
+                    approval = PendingApproval.of(admitted.record, run.id, admission.wait)
+                    approval.on_settled = functools.partial(
+                        self.histories.note_settled, key, call.no
+                    )
+                    if policy.compiled.reads_history:
+                        approval.review = functools.partial(self._review, run, admitted)
+                    self._waiting[call.uid] = admitted, approval
+                    self.approvals.add(approval)
+                    return {"pending": True, "uid": call.uid}
+                reply = self._answer(run, call, admitted, admission.decision, admission.reason)
         tell_warden(self._layout, self._engine, run)
         return reply
+
+    @contextlib.contextmanager
+    def _review(self, run: LiveRun, admitted: Admitted) -> Iterator[str | None]:
+        """Why a waiting call may no longer run. Its session's next call waits for the answer."""
+        party, request = admitted.party, admitted.request
+        itself = Tally([deed(request.tool, request.role, PENDING)])
+        with self.histories.turn(key_for(run, party.session), run) as turn:
+            yield admitted.admission.objection_now(
+                Circumstances(party, lambda: turn.tally() - itself)
+            )
 
     def wait(self, run: LiveRun, pid: int, message: Message) -> Message:
         call = self._own_call(run, pid, message)
@@ -136,7 +165,7 @@ class Calls:
         call, text = self._own_call(run, pid, message), message.get("result")
         if call is not None and type(text) is str:
             labels = run.label_names(self._engine.calls[call.slot].labels)
-            self._signals.on_end(run.id, call.tool, call.uid, labels, text)
+            self._signals.on_end(run.id, call.tool, call.uid, labels, text, call.party.session)
         return {}
 
     def end(self, run: LiveRun, pid: int, message: Message) -> Message:
@@ -148,12 +177,20 @@ class Calls:
         self.slots.let_children_start(call)
         call.kept = call.background and message.get("keep") is True
         tell_warden(self._layout, self._engine, run, call.no)
-        troubled = self.close(run, call, outcome, digest, result if type(result) is str else None)
-        if troubled:
+
+        def notice() -> str | None:
+            matter = call.breaches and failures.can_explain(call.breaches, outcome, result)
+            return notices.for_the_model(call, run.audit) if matter else None
+
+        text, error, told = result if type(result) is str else None, message.get("error"), None
+        if call.generation.compiled.result_size(call.tool) and self.slots.is_troubled(call):
             self.catch_up(run)
-        matter = call.breaches and failures.can_explain(call.breaches, outcome, result)
-        told = notices.for_the_model(call, run.audit) if matter else None
-        return {"breaches": call.breaches, "message": told}
+            told = notice()
+        if self.close(
+            run, call, outcome, digest, text, error if type(error) is str else None, told
+        ):
+            self.catch_up(run)
+        return {"breaches": call.breaches, "message": told or notice()}
 
     def close(
         self,
@@ -162,8 +199,14 @@ class Calls:
         outcome: CallOutcome | None,
         digest: str | None = None,
         result: str | None = None,
+        error: str | None = None,
+        notice: str | None = None,
     ) -> bool:
         """Ends the grant and records the end. True if the kernel saw trouble in the call."""
+        policy = call.generation.compiled
+        stored = policy.stored_result(call.tool, result or error)
+        if notice and policy.result_size(call.tool):
+            stored["notice"] = notice
         with run.lock:
             if run.open.pop(call.uid, None) is None:
                 return False
@@ -179,8 +222,11 @@ class Calls:
                 "outcome": outcome,
                 "result_sha256": digest,
                 "complete": self._engine.runs[run.slot].lost == call.lost_before,
-                "signals": self._signals.on_end(run.id, call.tool, call.uid, labels, result),
+                "signals": self._signals.on_end(
+                    run.id, call.tool, call.uid, labels, result, call.party.session
+                ),
                 "labels": labels,
+                **stored,
             }
             self.ended[call.no] = run, call
             self._journal.add("call_end", record, after=self._engine.feeds.place(run.no))
@@ -267,12 +313,15 @@ class Calls:
             secret = self.slots.grant(run, call, seal, labels, refuses)
         except (AgentwatchError, OSError) as error:
             self.approvals.record(call.no, "block", str(error), None)
+            self.histories.note_change(key_for(run, call.party.session))
             self.close(run, call, "blocked")
             return reply | {"decision": "block", "reason": str(error), "blocked": True}
         reply.update(token=[call.slot, secret], background=call.background)
         reply |= confining.orders(run, call, decision, admitted.request.cached)
         if run.labels or any(tool.taints for tool in admission.rulebook.bound.tools.values()):
             reply["labelling"] = True
+        if admission.rulebook.result_size(call.tool):
+            reply["stores_result"] = True
         if admission.clamped is not None:
             reply["args"] = admission.clamped
         return reply

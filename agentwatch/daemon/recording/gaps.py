@@ -7,6 +7,9 @@ from weakref import WeakKeyDictionary
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.state.live import LiveRun
 
+# How the causes begin after which calls may be missing too, and so a session's history.
+OF_CALLS = ("the store was", "the daemon's journal was")
+
 _told = WeakKeyDictionary[LiveRun, set[str | int]]()  # the causes and calls that are on record
 
 

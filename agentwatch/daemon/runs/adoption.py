@@ -107,7 +107,7 @@ def adopt(
                 engine.forget(kept["slot"])
             saved.discard(layout, kept["id"])
     if runs.live:
-        _adopt_calls(layout, engine, runs, calls, unfinished)
+        _adopt_calls(layout, engine, writer, runs, calls, unfinished)
     for run in runs.live.values():
         run.programs = {abi.program_hash(os.fsencode(p)): p for p in writer.programs(run.no)}
         if unrecorded := [call for call in run.calls.values() if call.no > last_call]:
@@ -181,7 +181,12 @@ def _adopt_tables(engine: Engine, run: LiveRun) -> None:
 
 
 def _adopt_calls(
-    layout: Layout, engine: Engine, runs: Runs, calls: Calls, unfinished: _Unfinished
+    layout: Layout,
+    engine: Engine,
+    writer: Writer,
+    runs: Runs,
+    calls: Calls,
+    unfinished: _Unfinished,
 ) -> None:
     entries = {
         e.no: (slot, e) for slot, e in enumerate(engine.calls) if e.run in runs.live and e.no
@@ -209,7 +214,9 @@ def _adopt_calls(
             call.profile = policy.compiled.profile(record["tool"], record["role"])
             call.literals = literals.from_json(record.get("grants") or [])
             call.background = bool(record.get("background"))
-            call.party = Party(record.get("session"), record.get("user"))
+        # A process that has outlived the call still works for them.
+        whose = record or writer.party_of(no) | unmasked.of_call(layout, run.id, no)
+        call.party = Party(whose.get("session"), whose.get("user"))
         call.granted = bool(entry.profile)
         # Only a background call has a grant after its end.
         call.kept = call.granted and (record is None or no in unfinished.ended_calls)

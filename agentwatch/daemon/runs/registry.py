@@ -46,6 +46,7 @@ class Runs:
         self._numbers = itertools.count(last_no + 1)
         self.lock = threading.RLock()  # take it before any run's own lock
         self.live: dict[int, LiveRun] = {}
+        calls.histories.runs = self.live
         self.lost = 0  # events lost by runs that have ended
         self.idle_since = time.monotonic()
         self.on_finish: list[Callable[[int], None]] = []  # before the end is journalled

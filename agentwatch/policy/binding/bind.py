@@ -10,6 +10,7 @@ from agentwatch.policy import pitfalls
 from agentwatch.policy.binding import oversize
 from agentwatch.policy.binding.alert_rules import bind_alerts
 from agentwatch.policy.binding.egress import rules as egress
+from agentwatch.policy.binding.gate import rules as gate_rules
 from agentwatch.policy.binding.machine import Machine
 from agentwatch.policy.binding.places import Place, Places
 from agentwatch.policy.binding.temporary_folders import temporary_folders
@@ -86,7 +87,7 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         everywhere=everywhere._replace(files=(*everywhere.files, *guards)),
         orchestrator=binder.scope(policy.orchestrator),
         every_tool=binder.scope(policy.every_tool),
-        tools={name: binder.tool(tool, isolate) for name, tool in policy.tools.items()},
+        tools={name: binder.tool(tool, isolate, policy) for name, tool in policy.tools.items()},
         isolate=isolate,
         guarded=tuple(dict.fromkeys(map(resolve, guarded))),
         loaders=tuple(sorted(loaders)),
@@ -97,6 +98,8 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
         ),
         alerts=bind_alerts(policy.alerts, binder.places),
         secrets=tuple(filter(None, binder.secrets.values())),
+        rego=tuple(gate_rules.bind_rego(policy.rego)),
+        result_size=gate_rules.result_size(policy.store_results),
         warnings=list(dict.fromkeys(binder.warnings)),
         machine={key: value for key, value in machine.to_json().items() if key != "command"},
     )
@@ -126,7 +129,7 @@ class _Binder:
         (place,) = self.places.of(patterns.escape(os.path.abspath(path)), GUARD, narrowing=True)
         return FileRule(GUARD, verb, True, path, tuple(place.patterns), (place.root,))
 
-    def tool(self, tool: models.Tool, isolate: str) -> BoundTool:
+    def tool(self, tool: models.Tool, isolate: str, policy: models.PolicyFile) -> BoundTool:
         roles = None
         if tool.roles is not None:
             roles = {
@@ -142,6 +145,7 @@ class _Binder:
             tool.isolate or isolate,
             bool(tool.background),
             tool.sha256,
+            gate_rules.result_size(tool.store_results, policy.store_results),
         )
 
     def scope(self, scope: models.Scope, has_arguments: bool = False) -> BoundScope:
@@ -283,6 +287,7 @@ class _Binder:
             checks=tuple(checks),
             when=tuple((when.where, when.expression) for layer in layers for when in layer.when),
             approval=min(timeouts, default=None),
+            approval_when=gate_rules.approval_conditions(layers),
             log=any(layer.log for layer in layers),
         )
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 from agentwatch.policy.judge import gate
+from agentwatch.policy.judge.circumstances import UNKNOWN, Circumstances
 from agentwatch.policy.judge.gate import GateDecision
 from agentwatch.policy.judge.profile import Literals, Profile
-from agentwatch.policy.judge.rulebook import Rulebook
+from agentwatch.policy.judge.rulebook import Rulebook, role_name
 from agentwatch.records.call import Decision, Signal
 
 
@@ -104,6 +105,13 @@ class Admission:
         """For a call that needs a person, though its tool has no `approval`."""
         return replace(self, gate=self.gate._replace(approval=timeout), reason=reason)
 
+    def objection_now(self, circumstances: Circumstances) -> str | None:
+        """For a call that has waited for a person, while its session went on."""
+        bound, scope, request = self.rulebook.bound, self.profile.scopes[-1], self.request
+        role, args = role_name(request.role), self.gate.args
+        said = gate.review(bound, scope, request.tool, role, args, circumstances)
+        return said.objection and self.rulebook.redact(said.objection)
+
     def fields(self) -> AdmittedFields:
         redact, request = self.rulebook.redact, self.request
         fields: AdmittedFields = {
@@ -128,11 +136,19 @@ def admit(
     resolve: Callable[[str], str],
     screen: Callable[[Collection[str]], Screening] = lambda refuses: Screening(),
     audit: bool = False,
+    circumstances: Circumstances = UNKNOWN,
 ) -> Admission:
     """`resolve` finds the real path of an argument. `screen` takes the labels that are refused."""
     tool, role, args, source, from_model, flaw, passed = request
     gated = gate.decide(
-        rulebook, tool, role, args, resolve=resolve, source_sha256=source, passed=passed
+        rulebook,
+        tool,
+        role,
+        args,
+        resolve=resolve,
+        source_sha256=source,
+        passed=passed,
+        circumstances=circumstances,
     )
     screening = screen(gated.refuses)
     objection = flaw

@@ -1,13 +1,14 @@
-"""Whether a call may begin, and with which grants. Pure, apart from the `resolve` it is given."""
+"""Whether a call may begin, and with which grants. Pure, apart from `resolve` and Rego."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentwatch.core.landlock import ONLY, Tree
 from agentwatch.policy import verbs
-from agentwatch.policy.bound import BoundCheck, BoundScope
+from agentwatch.policy.bound import APPROVAL_TIMEOUT, Bound, BoundCheck, BoundScope
 from agentwatch.policy.judge import checks, literals
 from agentwatch.policy.judge.checks import Miss
+from agentwatch.policy.judge.circumstances import UNKNOWN, Circumstances
 from agentwatch.policy.judge.literals import Literal
 from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.rulebook import Rulebook, role_name
@@ -34,6 +35,17 @@ class GateDecision(NamedTuple):
     refuses: Sequence[str] = ()
 
 
+class Review(NamedTuple):
+    """What a call's conditions and Rego say."""
+
+    objection: str | None = None
+    approval: float | None = None
+    remark: str | None = None
+
+
+_NOTHING = Review()
+
+
 def decide(
     rulebook: Rulebook[Profile],
     tool: str,
@@ -43,6 +55,7 @@ def decide(
     resolve: Callable[[str], str],
     source_sha256: str | None = None,
     passed: Collection[str] = (),
+    circumstances: Circumstances = UNKNOWN,
 ) -> GateDecision:
     """The arguments in `passed` are masked, and so pass the checks that they would fail."""
     bound = rulebook.bound
@@ -54,14 +67,28 @@ def decide(
         word = bound.unknown_tools
         reason = f"{bound.name} does not list the tool {quote(tool)} (unknown_tools: {word})"
         decision: Decision = "allow" if word == "allow" else "block"
+        said = _NOTHING
+        if decision == "allow" and bound.rego:
+            said = review(bound, profile.scopes[-1], tool, role, args, circumstances)
         return GateDecision(
-            decision, reason, args, profile, (), trees=[], isolate=bound.isolate, drop_env=drop_env
+            "block" if said.objection else decision,
+            said.objection or said.remark or reason,
+            args,
+            profile,
+            (),
+            trees=[],
+            approval=said.approval,
+            isolate=bound.isolate,
+            drop_env=drop_env,
         )
 
     scope = profile.scopes[-1]
     call = _Arguments(scope, args, bound.home, resolve)
     misses = [*_identity(rulebook, tool, role, source_sha256), *call.check(passed)]
-    misses = misses or list(_conditions(scope, tool, role, call.args, passed))
+    said = (
+        _NOTHING if misses else review(bound, scope, tool, role, call.args, circumstances, passed)
+    )
+    misses += filter(None, [said.objection])
     if misses:
         decision, reason = "block", rulebook.redact(misses[0])
     elif call.clamped:
@@ -72,7 +99,7 @@ def decide(
         decision, reason = "allow", f"allowed by {known.scope.where}"
     return GateDecision(
         decision,
-        reason,
+        f"{reason}; {said.remark}" if said.remark else reason,
         args if misses else call.args,
         profile,
         tuple(call.literals),
@@ -80,7 +107,7 @@ def decide(
         drop_env=drop_env,
         taints=list(known.taints),
         refuses=list(known.refuses),
-        approval=None if misses else scope.approval,
+        approval=said.approval,
         isolate=known.isolate,
         background=known.background,
     )
@@ -100,17 +127,55 @@ def _identity(
         yield f"the source hash of {quote(name)} {found}; review it and pin it again ({where})"
 
 
-def _conditions(
-    scope: BoundScope, tool: str, role: str | None, args: dict[str, Any], passed: Collection[str]
-) -> Iterator[str]:
-    for where, expression in scope.when:
+def review(
+    bound: Bound,
+    scope: BoundScope,
+    tool: str,
+    role: str | None,
+    args: dict[str, Any],
+    circumstances: Circumstances,
+    passed: Collection[str] = (),
+) -> Review:
+    if not (scope.when or scope.approval_when or bound.rego):
+        return Review(approval=scope.approval) if scope.approval else _NOTHING
+    given: dict[str, Any] = {"tool": tool, "role": role, "args": args}
+    given |= circumstances.party._asdict()
+
+    def with_history() -> dict[str, Any]:
+        if "history" not in given:
+            given["history"] = circumstances.history()
+        return given
+
+    def failure(where: str, expression: str, wanted: bool) -> str | None:
         if any(name in expression for name in passed):
-            continue
+            return None
         try:
-            if not expressions.holds(expression, tool, role, args):
-                yield f"the condition `when: {expression}` is false ({where})"
+            variables = with_history() if expressions.reads_history(expression) else given
+            if expressions.holds(expression, variables) == wanted:
+                return None
+            how = f"is {str(not wanted).lower()}"
         except ValueError as error:
-            yield f"the condition `when: {expression}` failed: {str(error)[:1000]} ({where})"
+            how = f"failed: {str(error)[:1000]}"
+        return f"`when: {expression.strip()}` {how} ({where})"
+
+    for where, expression in scope.when:
+        if failed := failure(where, expression, True):
+            return Review(f"the condition {failed}")
+    approval, remarks = scope.approval, []
+    if scope.approval_when:  # where one has no answer, a person decides
+        doubts = filter(None, (failure(where, each, False) for where, each in scope.approval_when))
+        remarks = [f"it needs approval, as {doubt}" for doubt in doubts][:1]
+        approval = approval if remarks else None
+    for rego in bound.rego:
+        from agentwatch.policy.rego import decisions
+
+        answer = decisions.ask(rego, with_history)
+        if not answer.allow:
+            return Review(answer.reason)
+        if answer.approval:
+            approval = scope.approval or APPROVAL_TIMEOUT
+        remarks += filter(None, [answer.reason])
+    return Review(None, approval, "; ".join(remarks) or None)
 
 
 class _Arguments:

@@ -1,14 +1,17 @@
 """A bound policy's scopes, joined as they apply to the orchestrator and to each tool and role."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from agentwatch.core.client import RESULT_PREFIX
 from agentwatch.policy.bound import Bound, BoundScope
 from agentwatch.policy.judge.profile import Profile
 from agentwatch.policy.judge.redact import Redactor
+from agentwatch.policy.matching.expressions import reads_history
 from agentwatch.policy.matching.role_names import entry_for
 
 P = TypeVar("P", bound=Profile, covariant=True)
+_LONGEST_SECRET = 4096
 
 
 def role_name(role: str | None) -> str | None:
@@ -26,6 +29,8 @@ class Rulebook(Generic[P]):
         self.on_forbidden = bound.on_forbidden
         self.on_ungranted = bound.on_ungranted
         self.redact = Redactor(bound.redact)
+        conditions = (c for _, scope in bound.scopes() for c in (*scope.when, *scope.approval_when))
+        self.reads_history = bool(bound.rego) or any(reads_history(each) for _, each in conditions)
         outside = (bound.everywhere, bound.orchestrator)
         inside = (bound.everywhere, bound.every_tool)
         self.orchestrator = join("orchestrator", bound.orchestrator.where, outside)
@@ -49,6 +54,19 @@ class Rulebook(Generic[P]):
     def may_use(self, tool: str, role: str | None) -> bool:
         """Whether a listed tool is open to the role."""
         return self.bound.tools[tool].roles is None or self._entry(tool, role) is not None
+
+    def result_size(self, tool: str) -> int:
+        """How many bytes of the tool's results are stored."""
+        return self.bound.tools.get(tool, self.bound).result_size
+
+    def stored_result(self, tool: str, text: str | None) -> dict[str, Any]:
+        """The fields for a call's end. It is masked before it is cut, so no secret is halved."""
+        if not text or not (size := self.result_size(tool)):
+            return {}
+        data = self.redact(text).encode("utf-8", "replace")
+        if len(text.encode("utf-8", "replace")) > RESULT_PREFIX - _LONGEST_SECRET:  # cut already
+            size = min(size, max(0, len(data) - _LONGEST_SECRET))
+        return {"result": data[:size].decode(errors="ignore"), "result_cut": len(data) > size}
 
     def _entry(self, tool: str, role: str | None) -> str | None:
         known = self.bound.tools.get(tool)

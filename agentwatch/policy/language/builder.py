@@ -24,9 +24,11 @@ _OF_POLICY = (
     "undo",
     "alerts",
     "secrets",
+    "rego",
+    "store_results",
 )
 _OF_ROLE = ("args", "approval", "log", "drop_env")
-_OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256")
+_OF_TOOL = ("description", "taints", "refuses", "isolate", "background", "sha256", "store_results")
 
 
 class Policy:

@@ -12,7 +12,7 @@ import yaml
 from agentwatch.core.layout import PACKAGE
 from agentwatch.policy.language import alerts, rolefirst, yaml_reader, yaml_writer
 from agentwatch.policy.language.merge import merge
-from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Scope
+from agentwatch.policy.language.models import BUILTIN, VERBS, PolicyFile, Rego, Scope
 from agentwatch.policy.language.validate import validate
 from agentwatch.policy.mistakes import PolicyError, quote, suggest
 
@@ -136,12 +136,28 @@ class _Expansion:
     def add_text(self, text: str, key: str, name: str, folder: str) -> None:
         data = yaml_reader.parse(text, name)
         policy = rolefirst.convert(validate(data, name, self._warnings), _builtin)
+        if policy.rego:
+            policy = policy.model_copy(
+                update={"rego": [self._read(r, folder) for r in policy.rego]}
+            )
         where = next((k.where for k in data if k.strip().lower() == "extends"), policy.where)
         bases = [
             base if base.lower().startswith(BUILTIN) else os.path.join(folder, base)
             for base in policy.extends
         ]
         self._add(policy, key, name, [(base.removeprefix("./"), where) for base in bases])
+
+    def _read(self, rego: Rego, folder: str) -> Rego:
+        """Its text becomes part of the policy, so that the hash and the record cover it."""
+        if rego.file is None or rego.text is not None:
+            return rego
+        name = os.path.join(folder, rego.file).removeprefix("./")
+        self._files.append(path := os.path.realpath(os.path.join(self._cwd, name)))
+        try:
+            text = re.sub("\r\n?", "\n", yaml_reader.read(path, name))
+        except PolicyError as error:
+            raise PolicyError(f"{rego.where}: rego: {error}") from None
+        return rego.model_copy(update={"text": text})
 
     def _add(self, policy: PolicyFile, key: str, name: str, bases: list[tuple[str, str]]) -> None:
         self._open[key] = name
@@ -201,9 +217,9 @@ def _tidy(scope: dict[str, Any]) -> dict[str, Any]:
             }
         elif key == "alerts" or (key == "secrets" and isinstance(value, dict)):
             value = dict(sorted(value.items()))
-        elif key == "when" and len(value) == 1:
+        elif key in ("when", "rego") and len(value) == 1:
             value = value[0]
-        if value != {} or key in ("roles", "approval", "undo"):
+        if value != {} or key in ("roles", "approval", "undo", "store_results"):
             tidy[key] = value
     return tidy
 

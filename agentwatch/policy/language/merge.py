@@ -8,6 +8,7 @@ from agentwatch.policy.language.fields import Model
 from agentwatch.policy.language.models import (
     BUILTIN,
     Approval,
+    Condition,
     PolicyFile,
     Role,
     Rules,
@@ -75,6 +76,16 @@ def _secret(base: Secret, own: Secret) -> Secret:
     return merge(base, own, []).model_copy(update=update)
 
 
+def _approval(old: Approval, new: Approval) -> Approval:
+    """A call waits if either says so, and for the shorter time."""
+    when: Condition | None = None
+    if old.when and new.when:  # on lines of their own, as either may end in a comment
+        either = f"({old.when.expression}\n) || ({new.when.expression}\n)"
+        is_same = old.when.expression == new.when.expression
+        when = new.when if is_same else new.when.model_copy(update={"expression": either})
+    return min(old, new, key=lambda approval: approval.timeout).model_copy(update={"when": when})
+
+
 def _isolated(
     name: str, tool: Tool, base: PolicyFile, own: PolicyFile, warnings: list[str]
 ) -> Tool:
@@ -100,6 +111,10 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
         if old is not False:
             warnings.append(f"{own.where}: `undo: false` has no effect; a base turns it on")
         return old or new
+    if name == "store_results" and False in (old, new):
+        if new is not False:
+            warnings.append(f"{own.where}: `store_results` has no effect; a base turns it off")
+        return False
     if name == "sha256" and old != new:
         raise PolicyError(f"{own.where}: `sha256` differs from the pin at {base.where}; keep one")
     if name == "roles":
@@ -121,7 +136,7 @@ def _both(name: str, old: Any, new: Any, base: Model, own: Model, warnings: list
         tools = {**old, **new, **shared}
         return {key: _isolated(key, tool, base, own, warnings) for key, tool in tools.items()}
     if isinstance(new, Approval):
-        return min(old, new, key=lambda approval: approval.timeout)
+        return _approval(old, new)
     if isinstance(new, Model):
         return merge(old, new, warnings)
     if isinstance(new, list):

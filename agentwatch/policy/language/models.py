@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -34,6 +35,8 @@ VERBS = ("exec", "read", "write", "connect", "listen")
 WATCHED = (*VERBS, "delete", "send", "run_download", "signal")  # the verbs of an alert's steps
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}(/\*\*)?")
 URL_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
+MAX_RESULT = 32 << 10
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te")
@@ -157,7 +160,9 @@ def _roles(value: Any) -> Any:
 def _approval(value: Any) -> Any:
     word = value if isinstance(value, dict) else fold(str(value))
     if not isinstance(value, dict | Approval) and word not in (*_YES, *_NO):
-        raise ValueError("write true, false, or a time-out such as {timeout: 10m}")
+        raise ValueError(
+            "write true, false, a time-out such as {timeout: 10m}, or {when: CONDITION}"
+        )
     if word in _YES:
         return {}
     return None if word in _NO else value
@@ -170,6 +175,36 @@ def _undo(value: Any) -> Any:
     if word and word not in _YES:
         raise ValueError("write true, false, or settings such as {max_size: 2GiB, keep_for: 7d}")
     return Undo.model_validate({} if word else value)
+
+
+def _results(value: Any) -> Any:
+    word = "" if isinstance(value, dict | StoredResults) else fold(str(value))
+    if word in _NO:
+        return False
+    if word and word not in _YES:
+        raise ValueError("write true, false, or a limit such as {max_size: 16KiB}")
+    return StoredResults.model_validate({} if word else value)
+
+
+def _result_size(size: int) -> int:
+    if not 0 < size <= MAX_RESULT:
+        raise ValueError(f"give a size of at most {MAX_RESULT >> 10}KiB, and above 0")
+    return size
+
+
+def _rego(value: Any) -> Any:
+    if not isinstance(value, dict | Rego):
+        raise ValueError("write {file: gate.rego}, or {url: http://127.0.0.1:8181}")
+    return value
+
+
+def _server(text: str) -> str:
+    url = urlsplit(text)
+    if "@" in url.netloc:  # so it is not quoted
+        raise ValueError("a URL with a password would be stored with each run; leave it out")
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in text:
+        raise ValueError(f"{quote(text)} is no URL of a server, such as http://127.0.0.1:8181")
+    return text
 
 
 def _skipped(text: str) -> str:
@@ -356,6 +391,37 @@ class Condition(Model):
 
 class Approval(Model):
     timeout: Timeout = APPROVAL_TIMEOUT
+    when: Condition | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_condition(cls, value: Any) -> Any:
+        for key, given in value.items() if isinstance(value, dict) else ():
+            if fold(key) == "when" and isinstance(given, list):
+                raise Misplaced(key, "`when` takes one condition here; join them with && or ||")
+        return value
+
+
+class Rego(Model):
+    """Once it is loaded, a file's text stands beside its name."""
+
+    file: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")] | None = None
+    text: str | None = None
+    url: Annotated[str, AfterValidator(_server)] | None = None
+    timeout: Annotated[float, BeforeValidator(as_seconds), Field(ge=0.01, le=30)] | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "Rego":
+        if bool(self.url) == bool(self.file or self.text):
+            raise ValueError("give either a `file` or the `url` of an OPA server")
+        return self
+
+
+class StoredResults(Model):
+    max_size: Annotated[int, BeforeValidator(as_bytes), AfterValidator(_result_size)] | None = None
+
+
+ResultSetting = Annotated[StoredResults | Literal[False] | None, BeforeValidator(_results)]
 
 
 class Scope(Model):
@@ -408,6 +474,7 @@ class Tool(Role):
     refuses: Many[Name] = []
     isolate: Isolation | None = None
     background: bool | None = None
+    store_results: ResultSetting = None
     sha256: Word[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] | None = None
 
 
@@ -429,6 +496,18 @@ class RolePolicy(Model):
     can_access_payment_apis: bool = True
 
 
+class EarlierCalls(Model):
+    """An entry of a session's history."""
+
+    shorthand: ClassVar[str] = "tool"
+    restricts: ClassVar[bool] = False
+
+    tool: Name
+    role: Name | None = None
+    decision: Word[Literal["allow", "block", "log", "constrain", "pending"]] = "allow"
+    count: Annotated[int, Field(ge=0, lt=1 << 53)] = 1
+
+
 class Expectation(Model):
     """A case kept with the policy: an action, or with no `op` a call, and its verdict."""
 
@@ -440,8 +519,11 @@ class Expectation(Model):
     op: Word[str] | None = None
     target: str | None = None
     argv: Many[str] = []
+    user: Name | None = None
+    session: Name | None = None
+    history: Many[EarlierCalls] = []
     secret: Name | None = None
-    verdict: Word[Literal["allow", "breach", "block", "log", "constrain"]]
+    verdict: Word[Literal["allow", "breach", "block", "log", "constrain", "wait"]]
 
 
 class Undo(Model):
@@ -539,6 +621,8 @@ class PolicyFile(Model):
     unknown_tools: Word[Literal["allow", "block"]] | None = None
     redact: Many[Annotated[Expression, AfterValidator(_secret)]] = []
     undo: Annotated[Undo | Literal[False] | None, BeforeValidator(_undo)] = None
+    store_results: ResultSetting = None
+    rego: Many[Annotated[Rego, BeforeValidator(_rego)]] = []
     secrets: Annotated[
         dict[
             Annotated[Name, AfterValidator(_variable)],

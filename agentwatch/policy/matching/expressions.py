@@ -1,19 +1,21 @@
 """The two borrowed languages: RE2 for patterns on text, CEL for `when`. Both load on first use."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
 MAX_LENGTH = 4096
+VARIABLES = "tool, role, args, user, session and history"
 
 
 @lru_cache(maxsize=1024)
-def regex(pattern: str) -> Any:
+def regex(pattern: str, groups: bool = False) -> Any:
     """Compiled for UTF-8 bytes; matches in linear time. Raises ValueError."""
     import re2
 
     options = re2.Options()
     options.log_errors = False
-    options.never_capture = True
+    options.never_capture = not groups
     try:
         return re2.compile(pattern.encode(), options)
     except re2.error as error:
@@ -29,12 +31,17 @@ def _environment() -> Any:
     from cel_expr_python import cel  # type: ignore[import-untyped]
 
     kinds = cel.Type
+    total = cel.Overload("list_sum", kinds.DYN, [kinds.List(kinds.DYN)], is_member=True, impl=sum)
     return cel.NewEnv(
         variables={
             "tool": kinds.STRING,
             "role": kinds.DYN,
             "args": kinds.Map(kinds.STRING, kinds.DYN),
-        }
+            "user": kinds.DYN,
+            "session": kinds.DYN,
+            "history": kinds.List(kinds.Map(kinds.STRING, kinds.DYN)),
+        },
+        extensions=[cel.CelExtension("agentwatch", [cel.FunctionDecl("sum", [total])])],
     )
 
 
@@ -45,16 +52,22 @@ def condition(expression: str) -> Any:
         program = _environment().compile(expression)
     except RuntimeError as error:
         cause = str(error).split("\n")[0].rpartition("<input>:")[2]
-        raise ValueError(f"not valid CEL over tool, role and args: {cause}") from None
+        raise ValueError(f"not valid CEL over {VARIABLES}: {cause}") from None
     if program.return_type().name() not in ("BOOL", "DYN"):
         raise ValueError("the condition must be true or false; compare its value with something")
     return program
 
 
-def holds(expression: str, tool: str, role: str | None, args: dict[str, Any]) -> bool:
+@lru_cache(maxsize=1024)
+def reads_history(expression: str) -> bool:
+    """It may say so of an expression that only has the word in a text."""
+    return bool(re.search(r"\bhistory\b", expression))
+
+
+def holds(expression: str, variables: dict[str, Any]) -> bool:
     """Raises ValueError where the condition has no answer. The library bounds its loops."""
     try:
-        result = condition(expression).eval(data={"tool": tool, "role": role, "args": args})
+        result = condition(expression).eval(data=variables)
         value = result.value()
     except Exception as error:  # whatever the library raises on an agent's data, the call blocks
         raise ValueError(str(error)) from None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agentwatch.store import schema
+from agentwatch.store import schema, sessions
 from agentwatch.store.chain import Chain
 from agentwatch.store.evidence import walk
 from agentwatch.store.formats.description import StoreFormat
@@ -50,6 +50,8 @@ def plan_prune(db: sqlite3.Connection, through: int) -> Cut:
         f"run IS NULL AND (NOT {_ended('call_ends', through)} OR no IN ({later_calls}))",
     )
     _spare(db, "SELECT seq FROM policies UNION ALL SELECT seq FROM prunes")
+    if "history_rows" in form.tables:
+        db.executemany("INSERT INTO temp.spared VALUES (?)", zip(sessions.still_remembered(db)))
     return _finish(db, form, through, later=f"seq > {through}")
 
 
@@ -74,6 +76,8 @@ def plan_extract(db: sqlite3.Connection, through: int, runs: Iterable[int]) -> C
 
 def apply(chain: Chain, cut: Cut, reason: str, *, extract: bool = False) -> int:
     """Make the planned cut, inside `chain.extending()`. Returns how many events it removed."""
+    if not extract and "history_rows" in chain.format.tables:
+        sessions.remember(chain, f"seq <= {cut.through} AND NOT {_SPARED}")
     gone = {
         table: chain.db.execute(
             f"DELETE FROM {table} WHERE seq <= ? AND NOT {_SPARED}", (cut.through,)

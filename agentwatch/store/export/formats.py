@@ -29,11 +29,12 @@ _CSV_COLUMNS = {
     "runs": "id name machine user command policy_sha256 engine mode started ended exit_code lost "
     "lost_unknown attached",
     "calls": "uid id run parent tool role args decision reason approver signals policy_sha256 "
-    "result_sha256 complete started ended outcome",
+    "result_sha256 complete started ended outcome session user",
     "events": "seq time run call call_uid tool pid tid ppid program op verdict rule outcome "
-    "prevented count path path_resolved new_path argv address port host errno path_b64 argv_b64",
+    "prevented count path path_resolved new_path argv address port host errno path_b64 argv_b64 "
+    "session user",
     "incidents": "id time run call call_uid tool summary blocked breaches first_seq last_seq "
-    "severity state alert repeat_of repeats notes",
+    "severity state alert repeat_of repeats notes session user",
     "changes": "time run call call_uid tool undo path change undoable new_path type reason "
     "sha256_before sha256_after size_before size_after mode_before mode_after path_b64",
     "undos": "id time run user of call_uid from_call_uid paths forced changes complete",

@@ -136,7 +136,7 @@ def _call(call: Call, run: Run | None) -> _Translation:
             "operation": call.tool or "",
             "request": {"uid": call.uid, "data": call.args},
         },
-        "actor": {**_actor(run), "invoked_by": call.role},
+        "actor": {**_actor(run, call), "invoked_by": call.role},
         "src_endpoint": {"name": (run and run.machine) or "gateway"},
         "severity_id": _MEDIUM if call.blocked else _INFORMATIONAL,
         "message": call.reason,
@@ -150,7 +150,7 @@ def _call(call: Call, run: Run | None) -> _Translation:
 def _incident(incident: Incident, run: Run | None) -> _Translation:
     fields = {
         "finding_info": {"uid": incident.id, "title": incident.summary},
-        "actor": _actor(run),
+        "actor": _actor(run, incident),
         "severity_id": _SEVERITIES[incident.severity],
         "status_id": _FINDING_STATUSES[incident.state],
         "is_alert": incident.state == "open" and not incident.repeat_of,
@@ -170,7 +170,7 @@ def _event(event: Event, run: Run | None) -> _Translation:
         "parent_process": {"pid": event.ppid} if event.ppid else None,
     }
     fields = {
-        "actor": {**_actor(run), "process": process, "invoked_by": event.tool},
+        "actor": {**_actor(run, event), "process": process, "invoked_by": event.tool},
         "message": f"{event.op} {outcomes.short_target(event)}",
         "count": event.count,
         "status_id": _SUCCESS if event.outcome == "ok" else _FAILURE,
@@ -219,11 +219,16 @@ def _subject(class_uid: int, event: Event, process: Fields) -> Fields:
     return {"kernel": {"name": name, "type_id": _SYSTEM_CALL_TYPE}}
 
 
-def _actor(run: Run | None) -> Fields:
-    if run is None:
-        return {"app_name": "agent"}
-    user = {"name": run.user} if run.user else None
-    return {"app_name": run.name or "agent", "app_uid": run.id, "user": user}
+def _actor(run: Run | None, record: Call | Event | Incident | None = None) -> Fields:
+    """Its user is whom the call was for, or else the run's account."""
+    user = (record and record.user) or (run and run.user)
+    session = (record and record.session) or (run and run.session)
+    return {
+        "app_name": (run and run.name) or "agent",
+        "app_uid": run and run.id,
+        "user": {"name": user} if user else None,
+        "session": {"uid": session} if session else None,
+    }
 
 
 def _file(path: str) -> Fields:

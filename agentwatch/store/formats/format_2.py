@@ -1,6 +1,6 @@
 """Format 2: changes to files, undos, alerts, the states of incidents, and what operators do."""
 
-from agentwatch.store.formats import format_1
+from agentwatch.store.formats import format_1, party_columns
 from agentwatch.store.formats.description import ChainedTable
 
 _TABLES = {
@@ -64,6 +64,11 @@ _TABLES = {
         call="call",
         time="time",
     ),
+    # How many calls of one kind `prune` has removed from a session, which is named by its key.
+    "history_rows": ChainedTable(
+        "session TEXT, origin TEXT, account TEXT, tool TEXT, role TEXT, decision TEXT, calls INT",
+        "a count of pruned calls",
+    ),
 }
 
 _INDEXES = {
@@ -77,6 +82,11 @@ _INDEXES = {
     "steps_by_lead": "incident_steps (lead)",
     "steps_by_cause": "incident_steps (cause, agent) WHERE cause IS NOT NULL",
     "actions_by_run": "action_rows (run, time)",
+    "history_by_session": "history_rows (session)",
+    **{
+        f"call_begins_by_{name}": f"call_begins ({value}) WHERE {value} IS NOT NULL"
+        for name, value in (("session", party_columns.SESSION), ("user", party_columns.USER))
+    },
 }
 
 # Where a call's end states no outcome, this infers it as `query/inferred_outcome.py` does.
@@ -106,11 +116,15 @@ _COMPLETE = """
   CASE WHEN EXISTS (SELECT 1 FROM gap_rows g WHERE g.run = b.run AND g.call = b.no) THEN 0
     ELSE e.complete END AS complete,"""
 
+_RESULT = "json_extract(nullif(e.more, ''), '$.result') AS result"
+
 _CALLS = (
     format_1.FORMAT.views["calls"]
     .replace("coalesce(a.decision, b.decision) AS decision", _DECISION)
     .replace(" e.complete,", _COMPLETE)
-    .replace(" AS ended\n", f" AS ended,\n  {_OUTCOME}\n")
+    .replace(
+        " AS ended\n", f" AS ended,\n  {_OUTCOME},\n  {party_columns.shown('b')},\n  {_RESULT}\n"
+    )
 )
 
 _RUNS = format_1.FORMAT.views["runs"].replace(
@@ -119,7 +133,8 @@ _RUNS = format_1.FORMAT.views["runs"].replace(
   EXISTS (SELECT 1 FROM gap_rows WHERE run = s.no) OR (e.no IS NOT NULL AND e.lost IS NULL)
     AS lost_unknown,
   (SELECT user FROM action_rows WHERE run = s.no AND action = 'stop' ORDER BY time) AS stopped_by,
-  json_extract(nullif(s.more, ''), '$.attached') AS attached
+  json_extract(nullif(s.more, ''), '$.attached') AS attached,
+  json_extract(nullif(s.more, ''), '$.session') AS session
 """,
 )
 
@@ -163,7 +178,8 @@ _INCIDENTS = f"""SELECT i.id,
   i.alert IS NULL AND coalesce(a.decision, c.decision) IS 'block' AS blocked, i.breaches,
   coalesce(i.first_seq, c.seq, i.seq) AS first_seq, coalesce(i.last_seq, c.seq, i.seq) AS last_seq,
   nullif(s.lead, i.id) AS repeat_of,
-  {_NOTES}
+  {_NOTES},
+  {party_columns.shown("c")}
 FROM (
   {_breached("'inc-' || call", "call > 0", "call = x.call")}
   UNION ALL
@@ -215,7 +231,9 @@ _OF_REQUESTS = "".join(
     f",\n  json_extract(nullif(e.extra, ''), '$.{name}') AS {name}"
     for name in ("method", "url", "status", "secret", "withheld")
 )
-_EVENTS = format_1.FORMAT.views["events"].replace("\nFROM ", _OF_REQUESTS + "\nFROM ")
+_EVENTS = format_1.FORMAT.views["events"].replace(
+    "\nFROM ", f"{_OF_REQUESTS},\n  {party_columns.shown('c')}\nFROM "
+)
 
 FORMAT = format_1.FORMAT.extended(
     tables=_TABLES,

@@ -136,6 +136,8 @@ class Assembler:
             call=call.id if call else None,
             call_uid=call.uid if call else None,
             tool=call.tool if call else None,
+            session=call.session if call else None,
+            user=call.user if call else None,
             summary=summary.of_incident(call, leading, int(count)),
             blocked=bool(call and call.blocked),
             breaches=int(count),
@@ -157,6 +159,7 @@ class Assembler:
             evidence=row.get("evidence"),
             **{name: row[name] for name in ("alert", "severity", "first_seq", "last_seq")},
             **owner,
+            **self._party(row["call"]),
             **incidents.handling(self._db, name, row["call"]),
         )
 
@@ -177,6 +180,10 @@ class Assembler:
         sql = "SELECT id, uid, tool FROM call_begins WHERE no = ?"
         call, uid, tool = self._db.execute(sql, (no,)).fetchone() or (None, None, None)
         return {"call": call, "call_uid": uid, "tool": tool}
+
+    def _party(self, no: int) -> Fields:
+        begin = self._row("call_begins", "no", no)
+        return {name: begin.get(name) for name in ("session", "user")}
 
     def _of_run(self, row: Fields) -> Fields:
         fields = {name: v for name, v in row.items() if v is not None and name not in _INTERNAL}

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from agentwatch.records import times, values
 from agentwatch.records.event import Event, Op, Outcome
+from agentwatch.store.formats import party_columns
 from agentwatch.store.query.selection import END, Selection, Where, paged
 
 _CACHED = 2048
@@ -29,6 +30,8 @@ class _Actor(NamedTuple):
     ppid: int
     program: str | None
     program_b64: str | None
+    session: str | None
+    user: str | None
 
 
 class _EventKind(NamedTuple):
@@ -51,7 +54,9 @@ class Events:
 
     def select(self, selection: Selection, backwards: bool = False) -> Iterator[Event]:
         select, where = _SELECT, Where()
-        if (selection.run, selection.calls, selection.tool) != (None, None, None):
+        if (selection.run, selection.calls, selection.tool) != (None, None, None) or any(
+            selection.party
+        ):
             select += " CROSS JOIN actors a ON a.seq = e.actor"
             where.owner("a.run", "a.call", selection)
         if selection.breaches:
@@ -147,7 +152,9 @@ class Events:
     def _event(
         self, seq: int, time: int, actor: int, kind: int, count: int, extra: str, path: str | None
     ) -> Event:
-        run, call, call_uid, tool, pid, tid, ppid, program, program_b64 = self._actor(actor)
+        run, call, call_uid, tool, pid, tid, ppid, program, program_b64, session, user = (
+            self._actor(actor)
+        )
         op, verdict, rule, outcome, prevented, path_resolved, errno = self._kind(kind)
         if path is None:
             path_resolved = None
@@ -156,6 +163,7 @@ class Events:
             seq, times.show(time), run, call, call_uid, tool, pid, tid, ppid, program,
             op, verdict, rule, outcome, prevented, count, path, path_resolved, errno,
         )  # fmt: skip
+        event.session, event.user = session, user
         if program_b64:
             event.more["program_b64"] = program_b64
         if extra:
@@ -168,7 +176,8 @@ class Events:
 
     def _read_actor(self, seq: int) -> _Actor:
         row = self._db.execute(
-            "SELECT r.id, c.id, c.uid, c.tool, a.pid, a.tid, a.ppid, p.value, a.program_b64"
+            "SELECT r.id, c.id, c.uid, c.tool, a.pid, a.tid, a.ppid, p.value, a.program_b64,"
+            f" {party_columns.shown('c')}"
             " FROM actors a LEFT JOIN strings p ON p.seq = a.program"
             " LEFT JOIN run_starts r ON r.no = a.run LEFT JOIN call_begins c ON c.no = a.call"
             " WHERE a.seq = ?",

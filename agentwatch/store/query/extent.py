@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.records import times
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
@@ -22,13 +23,15 @@ class Extent:
     incident: str | None = None
     since: int | None = None
     until: int | None = None
+    party: Party = NOBODY
 
     @property
     def is_window(self) -> bool:
         return (self.since, self.until) != (None, None)
 
     def _filters(self) -> Filters:
-        return {"incident": self.incident, "since": self.since, "until": self.until}
+        window: Filters = {"incident": self.incident, "since": self.since, "until": self.until}
+        return window | {"session": self.party.session, "user": self.party.user}
 
     def calls(self, reader: Reader, among: Filters) -> Iterator[Call]:
         return reader.calls(**among | self._filters(), overlapping=True)
@@ -56,6 +59,7 @@ class Extent:
     def __str__(self) -> str:
         ends = (("from", self.since), ("until", self.until))
         parts = [f"of {self.incident}"] if self.incident else []
+        parts += (f"of the {what} {name!r}" for what, name in self.party._asdict().items() if name)
         parts += (f"{end} {times.to_the_second(times.show(t))}" for end, t in ends if t is not None)
         files = " A call's changes to files are shown whole." if self.is_window else ""
         return f"This report has only the calls and events {' '.join(parts)}.{files}"

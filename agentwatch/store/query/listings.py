@@ -16,7 +16,7 @@ from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
 from agentwatch.records.values import Fields
-from agentwatch.store import rows
+from agentwatch.store import rows, sessions
 from agentwatch.store.query import incidents
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.events import Events
@@ -45,13 +45,21 @@ class Listings:
             table, call = ("spans", "x.call") if selection.breaches else ("call_begins", "x.no")
             inner.owner("x.run", call, selection)
             selection = _first_match(where, table, inner, "x.run = s.no", selection)
+        elif any(selection.party):
+            itself, of_run = sessions.condition(selection.party, "user")
+            own, of_call = sessions.condition(selection.party)
+            first = f"(SELECT min(seq) FROM call_begins WHERE +run = s.no AND {own})"
+            bounds = selection.after + 1, selection.through
+            matched = f"CASE WHEN {itself} THEN s.seq ELSE {first} END BETWEEN ? AND ?"
+            where.add(matched, *of_run, *of_call, *bounds)
+            selection = replace(selection, after=0)
         for _, no in self._paged("seq, no", "run_starts", where, selection, backwards):
             if run := self._records.run(no):  # unless it was pruned just now
                 yield run
 
     def calls(self, selection: Selection, backwards: bool = False) -> Iterator[Call]:
         where = Where()
-        where.owner("s.run", "s.no", selection)
+        where.owner("s.run", "s.no", replace(selection, party_runs=()))
         where.during("s.started", _LAST_ACTIVE if selection.overlapping else "s.started", selection)
         where.add("NOT EXISTS (SELECT 1 FROM call_begins x WHERE x.fulfils = s.no)")
         if selection.breaches:

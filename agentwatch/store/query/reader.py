@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.records import values
 from agentwatch.records.call import Call
 from agentwatch.records.change import FileChange
@@ -21,7 +22,7 @@ from agentwatch.records.incident import Incident, IncidentState, Severity
 from agentwatch.records.operator import OperatorAction
 from agentwatch.records.run import Run
 from agentwatch.records.undo import UndoRecord
-from agentwatch.store import database, rows
+from agentwatch.store import database, rows, sessions
 from agentwatch.store.query import incidents
 from agentwatch.store.query.assembler import Assembler
 from agentwatch.store.query.bundled import BundleLayout
@@ -47,6 +48,8 @@ class Filters(TypedDict, total=False):
     run: str | None  # an id, a unique prefix, a name, or "last"
     call: str | None  # a uid, or the orchestrator's id, which may match several calls
     tool: str | None
+    session: str | None
+    user: str | None
     incident: str | None  # its run, its calls and their events; or among incidents its group
     breaches: bool  # only breaches, or only the runs, calls and incidents that have one
     since: int | None  # nanoseconds since the epoch
@@ -86,10 +89,13 @@ class Changed(NamedTuple):
 
 
 class Reader:
-    """Read-only. Raises NoStore where nothing was recorded. Use it from one thread at a time."""
+    """Read-only. Raises NoStore where nothing was recorded. Use it from one thread at a time.
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.path = layout, layout.store
+    With a `party`, every listing has only what belongs to that session or user.
+    """
+
+    def __init__(self, layout: Layout, party: Party = NOBODY) -> None:
+        self.layout, self.path, self.party = layout, layout.store, party
         self._open()
 
     def _open(self) -> None:
@@ -212,6 +218,11 @@ class Reader:
         """The call with this uid, or the newest with this id."""
         for call in self.calls(call=name, run=run, last=1):
             return call
+        if any(self.party):  # a uid is anyone's, as a call's parent may be of another session
+            for no in self._call_numbers(name):
+                if (found := self._records.call(no)) and found.uid == name:
+                    return found
+            raise AgentwatchError(f"that session or user has no call {name!r}")
         raise AgentwatchError(f"run {run} has no call {name!r}; see `agentwatch calls`")
 
     def find_incident(self, name: str) -> Incident:
@@ -310,6 +321,15 @@ class Reader:
         changed = self.changed_incidents(after, through)
         names = {*changed, *changed.values()}
         found = [incident for name in names for incident in self._incident(name)]
+        if any(self.party):
+            own, arguments = sessions.condition(self.party)
+            theirs = f"SELECT 1 FROM call_begins WHERE no = ? AND {own}"
+            calls = [row for row in calls if self.db.execute(theirs, (*row, *arguments)).fetchall()]
+            runs = [
+                row
+                for row in runs
+                if any(self._listings.runs(replace(self.selection(), run=row[0])))
+            ]
         return Changed(
             runs=[run for (no,) in runs if (run := self._records.run(no))],
             calls=[call for (no,) in calls if (call := self._records.call(no))],
@@ -333,6 +353,8 @@ class Reader:
         run: str | None = None,
         call: str | None = None,
         tool: str | None = None,
+        session: str | None = None,
+        user: str | None = None,
         outside: bool = False,
         path: str | None = None,
         pattern: PathPattern | None = None,
@@ -350,10 +372,13 @@ class Reader:
     ) -> Selection:
         """The filters with names turned into numbers. An unknown run or call is an error."""
         calls = (NO_CALL,) if outside else None if call is None else self._call_numbers(call)
+        party = Party.of(session, user).over(self.party)
         return Selection(
             run=None if run is None else self._run_number(run),
             calls=calls,
             tool=None if tool is None else values.clean(tool),
+            party=party,
+            party_runs=sessions.runs_of(self.db, party),
             path=path,
             pattern=pattern,
             ops=ops,

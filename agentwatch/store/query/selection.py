@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.records.event import Op
+from agentwatch.store import sessions
 from agentwatch.store.query.path_pattern import PathPattern
 
 END = (1 << 63) - 1
@@ -22,6 +24,8 @@ class Selection:
     run: int | None = None
     calls: tuple[int, ...] | None = None  # may hold NO_CALL
     tool: str | None = None
+    party: Party = NOBODY
+    party_runs: tuple[int, ...] = ()  # what these do outside calls is that party's too
     path: str | None = None  # events only: as `path` or as `new_path`
     pattern: PathPattern | None = None  # likewise
     ops: tuple[Op, ...] = ()  # events only: any of these
@@ -52,13 +56,19 @@ class Where:
             self.arguments += arguments
 
     def owner(self, run: str, call: str, selection: Selection) -> None:
-        """Filter by run, call and tool, given the columns that hold the two numbers."""
+        """Filter by run, call, tool and party, given the columns that hold the two numbers."""
         calls = selection.calls
         # A call's index is the narrower one; "+" keeps SQLite from choosing the run's.
         self.add(f"{'+' if calls and any(calls) else ''}{run} = ?", selection.run)
         if calls is not None:
             self.add(f"{'+' if NO_CALL in calls else ''}{call} IN ({','.join(map(str, calls))})")
         self.add(f"(SELECT tool FROM call_begins t WHERE t.no = {call}) = ?", selection.tool)
+        if any(selection.party):
+            own, arguments = sessions.condition(selection.party)
+            own = f"{call} IN (SELECT no FROM call_begins WHERE {own})"
+            if runs := ",".join(map(str, selection.party_runs)):
+                own = f"({own} OR coalesce({call}, 0) = 0 AND {run} IN ({runs}))"
+            self.add(own, *arguments)
 
     def during(self, start: str, end: str, selection: Selection) -> None:
         self.add(f"{end} >= ?", selection.since)

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import Party
 from agentwatch.records import values
 from agentwatch.records.values import Fields
 from agentwatch.store import chain, database, keys, rows, schema
@@ -174,6 +175,13 @@ class Writer:
                 call.update({name: approval[name] for name in ("decision", "reason", "approver")})
                 call["pending"] = False
         return calls
+
+    def party_of(self, call_no: int) -> Fields:
+        """The `session` and `user` of a stored call."""
+        found = rows.select(self._db, "call_begins", "no = ?", call_no)
+        return {
+            name: values.exact(row, name) for row in found for name in row.keys() & Party._fields
+        }
 
     def programs(self, run_no: int) -> list[str]:
         """Every program that has an event in the run."""

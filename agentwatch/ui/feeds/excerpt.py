@@ -130,7 +130,12 @@ def _around(
         for event in reader.events(after=first - 1, through=first):
             newest = reader.calls(run=run.id, through=first, last=_NESTED)
             first = min([first, *(one.begin_seq for one in newest if one.started > event.time)])
-    earlier = reader.calls(run=run.id, through=first - 1, last=before)
+    # On a server, what led up to a call is in its own session.
+    sessions = {call.session for call in own}
+    session = sessions.pop() if len(sessions) == 1 else None
+    if session and not any(reader.calls(run=run.id, session=session, last=1)):  # it is masked
+        session = None
+    earlier = reader.calls(run=run.id, session=session, through=first - 1, last=before)
     chosen = {one.uid: one for one in (*earlier, *own)}
     for ancestor in own:
         while ancestor.parent:
@@ -143,7 +148,11 @@ def _around(
             family.add(one.uid)
         if one.uid in family or one.begin_seq < last:  # an alert may span several calls
             chosen[one.uid] = one
-    rest = (one for one in reader.calls(run=run.id, after=last) if one.uid not in chosen)
+    rest = (
+        one
+        for one in reader.calls(run=run.id, session=session, after=last)
+        if one.uid not in chosen
+    )
     later = list(islice(rest, after))
     following = next(rest, None)
     if after:  # also what the orchestrator did next

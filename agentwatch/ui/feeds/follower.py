@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from agentwatch.analysis.first_uses import FirstUses
 from agentwatch.core.layout import Layout
+from agentwatch.core.party import NOBODY, Party
 from agentwatch.records.call import Call
 from agentwatch.records.change import ChangeTally
 from agentwatch.records.event import Event
@@ -34,9 +35,13 @@ class Live:
     """When the store outruns it, it skips ordinary events, keeps breaches, and counts the gap."""
 
     def __init__(
-        self, layout: Layout, run: str | None = None, first_uses: FirstUses | None = None
+        self,
+        layout: Layout,
+        run: str | None = None,
+        first_uses: FirstUses | None = None,
+        party: Party = NOBODY,
     ) -> None:
-        self.layout, self._first_uses = layout, first_uses
+        self.layout, self._first_uses, self.party = layout, first_uses, party
         self._seen: int | None = None
         self.reader: Reader | None = None
         self.skipped = 0
@@ -45,7 +50,7 @@ class Live:
         self._undos: list[UndoRecord] = []
         self.run: str | None = None
         if run is not None:
-            self.reader = Reader(layout)
+            self.reader = Reader(layout, party)
             self.run = self.reader.find_run(run).id
 
     def close(self) -> None:
@@ -56,7 +61,7 @@ class Live:
         """A run or call that changed comes with all of its steps again."""
         if self.reader is None:
             try:
-                self.reader = Reader(self.layout)
+                self.reader = Reader(self.layout, self.party)
             except NoStore:
                 return []
         try:
@@ -114,11 +119,18 @@ class Live:
         else:
             owners = change_totals.owners(reader, max(after, head - _SEQS), head)
         for owner in owners[-_OWNERS:]:
-            if self.run in (None, owner[0]):
+            if self.run in (None, owner[0]) and self._is_of_party(reader, owner):
                 tally = change_totals.of(reader, owner)
                 if tally.files or tally.folders:
                     self._changed[owner] = tally
         self._undos += reader.undos(run=self.run, after=after or 0, through=head, last=_INCIDENTS)
+
+    def _is_of_party(self, reader: Reader, owner: Owner) -> bool:
+        return not any(self.party) or any(reader.changes(run=owner[0], call=owner[1], last=1))
+
+    def follows(self, call: Call) -> bool:
+        pairs = zip(self.party, (call.session, call.user), strict=True)
+        return self.run in (None, call.run) and all(wanted in (None, own) for wanted, own in pairs)
 
     def _opening(self, reader: Reader, head: int) -> _Found:
         """The newest calls and events, and the newest incidents however old they are."""

@@ -72,6 +72,7 @@ def _of_call(call: Call) -> list[Step]:
     running = call
     if call.ended:  # a stored call does not say which signals came with its result
         running = replace(call, ended=None, outcome=None, result_sha256=None, labels=[], signals=[])
+        running.result = running.notice = None
     steps: list[Step]
     if call.decided:
         waiting = replace(running, pending=True, decision="allow", approver=None, reason=None)

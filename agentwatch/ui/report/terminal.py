@@ -1,5 +1,6 @@
 """The report as text."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from rich.console import Console
@@ -101,6 +102,8 @@ def section_rows(section: Section, cwd: str | None, limit: int | None = None) ->
     yield from _labelled("ALERT", map(incident_lines.alert, section.alerts))
     yield from file_lines.rows(section.files, cwd, "--all" if limit else "`agentwatch diff`")
     if call:
+        for label, told in itertools.groupby(words.told(call), lambda pair: pair[0]):
+            yield label, Text("\n".join(line for _, line in told))
         yield from _labelled("outlived", (phrases.outlived(p, call) for p in section.outlived))
     yield from _labelled("signal", (f"{words.signal_text(s)} (heuristic)" for s in section.signals))
     if call:

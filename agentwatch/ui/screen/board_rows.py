@@ -154,7 +154,7 @@ def _facts(entry: BoardEntry, run: Run | None) -> filters.Facts:
     breaches = entry.activity.breaches.total
     state = outcomes.call_state(entry.call, run, breaches) if entry.call else breaches and "breach"
     states = [state or None, "alert" if entry.alerts else None]
-    return filters.of_run(run) | filters.of_call(entry.call) | {"state": states}
+    return filters.of_call(entry.call, run) | {"state": states}
 
 
 def _no_run(entry: BoardEntry) -> str:

@@ -21,6 +21,7 @@ from agentwatch.ui import incident_lines, words
 from agentwatch.ui.report import terminal
 
 _INTERNAL = ("begin_seq", "end_seq")
+_TOLD = ("result", "result_cut", "notice")  # a call's report has them
 _ARGUMENTS, _LONGEST = 50, 20_000  # how many an approver is shown, and how much of each
 _LONGEST_FIELD = 8192
 _WIDEST_NAME = 24
@@ -40,7 +41,7 @@ def fields(record: Record) -> Table:
         [
             (inert(name), _shown(item))
             for name, item in record.to_json().items()
-            if item not in (None, [], "") and name not in _INTERNAL
+            if item not in (None, [], "") and name not in _INTERNAL + _TOLD
         ]
     )
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from agentwatch.records import outcomes
 from agentwatch.records.call import Call
 from agentwatch.records.event import Event
+from agentwatch.records.incident import Incident
 from agentwatch.records.run import Run
 
 Facts = Mapping[str, Sequence[str | None]]
 
 ACTION_KEYS = ("op", "path", "host", "program")
-KEYS = ("tool", "role", "call", "run", "user", "state", "severity", *ACTION_KEYS)
+KEYS = ("tool", "role", "call", "run", "session", "user", "state", "severity", *ACTION_KEYS)
 _IN_PART = ("path", "host", "program")  # a value need only occur in these
 _TERM = re.compile(rf'(?:^|\s+)(-?)({"|".join(KEYS)}):(?:"([^"]+)"|(\S+))', re.IGNORECASE)
 
@@ -72,11 +73,20 @@ def of_run(run: Run | None) -> dict[str, Sequence[str | None]]:
     if run is None:
         return {}
     starts = [run.id[:length] for length in range(4, len(run.id) + 1)]
-    return {"run": [run.name, run.id, *starts], "user": [run.user]}
+    return {"run": [run.name, run.id, *starts], "user": [run.user], "session": [run.session]}
 
 
-def of_call(call: Call | None) -> dict[str, Sequence[str | None]]:
-    return {"tool": [call.tool], "role": [call.role], "call": [call.id, call.uid]} if call else {}
+def of_call(call: Call | None, run: Run | None) -> dict[str, Sequence[str | None]]:
+    if call is None:
+        return of_run(run)
+    own: Facts = {"tool": [call.tool], "role": [call.role], "call": [call.id, call.uid]}
+    return {**of_party(call, run), **own}
+
+
+def of_party(record: Call | Incident, run: Run | None) -> dict[str, Sequence[str | None]]:
+    """`user` is the run's account, and also whom the call was for."""
+    session = record.session or (run.session if run else None)
+    return of_run(run) | {"session": [session], "user": [record.user, run.user if run else None]}
 
 
 def of_event(event: Event) -> Facts:

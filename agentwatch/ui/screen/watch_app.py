@@ -112,7 +112,7 @@ class WatchApp(ListsApp):
         if reader := self._live.reader:
             with suppress(AgentwatchError):  # not stored yet, or pruned
                 call = reader.find_call(uid)
-                if self._live.run not in (None, call.run):
+                if not self._live.follows(call):
                     return
                 if call.run and call.run not in self.board.runs:
                     self.board.runs[call.run] = reader.find_run(call.run)
@@ -144,7 +144,7 @@ class WatchApp(ListsApp):
         for uid in calls - {entry.key for entry in found}:
             with suppress(AgentwatchError, QueryError):  # not stored yet
                 call = self._live.reader.find_call(uid) if self._live.reader else None
-                if call and self._live.run in (None, call.run):
+                if call and self._live.follows(call):
                     found.append(BoardEntry(uid, call.run, call.started, call))
         self._waiting_in_pause = sorted(found, key=lambda entry: entry.time)
 

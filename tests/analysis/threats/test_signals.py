@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agentwatch.analysis.threats import labelled_results
 from agentwatch.analysis.threats.signals import Signals
 
 PAGE = (
@@ -118,3 +119,20 @@ def test_labels_belong_to_one_run_and_outlast_the_daemon(tmp_path):
 def test_arguments_too_long_to_check_are_blocked():
     assert "over the limit of 1048576" in begin(fetched(PAGE), "x" * (2 << 20)).block
     assert begin(Signals(), "x" * (2 << 20)).block is None
+
+
+def test_results_are_kept_by_session_and_one_that_made_room_fails_closed(tmp_path, monkeypatch):
+    def block(session, text):
+        return signals.on_begin("run", "execute", None, None, {"v": text}, ["web"], session).block
+
+    monkeypatch.setattr(labelled_results, "MAX_PIECES", 5)
+    signals = Signals(path := str(tmp_path / "results.db"))
+    for session in (None, "a", "b", "c"):
+        signals.on_end("run", "fetch", "u", ["web"], f"the page of {session}", session)
+    signals = Signals(path)
+    assert "carries the result" in block("b", "the page of b")
+    assert "carries the result" in block("new", "the page of None")
+    assert block("b", "the page of c") is block(None, "the page of c") is None
+    assert "made room" in block("a", "anything")
+    signals.forget("run")
+    assert Signals(path).on_begin("run", "t", None, None, {"v": "x"}, ["web"], "a").block is None

@@ -34,6 +34,11 @@ POLICY = """
       execute: {refuses: [web]}
 """
 OPEN = "{version: 1, unknown_tools: allow, tools: {pay_out: {roles: [Billing]}}}"
+COUNTING = """
+    redact: ['\\w+@example.com']
+    store_results: true
+    tools: {refund: {when: 'history.all(h, h.decision != "allow" || h.count < 2) && user != "eve"'}}
+"""
 AUDITING = "{version: 1, mode: audit, tools: {export: {args: {days: {max: 1}}}}}"
 
 
@@ -42,6 +47,7 @@ def running(tmp_path_factory):
     aw = Installation(tmp_path_factory.mktemp("gateway"))
     aw.work = tmp_path_factory.mktemp("work")
     crews = [f"--crew=audited={aw.policy(AUDITING)}", f"--crew=open={aw.policy(OPEN)}"]
+    crews.append(f"--crew=counting={aw.policy(COUNTING)}")
     try:
         with up.Upstream() as upstream, gateway(aw, POLICY, upstream.url, *crews) as url:
             yield Rig(aw=aw, upstream=upstream, url=url)
@@ -94,6 +100,21 @@ def test_each_decision_is_carried_out_and_recorded(running):
         record = running.call(call_id)
         assert (record["tool"], record["role"], record["decision"]) == (tool, "Support", decision)
         assert (record["origin"], record["run"]) == ("gateway", None) and record["reason"]
+
+
+def test_a_session_has_a_history_also_for_requests_that_overlap(running):
+    def passed(*ids, session="t1", user="ada@example.com", **options):
+        named = {"X_Agentwatch_Session": session, "X_Agentwatch_User": user}
+        calls = [(each, "refund", {}) for each in ids]
+        return running.passed(*calls, X_Agentwatch_Crew="counting", **named, **options)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(map(len, pool.map(passed, [f"h{n}" for n in range(6)]))) == 2
+    assert passed("h6", "h7", "h8", session="t2") == ["h6", "h7"]
+    assert passed("h9", session="t3", user="eve") == []
+    passed(session="t2", history=answered(("h6", "refund", {}), "paid"))
+    record = running.call("h6")
+    assert (record["session"], record["user"], record["result"]) == ("t2", "[redacted]", "paid")
 
 
 def test_the_role_header_wins_and_a_disagreement_is_flagged(running):

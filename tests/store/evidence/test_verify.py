@@ -13,6 +13,7 @@ from agentwatch.store import hashing, keys, schema
 from agentwatch.store.evidence import checkpoints
 from agentwatch.store.evidence.prune import prune
 from agentwatch.store.evidence.verify import Broken, verify
+from agentwatch.store.write.writer import Writer
 from tests.support import records as r
 from tests.support.stores import add_run, cli, copy, sql, verified
 
@@ -23,6 +24,9 @@ COLUMNS = {name: table.columns for name, table in schema.newest().tables.items()
 def image(request, tmp_path_factory):
     """A store with rows in every table. The pruned one has rows on both sides of its cut."""
     layout = Layout(tmp_path_factory.mktemp("image"))
+    with closing(Writer(layout)) as writer:
+        in_session = r.call_begin(99, run=None, origin="gateway", session="s")
+        writer.append([in_session, r.call_end(99)], [], {})
     r.fill(layout, runs=2)
     if request.param == "pruned":
         checkpoints.take(layout)

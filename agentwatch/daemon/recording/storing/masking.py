@@ -5,7 +5,9 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, cast
 
+from agentwatch.core.party import Party
 from agentwatch.policy.judge.redact import Redactor
+from agentwatch.store import sessions
 from agentwatch.store.write.event_row import EventRow, Extra
 
 DEFAULT = Redactor(())
@@ -42,10 +44,14 @@ def record(kind: str, fields: Mapping[str, Any], redact: Redactor) -> Mapping[st
     if kind in _WHOLE_RECORDS:
         return fields
     masked = fields
-    if redact.may_change(_texts(fields)):
-        masked = _masked("", fields, redact)
+    if "masked_party" in fields:  # by a gateway's own policy
+        masked = {**fields, **Party(*fields["masked_party"])._asdict(), "masked_party": None}
+    if redact.may_change(_texts(masked)):
+        masked = _masked("", masked, redact)
         if own := _OWN_BY_KIND.get(kind):
             masked = {**masked, own: fields[own]}
+    if (session := fields.get("session")) and sessions.needs_key(session, masked["session"]):
+        masked = {**masked, "session_key": sessions.key_of(session)}
     if fields.get("bound"):
         masked = {**masked, "bound": _bound(fields["bound"], redact)}
     return masked

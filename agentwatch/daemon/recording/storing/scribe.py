@@ -70,7 +70,8 @@ class Scribe:
             self._busy_since = time.monotonic()
             try:
                 self._mend()
-                self._open.let_go(runs)
+                for no in self._open.let_go(runs):
+                    self._drop_unmasked(no)
                 owners = {f["no"]: f["run"] for kind, f in records if kind == "call_begin"}
                 first, last = (self._masked(each, runs, owners) for each in (records, late))
                 self._write(first, events, positions, last)
@@ -82,9 +83,18 @@ class Scribe:
                 self._busy_since = None
             self._open.note([*first, *last])
             for kind, fields in last:
-                if kind == "call_end" and (path := self._unmasked.pop(fields["no"], None)):
-                    with contextlib.suppress(OSError):
-                        os.unlink(path)
+                if kind == "call_end" and not self._is_anyones(fields["no"], runs):
+                    self._drop_unmasked(fields["no"])
+
+    def _is_anyones(self, no: int, runs: Mapping[int, LiveRun]) -> bool:
+        """Then a process that outlives the call still has its session and user."""
+        run = runs.get(self._open.run_of(no) or 0)
+        return bool(run and (call := run.calls.get(no)) and any(call.party))
+
+    def _drop_unmasked(self, no: int) -> None:
+        if path := self._unmasked.pop(no, None):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     def tend(self) -> None:
         """For a daemon that has nothing to store."""

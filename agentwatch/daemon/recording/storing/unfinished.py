@@ -49,13 +49,16 @@ class OpenRecords:
         run: int | None = self._calls[call][0][1]["run"] if call in self._calls else None
         return run
 
-    def let_go(self, runs: Mapping[int, LiveRun]) -> None:
-        """Of the ended calls that can have no more events."""
+    def let_go(self, runs: Mapping[int, LiveRun]) -> list[int]:
+        """Of the ended calls that can have no more events. Gives their numbers."""
+        gone = []
         for no in list(self._ended):
             run = runs.get(self.run_of(no) or 0)
             if not run or no not in run.calls:
                 self._ended.remove(no)
                 del self._calls[no]
+                gone.append(no)
+        return gone
 
     def again(self, cause: str) -> list[_Record]:
         """All of them, with a gap in each run."""

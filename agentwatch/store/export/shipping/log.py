@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from agentwatch.core.party import Party
 from agentwatch.records import summary, times
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
@@ -45,6 +46,7 @@ _SOURCES = {
     "prunes": _LoggedTable("prune", "time"),
 }
 _INTERNAL = ("no", "binding", "policy", "fulfils", "call", "run", "part")
+_BY_OPERATORS = ("action", "incident_step")  # their `user` is the operator
 _RUNS_CACHED = 256
 
 
@@ -68,6 +70,13 @@ class LogEntry:
     @property
     def nanoseconds(self) -> int:
         return max(0, times.parse(self.time)) if self.time else 0
+
+    @property
+    def party(self) -> Fields:
+        """The session and the user of its call, where that has them."""
+        body = self.body.to_json() if isinstance(self.body, Event) else self.body
+        names = ("session",) if self.kind in _BY_OPERATORS else Party._fields
+        return {name: body[name] for name in names if self.call_uid and body.get(name)}
 
     def to_json(self) -> Fields:
         body = self.body.to_json() if isinstance(self.body, Event) else self.body
@@ -127,6 +136,7 @@ class Log:
             begin = self._row("call_begins", "no", row[call])
             run_no = run_no or begin.get("run")
             fields.update(call=begin.get("id"), call_uid=begin.get("uid"), tool=begin.get("tool"))
+            fields = {name: begin[name] for name in begin.keys() & Party._fields} | fields
         if table == "call_begins":
             fields["parent"] = self._row("call_begins", "no", row["parent"]).get("uid")
             fields["policy_sha256"] = self._row("strings", "seq", row["policy"]).get("value")

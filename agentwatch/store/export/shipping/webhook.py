@@ -202,5 +202,6 @@ class Webhook(Sink):
             "call": entry.call,
             "call_uid": entry.call_uid,
             "tool": entry.tool,
+            **entry.party,
             **more,
         }

@@ -51,7 +51,7 @@ def of_incidents(overview: Overview, wanted: RowFilter) -> Iterator[Row]:
         style = "" if incident.state == "open" else lines.QUIET
         what = Text.assemble(" " * 8, (_summary(incident, run), style))
         facts: filters.Facts = {
-            **filters.of_run(run),
+            **filters.of_party(incident, run),
             "tool": [incident.tool],
             "call": [incident.call, incident.call_uid],
             "state": [incident.state, _STATE_WORDS.get(incident.state)],
@@ -66,7 +66,7 @@ def of_waiting(waiting: list[BoardEntry], runs: dict[str, Run], wanted: RowFilte
     for entry in waiting:
         run = runs.get(entry.run or "")
         line = Text.assemble((_when(entry.time), lines.QUIET), waiting_line(entry, run))
-        facts = filters.of_run(run) | filters.of_call(entry.call) | {"state": ["waiting"]}
+        facts = filters.of_call(entry.call, run) | {"state": ["waiting"]}
         if asked := entry.asked:
             facts |= {"tool": [asked.tool], "call": [asked.call], "op": [asked.op]}
             facts |= {"path": [asked.path, asked.new_path], "program": [asked.program]}

@@ -1,0 +1,1 @@
+"""Binds what the gate evaluates: Rego, conditions for approval, and stored results."""

@@ -1,0 +1,1 @@
+"""What runs in the process that evaluates a Rego file. Nothing else imports regopy."""
