@@ -34,7 +34,8 @@ struct fdtable { u32 max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct fs_struct { int umask; struct path root; struct path pwd; };
 struct mm_struct { unsigned long arg_start; unsigned long arg_end; struct file *exe_file; };
-struct signal_struct { atomic_t live; int group_exit_code; u32 flags; };
+struct rlimit { unsigned long rlim_cur, rlim_max; };
+struct signal_struct { atomic_t live; int group_exit_code; u32 flags; struct rlimit rlim[16]; };
 struct upid { int nr; };
 struct pid { u32 level; struct upid numbers[1]; };
 struct thread_info { u32 status; };
@@ -82,7 +83,7 @@ struct pt_regs { u64 regs[31]; u64 orig_x0; s32 syscallno; };
 #pragma clang attribute pop
 
 enum { MNT_INTERNAL = 0x4000, FMODE_WRITE = 2, FMODE_EXEC = 0x20, FMODE_CREATED = 0x100000 };
-enum { SIGNAL_GROUP_EXIT = 4, UPID_SIZE = 16, PF_EXITING = 4, PF_FORKNOEXEC = 0x40 };
+enum { RLIMIT_NOFILE = 7, SIGNAL_GROUP_EXIT = 4, UPID_SIZE = 16, PF_EXITING = 4, PF_FORKNOEXEC = 0x40 };
 
 /* Set by the loader where bpf_rdonly_cast exists (6.2): a plain load instead of a helper call. */
 const volatile u32 direct_reads SEC(".rodata.options") = 0;

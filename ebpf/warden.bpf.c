@@ -123,16 +123,12 @@ INLINE void keep_pending(struct work *w)
 	bpf_probe_read_kernel(&kept->event, sizeof(kept->event) + MASKED(w->used, 2 * PATH_BYTES - 1), (u64)&w->event);
 }
 
-struct rlimit { unsigned long rlim_cur, rlim_max; } __attribute__((preserve_access_index));
-struct signal_struct___limits { struct rlimit rlim[16]; } __attribute__((preserve_access_index));
-enum { RLIMIT_NOFILE = 7 };
-
 INLINE bool has_room_for_descriptor(u64 task)
 {
 	u64 table = READ(files_struct, READ(task_struct, task, files), fdt);
 	u64 signal = READ(task_struct, task, signal);
 
-	return READ(fdtable, table, max_fds) < READ(signal_struct___limits, signal, rlim[RLIMIT_NOFILE].rlim_cur);
+	return READ(fdtable, table, max_fds) < READ(signal_struct, signal, rlim[RLIMIT_NOFILE].rlim_cur);
 }
 
 GLOBAL int on_held(struct work *w)

@@ -59,9 +59,10 @@ def _run(options: argparse.Namespace) -> int:
     if options.fresh:
         root, python = roots.fresh(_CACHE), Path("/usr/bin/python3")
         variables = {"WHEELS": str(roots.wheels(_CACHE, _CHECKOUT))}
-        shown.append(_git_folder())
     elif options.arch == "arm64":
         root, python = roots.arm64(_CACHE), roots.arm64_python(_CACHE, _CHECKOUT)
+    if root:
+        shown.append(_git_folder())
     command = options.command
     if not command or command[0].startswith("-"):
         command = _pytest(python, command)
