@@ -38,6 +38,7 @@ class Layout:
         self.journal = self.root + "/journal"
         self.live = self.root + "/live"
         self.undo = self.root + "/undo"
+        self.code = self.root + "/code"
         self.pins = self.root + "/bpf"
         self.lock = self.root + "/daemon.lock"
         self.log = self.root + "/daemon.log"

@@ -8,8 +8,6 @@ import errno
 import os
 from collections.abc import Callable
 
-import click
-
 from agentwatch.core.layout import (
     PACKAGE,
     RUN_COMMAND,
@@ -42,14 +40,17 @@ main()
 """
 
 
-def lay_code(view: AgentView, python: str | None) -> bool:
-    """False if it is there already. It stays after a `detach`, as imports may still need it."""
+def lay_code(view: AgentView, packages: str, python: str | None) -> bool:
+    """`packages` is a folder with agentwatch and click. False if they are there already.
+
+    They stay after a `detach`, as imports may still need them.
+    """
     if view.exists(RUN_COMMAND):
         return False
     with contextlib.ExitStack() as stack:
         keep = _keeper(stack)
         top, code = keep(mount_api.new_tmpfs()), keep(mount_api.new_tmpfs())
-        sources = {"agentwatch": PACKAGE, f"{_BIN}/click": os.path.dirname(click.__file__)}
+        sources = {"agentwatch": f"{packages}/agentwatch", f"{_BIN}/click": f"{packages}/click"}
         trees = {name: keep(_copy_of(path)) for name, path in sources.items()}
         _mkdir(_PYTHON, top)
         for name in (_BIN, *trees):

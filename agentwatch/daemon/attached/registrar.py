@@ -14,7 +14,7 @@ from agentwatch.core.layout import Layout
 from agentwatch.core.linux import cgroups
 from agentwatch.core.linux.credentials import Credentials
 from agentwatch.core.wire import Message
-from agentwatch.daemon.attached import guards, machine, resident, spoolers, terms
+from agentwatch.daemon.attached import code_copy, guards, machine, resident, spoolers, terms
 from agentwatch.daemon.attached.doors import Door, Listen
 from agentwatch.daemon.attached.resident import Resident
 from agentwatch.daemon.recording import gaps
@@ -105,12 +105,10 @@ class Registrar:
             view = AgentView(one.pid, *one.who, root=one.root)
             on_failure.callback(view.close)
             try:
-                if has_own_mounts and attached_mounts.lay_code(view, machine.python_of(one, view)):
+                if has_own_mounts and self._lay_code(one, view):
                     on_failure.callback(attached_mounts.remove_code, view)
             except OSError as error:
-                notes.append(
-                    f"{_NO_CALLS}, as nothing can be mounted in its /run: {error.strerror}"
-                )
+                notes.append(f"{_NO_CALLS}, as /run/agentwatch cannot be mounted: {error.strerror}")
             seen, user = machine.describe(self._layout, one, view, cgroup)
             compiled, found = generations.prepare_attached(document, seen.to_json(), view)
             audit = bool(request["audit"]) or compiled.mode == "audit"
@@ -152,6 +150,10 @@ class Registrar:
             "ungranted": abilities.of_attached(engine.name, compiled.on_ungranted in kills),
             "warnings": notes,
         }
+
+    def _lay_code(self, one: Resident, view: AgentView) -> bool:
+        packages = code_copy.folder(self._layout.code)
+        return attached_mounts.lay_code(view, packages, machine.python_of(one, view))
 
     def _start(self, run: LiveRun, pid: int, entry: abi.AttachmentEntry, is_starting: bool) -> None:
         """All that the hooks rely on comes first, as the processes are at work meanwhile."""

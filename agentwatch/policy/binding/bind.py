@@ -67,7 +67,8 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
     resolve = binder.places.disk.resolve
     guarded = [*document.files, *machine.installation, RUN_PYTHON, "/sys", "/proc/sys"]
     everywhere = binder.scope(policy.everywhere)
-    guards = [binder.guard("write", path) for path in guarded]
+    spared = _spared_by_guards(machine)
+    guards = [binder.guard("write", path)._replace(excepts=spared) for path in guarded]
     if machine.state_dir:
         guards.append(binder.guard("read", machine.state_dir))
     loaders = {resolve(path) for pattern in _LOADERS for path in glob.glob(pattern)}
@@ -105,6 +106,14 @@ def _bind(document: Document, machine: Machine, shared: Collection[str]) -> Boun
     )
     bound.warnings.extend(pitfalls.find(document, bound))
     return bound
+
+
+def _spared_by_guards(machine: Machine) -> tuple[str, ...]:
+    """A service may manage its own cgroup, and its Python may try to cache the read-only shim."""
+    if not machine.is_attached:
+        return ()
+    own = [patterns.join(machine.cgroup, "**")] if machine.cgroup else []
+    return (*own, patterns.join(RUN_PYTHON, "**/__pycache__/**"))
 
 
 def _text(rule: AnyRule) -> str:

@@ -62,10 +62,11 @@ def builtins() -> list[str]:
     return sorted(name[:-5] for name in os.listdir(_FOLDER) if name.endswith(".yaml"))
 
 
-def load(path_or_builtin: str, cwd: str) -> Document:
+def load(path_or_builtin: str, cwd: str, **defaults: str) -> Document:
+    """`defaults` replace the usual ones of settings that no file gives."""
     expansion = _Expansion(cwd)
     expansion.add(os.fspath(path_or_builtin), None)
-    return expansion.document()
+    return expansion.document(**defaults)
 
 
 def load_text(text: str, name: str, cwd: str) -> Document:
@@ -166,13 +167,14 @@ class _Expansion:
         del self._open[key]
         self._done[key] = name, policy
 
-    def document(self) -> Document:
+    def document(self, **defaults: str) -> Document:
         *bases, (name, own) = self._done.values()
         warnings = self._warnings
         policy = PolicyFile()
         for _, layer in self._done.values():
             policy = merge(policy, layer, warnings)
-        update: dict[str, Any] = {key: getattr(policy, key) or v for key, v in _DEFAULTS.items()}
+        usual = _DEFAULTS | defaults
+        update: dict[str, Any] = {key: getattr(policy, key) or v for key, v in usual.items()}
         update |= {"extends": [], "expect": own.expect, "description": own.description}
         update["alerts"] = alerts.in_force(policy.alerts, warnings)
         for key in _SCOPES:
