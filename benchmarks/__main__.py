@@ -20,6 +20,7 @@ NAMES = (
     "policy",
     "store",
     "queries",
+    "reports",
     "gateway",
     "egress",
     "coding_agents",

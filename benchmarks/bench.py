@@ -1,5 +1,6 @@
 """What the benchmarks share: an installation, and contenders that take turns."""
 
+import compileall
 import contextlib
 import itertools
 import math
@@ -14,6 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agentwatch.core.layout import PACKAGE
 from tests.support.installation import Installation
 
 Figures = dict[str, float]
@@ -23,6 +25,7 @@ _last_run = 0.0
 
 @contextlib.contextmanager
 def installation(start: bool = True, program: str | None = None) -> Iterator[Installation]:
+    compileall.compile_dir(PACKAGE, quiet=1)  # as an install does, and a checkout may not have
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         made = Installation(Path(folder), program)
         made.work = made.folder / "work"

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from agentwatch.analysis import first_uses
 from agentwatch.analysis.loading import is_loading
@@ -9,6 +10,10 @@ from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
 
 _NETWORK = ("connect", "listen", "resolve", "http")
+_what = attrgetter(
+    *("op", "syscall", "outcome", "prevented", "approver", "path", "new_path", "host", "address"),
+    *("port", "method", "url", "status", "secret", "withheld"),
+)
 
 
 @dataclass(slots=True)
@@ -58,15 +63,9 @@ class Actions:
     def add(self, event: Event) -> None:
         count = event.count
         self.total += 1
-        key = (
-            (event.op, event.syscall, event.outcome, event.prevented, event.approver),
-            (event.path, event.new_path, event.host, event.address, event.port),
-            (event.method, event.url, event.status, event.secret, event.withheld),
-            tuple(event.argv or ()),
-            tuple(event.labels or ()),
-        )
-        if key in self._seen:
-            self._seen[key].count += count
+        key = _what(event), tuple(event.argv or ()), tuple(event.labels or ())
+        if seen := self._seen.get(key):
+            seen.count += count
         elif len(self._seen) < self._limit:
             self._seen[key] = FoldedEvent(event, count)
         else:

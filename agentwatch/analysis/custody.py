@@ -5,7 +5,6 @@ is said to be no more than that. The same goes for a call that read a file and t
 """
 
 import bisect
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -308,12 +307,15 @@ def _redirected(write: Event, around: list[Event]) -> int | None:
 
 def _is_plainly_copied(read: Event, write: Event) -> bool:
     """However many files were read: `cp -r` keeps their names, and an archive holds them all."""
-    if read.path == write.path:
+    if read.path == write.path or read.pid not in (write.pid, write.ppid):
         return False
-    if os.path.basename(read.program or "") in _ARCHIVERS:
-        return read.pid in (write.pid, write.ppid)
-    names = {os.path.basename(event.path or "") for event in (read, write)}
-    return read.pid == write.pid and read.seq < write.seq and len(names) == 1
+    if _name(read.program) in _ARCHIVERS:
+        return True
+    return read.pid == write.pid and read.seq < write.seq and _name(read.path) == _name(write.path)
+
+
+def _name(path: str | None) -> str:
+    return (path or "").rpartition("/")[2]
 
 
 def _first_by_path(events: Iterable[Event]) -> dict[str, Event]:

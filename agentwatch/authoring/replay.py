@@ -54,6 +54,7 @@ class Replay:
         self._lineage = Lineage()
         self.out_of_reach: set[str] = set()  # the calls that are blocked only for what they name
         self._calls: dict[str, RecordedCall] = {}
+        self._usual: dict[tuple[str | None, bool], list[Level]] = {}  # by call, and if it lapsed
         self._sessions = SessionReplay(history)
         for call in history.calls.values():  # a call comes after the one that limits it
             self._admit(call)
@@ -71,7 +72,8 @@ class Replay:
                 verdict = Verdict(not event.is_breach, rule=event.rule)
                 yield Judgement(event, event.is_breach, verdict, levels)
                 continue
-            verdict = verdicts.worst([self.judge(event, level) for level in levels])
+            found = [self.judge(event, level) for level in levels]
+            verdict = verdicts.worst(found) if found[1:] else found[0]
             asked = self.rulebook.on_ungranted == "ask" and not (
                 verdict.allowed or verdict.forbidden
             )
@@ -87,6 +89,12 @@ class Replay:
 
     def levels(self, event: Event) -> list[Level]:
         call = self._calls.get(event.call_uid or "")
+        if call and (call.limit or call.record.attribution != "exact"):
+            return self._levels(event, call)
+        key = event.call_uid, bool(call and call.has_lapsed_by(event))
+        return self._usual.get(key) or self._usual.setdefault(key, self._levels(event, call))
+
+    def _levels(self, event: Event, call: RecordedCall | None) -> list[Level]:
         uids: list[str | None] = [each.record.uid for each in chain_of(call)]
         levels = list(map(Level, uids or [None], grants_at(self.rulebook, event, call)))
         if not call or call.record.attribution == "exact":
@@ -96,6 +104,10 @@ class Replay:
         return [*levels, own] if is_named(call.record, event) else [own]
 
     def judge(self, event: Event, level: Level) -> Verdict:
+        path = event.path
+        is_plain = event.op == "read" and not (event.temporary or event.known_as or event.folder)
+        if is_plain and path is not None and self._lineage.origin(path) == path:  # most events
+            return verdicts.path_judge(level.grant)("read", path, level.grant.literals)
         network = self._history.network
         if event.address is not None:
             names, own = network.names_of(event.address), network.is_own(event.address)

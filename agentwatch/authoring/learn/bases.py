@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 from agentwatch.authoring.history import History
 from agentwatch.core.paths import beneath
@@ -10,9 +12,18 @@ from agentwatch.policy.binding.tools.coding_agents import agents_of
 PYTHON, CREWAI, CODING = "builtin:python", "builtin:crewai", "builtin:coding"
 MODEL_KEYS = "builtin:model-keys"
 
-_CREWAI = "-packages/crewai/__init__.py", "-packages/crewai/__pycache__/__init__."
+_CREWAI_FOLDER = "-packages/crewai/"
+_CREWAI = _CREWAI_FOLDER + "__init__.py", _CREWAI_FOLDER + "__pycache__/__init__."
 _DEVELOPMENT = frozenset({"git", "pip", "uv", "npm", "npx", "pytest", "tox", "make"})
+_MOST_KEPT = 50_000
 _ENOUGH = 2  # one of them alone is granted by name
+
+
+def outline(history: History) -> History:
+    """Without the reads that say nothing of these choices, so that the run is read once for all."""
+    telling = (e for e in history.events() if e.op != "read" or _CREWAI_FOLDER in (e.path or ""))
+    kept = list(islice(telling, _MOST_KEPT))
+    return history if len(kept) == _MOST_KEPT else replace(history, events=lambda: iter(kept))
 
 
 def framework(histories: Sequence[History]) -> str:

@@ -11,15 +11,15 @@ from agentwatch.authoring.learn import shapes
 from agentwatch.records.event import Event
 
 
-def by_real_paths(history: History) -> History:
+def by_real_paths(history: History, outline: History | None = None) -> History:
     """The run as if someone else had made those files."""
-    left = _left(history)
+    left = _left(outline or history)
 
     def events() -> Iterator[Event]:
         for event in history.events():
-            if _top(event.path, event.temporary) in left:
+            if event.temporary and _top(event.path, event.temporary) in left:
                 event = replace(event, temporary=None)
-            if _top(event.new_path, event.new_temporary) in left:
+            if event.new_temporary and _top(event.new_path, event.new_temporary) in left:
                 event = replace(event, new_temporary=None)
             yield event
 

@@ -100,13 +100,14 @@ class Evidence:
 
 
 def gather(histories: Sequence[History]) -> Evidence:
-    histories = list(map(leftovers.by_real_paths, histories))
+    outlines = list(map(bases.outline, histories))
+    histories = list(map(leftovers.by_real_paths, histories, outlines))
     if agents := bases.agents(histories):
         return _gather(histories, agents)
-    framework = bases.framework(histories)
+    framework = bases.framework(outlines)
     evidence = _gather(histories, [framework])
     # That built-in opens the working folder, which must not hold anything under review.
-    if "." not in evidence.closed and (why := bases.coding(histories)):
+    if "." not in evidence.closed and (why := bases.coding(outlines)):
         evidence = _gather(histories, [*{framework} - {bases.PYTHON}, bases.CODING])
         evidence.generalised[bases.CODING] = why
     return evidence

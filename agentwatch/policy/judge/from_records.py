@@ -133,10 +133,11 @@ def actions_of(
             )
         ]
     earlier = (event.known_as or known_as) if op in ("read", "write") else None
+    is_folder = op == "mkdir" or bool(event.folder)
+    if (path := event.path) is not None and event.new_path is None:
+        return [FileUse(verbs.OF_OP[op], path, earlier, alias(path, event.temporary), is_folder)]
     return [
-        FileUse(
-            verbs.OF_OP[op], path, earlier, alias(path, folder), op == "mkdir" or bool(event.folder)
-        )
+        FileUse(verbs.OF_OP[op], path, earlier, alias(path, folder), is_folder)
         for path, folder in zip(event.paths, (event.temporary, event.new_temporary), strict=False)
     ]
 

@@ -120,11 +120,11 @@ def _name(name: str) -> str:
 
 def is_masked(value: Any) -> bool:
     """Whether stored text, or anything in a list or mapping of it, is not as it was given."""
+    if isinstance(value, str):
+        return MASK in value
     if isinstance(value, dict):
         return any(map(is_masked, (*value, *value.values())))
-    if isinstance(value, list | tuple):
-        return any(map(is_masked, value))
-    return isinstance(value, str) and MASK in value
+    return isinstance(value, (list, tuple)) and any(map(is_masked, filter(None, value)))
 
 
 def _hidden(name: str, value: Any, depth: int) -> Any:

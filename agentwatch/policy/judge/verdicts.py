@@ -23,6 +23,8 @@ REFUSALS = frozenset({errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno
 
 def judge(grants: Sequence[Grant], *actions: Action) -> Verdict:
     """Every grant must allow every action, such as both ends of a rename."""
+    if len(grants) == 1 == len(actions):
+        return _one(grants[0], actions[0])
     return worst(_one(grant, action) for grant in grants for action in actions)
 
 

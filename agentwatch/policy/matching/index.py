@@ -44,7 +44,6 @@ class _Glob(NamedTuple):
     rank: int
     start: str
     needle: str  # text that any match holds, which spares most paths the automaton
-    hints: tuple[_Hint, ...]
     matcher: Matcher
 
 
@@ -65,12 +64,17 @@ class PathIndex(Generic[T]):
         self._exact: dict[str, int] = {}
         self._trees: dict[str, int] = {}
         self._globs: list[_Glob] = []
+        self._hints: dict[str, set[_Hint]] = {}  # by the globs' start
         self._folders: dict[str, _Folder] = {}
+        self._alike: dict[tuple[int, tuple[str, ...] | None], _Folder] = {}  # folders share these
         for rank, (bound, excepts, answer) in enumerate(rules):
             self._answers.append(answer)
             for pattern in bound:
                 self._add(rank, pattern, excepts)
         self._answers.append(otherwise)
+        self._starts_in: dict[str, list[str]] = {}
+        for start in self._hints:
+            self._starts_in.setdefault(start.rpartition("/")[0], []).append(start)
         self._literals = self._exact.keys() | self._trees.keys()
         self._named: Callable[[str], int] = lru_cache(maxsize=_MAX_FOLDERS)(self._search)
 
@@ -79,11 +83,9 @@ class PathIndex(Generic[T]):
         if not excepts and rest in ("", "**") and head.startswith("/"):
             (self._trees if rest else self._exact).setdefault(head, rank)
             return
-        hints = tuple(filter(None, map(_hint, (pattern, *excepts))))
-        start = head if head.startswith("/") else ""
-        parts = [part.strip("/") for part in patterns.fragments(rest) if part.isascii()]
-        needle = max(parts, key=len, default="")
-        self._globs.append(_Glob(rank, start, needle, hints, Matcher(*_words(pattern, excepts))))
+        start, needle, hints, matcher = _glob(pattern, excepts)
+        self._globs.append(_Glob(rank, start, needle, matcher))
+        self._hints.setdefault(start, set()).update(hints)
 
     def find(self, path: str) -> T:
         parent, _, name = path.rpartition("/")
@@ -100,22 +102,26 @@ class PathIndex(Generic[T]):
     def _enter(self, parent: str) -> _Folder:
         if len(self._folders) >= _MAX_FOLDERS:
             self._folders.clear()
+            self._alike.clear()
         inner = parent + "/"
-        hints = [
-            hint
-            for glob in self._globs
-            if inner.startswith(glob.start) or glob.start.rpartition("/")[0] == parent
-            for hint in glob.hints
-        ]
-        if not parent.startswith("/"):  # the root and its children, or an abstract socket
-            hints = [_Hint(suffix="")]
-        folder = self._folders[parent] = _Folder(
-            self._search(inner + _NO_NAME),
+        starts = None  # for the root and its children, or an abstract socket
+        if parent.startswith("/"):
+            starts = (*filter(inner.startswith, self._hints), *self._starts_in.get(parent, ()))
+        key = self._search(inner + _NO_NAME), starts
+        folder = self._alike.get(key) or self._alike.setdefault(key, self._folder(*key))
+        self._folders[parent] = folder
+        return folder
+
+    def _folder(self, ordinary: int, starts: tuple[str, ...] | None) -> _Folder:
+        hints = [_Hint(suffix="")]
+        if starts is not None:
+            hints = [hint for start in starts for hint in self._hints[start]]
+        return _Folder(
+            ordinary,
             frozenset(hint.name for hint in hints if hint.name is not None),
             tuple({hint.prefix for hint in hints if hint.prefix is not None}),
             tuple({hint.suffix for hint in hints if hint.suffix is not None}),
         )
-        return folder
 
     def _search(self, path: str) -> int:
         best = self._exact.get(path, len(self._answers) - 1)
@@ -133,8 +139,14 @@ class PathIndex(Generic[T]):
         return best
 
 
-def _words(pattern: str, excepts: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    return [patterns.path_word(pattern)], list(map(patterns.path_word, excepts))
+@lru_cache(maxsize=512)
+def _glob(pattern: str, excepts: tuple[str, ...]) -> tuple[str, str, tuple[_Hint, ...], Matcher]:
+    """Its start, needle, hints and matcher. Each run's indexes have much the same globs."""
+    head, rest = patterns.split(pattern)
+    hints = tuple(filter(None, map(_hint, (pattern, *excepts))))
+    parts = [part.strip("/") for part in patterns.fragments(rest) if part.isascii()]
+    matcher = Matcher([patterns.path_word(pattern)], map(patterns.path_word, excepts))
+    return head if head.startswith("/") else "", max(parts, key=len, default=""), hints, matcher
 
 
 def _hint(pattern: str) -> _Hint | None:

@@ -46,9 +46,12 @@ def escape(text: str) -> str:
 
 def spell(text: str) -> str:
     """Like `escape`, for a policy file: no placeholder, no `~`, and only printable characters."""
+    text = "\\" * text.startswith("~") + escape(text).replace("{", "\\{").replace("$", "\\$")
+    if text.isprintable():
+        return text
     return "".join(
         char if char.isprintable() else "".join(f"\\x{byte:02x}" for byte in encode(char))
-        for char in re.sub(r"[{$]|^~", r"\\\g<0>", escape(text))
+        for char in text
     )
 
 
@@ -67,6 +70,7 @@ def fragments(pattern: str) -> list[str]:
     return [part.encode("latin-1").decode("utf-8", "surrogateescape") for part in parts]
 
 
+@functools.lru_cache(2048)
 def split(pattern: str) -> tuple[str, str]:
     """The literal path that a pattern starts with, and the pattern for what lies beneath it."""
     names = pattern.split("/")
