@@ -22,7 +22,7 @@ VARIANTS = {
     "aarch64": ["-DAW_ARCH_aarch64"],
     "aarch64-nobtf": ["-DAW_ARCH_aarch64", "-DAW_WITHOUT_BTF"],
 }
-NATIVE = ("warden", "link")
+NATIVE = ("warden", "link", "call")
 NATIVE_FLAGS = (
     *("-O2", "-Wall", "-Werror", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"),
     *("-ffreestanding", "-nostdlib", "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack"),

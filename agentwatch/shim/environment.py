@@ -1,6 +1,7 @@
 """Keep variables from a call's processes."""
 
 import ctypes
+import json
 import os
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -20,6 +21,7 @@ SECRET_NAMES = (
     "*CREDENTIAL*",
     "SSH_AUTH_SOCK",
 )
+_MAX_ARGS_VARIABLE = 100_000  # Linux refuses to start a program with a variable over 128 KiB
 KEPT = "="  # among patterns, before a name that stays: it holds a placeholder that the call may use
 
 
@@ -30,6 +32,17 @@ def is_dropped(patterns: Sequence[str], name: str | bytes) -> bool:
 
 def without(patterns: Sequence[str], environment: Mapping[AnyStr, V]) -> dict[AnyStr, V]:
     return {name: value for name, value in environment.items() if not is_dropped(patterns, name)}
+
+
+def of_command(
+    given: Mapping[str, str], args: Mapping[str, object], drop_env: Sequence[str], isolate: str
+) -> dict[str, str]:
+    """What the command of an `agentwatch call` starts with."""
+    env = without([*drop_env, *(SECRET_NAMES if isolate == "process" else ())], given)
+    env.pop("AGENTWATCH_ARGS", None)
+    if len(arguments := json.dumps(args)) <= _MAX_ARGS_VARIABLE:
+        env["AGENTWATCH_ARGS"] = arguments
+    return env
 
 
 def erase(patterns: Sequence[str]) -> None:

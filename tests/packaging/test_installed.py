@@ -87,6 +87,7 @@ def test_the_wheel_has_every_file_and_every_object(wheel: Path, repository: Path
             assert (b"orig_x0" in image) == variant.startswith("aarch64")
         assert f"agentwatch/kernel/objects/warden.{platform.machine()}.so" in names
         assert f"agentwatch/kernel/objects/link.{platform.machine()}.so" in names
+        assert f"agentwatch/kernel/objects/call.{platform.machine()}.so" in names
 
 
 @pytest.mark.kernel

@@ -1,6 +1,8 @@
-"""`agentwatch call`: a command as one tool call, for orchestrators in any language."""
+"""`agentwatch call`: a command as one tool call, for orchestrators in any language.
 
-import json
+This is the long way. Most calls take `cli/shortcut.py` and `daemon/agents/commands.py`.
+"""
+
 import os
 import signal
 import subprocess
@@ -19,7 +21,6 @@ from agentwatch.shim.context import Inside, OpenCall, run_for
 
 _BLOCKED = 126
 _NOT_FOUND = 127
-_MAX_ARGS_VARIABLE = 100_000  # Linux refuses to start a program with a variable over 128 KiB
 
 
 @click.command()
@@ -85,11 +86,7 @@ def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
 def _run(opened: OpenCall, command: tuple[str, ...]) -> int:
     """The command's exit status, or the negative of the signal that ended it."""
     sealed = opened.isolate == "process"
-    dropped = [*environment.SECRET_NAMES, *opened.drop_env] if sealed else []
-    env = environment.without(dropped, os.environ)
-    env.pop("AGENTWATCH_ARGS", None)
-    if len(arguments := json.dumps(opened.args)) <= _MAX_ARGS_VARIABLE:
-        env["AGENTWATCH_ARGS"] = arguments
+    env = environment.of_command(os.environ, opened.args, opened.drop_env, opened.isolate)
     if opened.decision == "constrain":
         _say(f"agentwatch constrained call {opened.id} of {opened.tool}: {opened.reason}")
     # A terminal sends these to the command as well. A handler, unlike SIG_IGN, is not inherited.

@@ -1,4 +1,4 @@
-"""Serves the link: as a hook, as a shell, and as the program that starts an agent."""
+"""Serves the link: as a hook, a shell, the program that starts an agent, and `agentwatch call`."""
 
 import contextlib
 import logging
@@ -11,7 +11,7 @@ from agentwatch.agents.known import AGENTS
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.layout import RUN_AGENTS, Layout
 from agentwatch.core.wire import Message
-from agentwatch.daemon.agents import hooks, orders, shells
+from agentwatch.daemon.agents import commands, hooks, orders, shells
 from agentwatch.daemon.agents.conversations import Conversation
 from agentwatch.daemon.agents.orders import LinkEnding, LinkRequest, Orders
 from agentwatch.daemon.agents.visit import LinkVisit
@@ -44,6 +44,8 @@ class AgentDesk:
             request = orders.parse(data)
             if isinstance(request, LinkEnding):
                 return shells.end(self._calls, run, pid, request).packed()
+            if request.name in commands.REQUESTS:
+                return commands.serve(self._calls, run, pid, request, peer)
             name, role = _purpose(request)
             return self._answer(self._visit(run, pid, request, name, peer), role).packed()
         except Blocked as blocked:

@@ -1,4 +1,4 @@
-"""What the link sends, and the orders that it gets back. `native/link.c` is the other end."""
+"""What the link sends, and the orders that it gets back. `native/orders.h` is the other end."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -61,6 +61,10 @@ class Orders:
     ) -> "Orders":
         self._add("p", program)._add("a", *argv)._add("d", *filter(None, [cwd]))
         return self._add("v", *(f"{name}={value}" for name, value in env.items()))
+
+    def try_each(self, programs: Sequence[str], closes_descriptors: bool) -> "Orders":
+        """For `native/call.c`: more programs, each for when those before it do not start."""
+        return self._add("p", *programs)._add("f", *[""] * closes_descriptors)
 
     def in_call(self, token: Sequence[int], uid: str | None) -> "Orders":
         """With a `uid`, the link reports the program's end as the call's."""
