@@ -23,9 +23,9 @@ def main() -> None:
         engine.main()
         return
     if len(sys.argv) == 3 and sys.argv[1] == "--supervise":
-        from agentwatch.cli.running import run
+        from agentwatch.cli.running import supervising
 
-        run.resume(int(sys.argv[2]))
+        supervising.resume(int(sys.argv[2]))
 
     from agentwatch.cli import main as cli
 

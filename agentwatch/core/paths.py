@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 def absolute(path: str, cwd: str) -> str:
     """Normalised, and with one leading slash: `normpath` alone would keep two."""
-    return "/" + os.path.normpath(os.path.join(cwd, path)).lstrip("/")
+    return "/" + os.path.normpath(path if path[:1] == "/" else f"{cwd}/{path}").lstrip("/")
 
 
 def beneath(path: str, folder: str) -> bool:

@@ -6,6 +6,7 @@ loading the rest of the daemon.
 
 import contextlib
 import fcntl
+import gc
 import os
 import sys
 import time
@@ -35,12 +36,16 @@ class AlreadyRunning(AgentwatchError):
 def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
     sys.setswitchinterval(_SWITCH_INTERVAL)
     _claim(layout)
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # it would search every package for one
+    gc.disable()  # imports make next to no garbage
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(_open_engine, layout, choice)
         from agentwatch.daemon import assembly
         from agentwatch.daemon.state import generations
 
         generations.warm_up()
+        gc.freeze()
+        gc.enable()
         engine, passed_over = opening.result()
     try:
         return assembly.Daemon(layout, engine, passed_over, transient)

@@ -7,7 +7,7 @@ import struct
 from ctypes import c_uint32, c_uint64
 from typing import NamedTuple, get_args
 
-from agentwatch.records.event import Op, Outcome
+from agentwatch.records.values import Op, Outcome
 
 ABI_VERSION = 2
 # A daemon adopts these too. Version 1 has no judge for wardens, and one ring for all runs.

@@ -3,12 +3,11 @@
 import contextlib
 import errno
 import os
-import shutil
 import struct
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import syscalls
-from agentwatch.kernel import abi, bcc, libbpf, traffic
+from agentwatch.kernel import abi, libbpf, traffic
 from agentwatch.kernel.egress import diversion, progress
 from agentwatch.kernel.hooks import preemption
 from agentwatch.kernel.questions import PIN_FOLDER
@@ -42,6 +41,8 @@ def mount(pins: str) -> None:
 
 def clear(pins: str) -> None:
     """Links first. Unlinking frees the objects even while a run's namespace holds the mount."""
+    import shutil  # not for a spooler, which only asks for `programs`
+
     for kind in ("links", "programs", "maps", PIN_FOLDER):
         shutil.rmtree(f"{pins}/{kind}", ignore_errors=True)
 
@@ -71,7 +72,11 @@ class Loader:
         self._check(engine)
         clear(self._pins)
         lib = libbpf.library()
-        types = bcc.kernel_types(os.path.dirname(self._pins)) if engine == "bcc" else None
+        types = None
+        if engine == "bcc":
+            from agentwatch.kernel import bcc
+
+            types = bcc.kernel_types(os.path.dirname(self._pins))
         with contextlib.closing(libbpf.Object(_image(engine), types)) as code:
             wanted = {}
             spares = engine != "bcc" and preemption.skips_tracepoints()

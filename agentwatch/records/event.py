@@ -5,26 +5,8 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from agentwatch.records.base import Record
-
-# In the order of `enum op` and `enum outcome` in ebpf/abi.h. Only the proxy sees `http`.
-Op = Literal[
-    "exec",
-    "read",
-    "write",
-    "delete",
-    "rename",
-    "link",
-    "mkdir",
-    "attr",
-    "connect",
-    "listen",
-    "resolve",
-    "exit",
-    "tamper",
-    "syscall",
-    "http",
-]
-Outcome = Literal["ok", "failed", "denied", "killed"]
+from agentwatch.records.values import Op as Op
+from agentwatch.records.values import Outcome as Outcome
 
 # The rule of an action that nothing grants and a person has allowed.
 APPROVED = "agentwatch:approved"

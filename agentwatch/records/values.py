@@ -5,9 +5,29 @@ import math
 import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 Fields = dict[str, Any]
+
+# In the order of `enum op` and `enum outcome` in ebpf/abi.h. Only the proxy sees `http`.
+Op = Literal[
+    "exec",
+    "read",
+    "write",
+    "delete",
+    "rename",
+    "link",
+    "mkdir",
+    "attr",
+    "connect",
+    "listen",
+    "resolve",
+    "exit",
+    "tamper",
+    "syscall",
+    "http",
+]
+Outcome = Literal["ok", "failed", "denied", "killed"]
 
 to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
 

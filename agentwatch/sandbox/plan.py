@@ -6,16 +6,15 @@ import pwd
 import stat
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
-
-import click
 
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import PACKAGE, RUN_PYTHON, RUN_TMP, Layout
 from agentwatch.core.linux import credentials
 from agentwatch.core.linux.credentials import Credentials
 from agentwatch.core.paths import beneath, outermost
-from agentwatch.policy.binding.machine import Machine, inherited
+from agentwatch.policy.inheritance import inherited
 from agentwatch.sandbox.caller import Caller
 
 # Holds sitecustomize.py. Beside a plain file, a Python that has lost PYTHONDONTWRITEBYTECODE
@@ -89,11 +88,11 @@ class Plan(NamedTuple):
         scripts = {os.path.normpath(s) for s in (self.script, beside) if s.endswith("/agentwatch")}
         return (*sorted(filter(os.path.isfile, scripts)), sys.executable)
 
-    def machine(self) -> Machine:
-        """What the policy is bound to: the agent's user and environment rather than root's."""
+    def machine(self) -> dict[str, Any]:
+        """The fields of the `Machine` that the policy is bound to: the agent's, and not root's."""
         given = self.environment
         launcher = self.launcher()
-        return Machine(
+        return dict(
             cwd=self.cwd,
             logical_cwd=self._logical_cwd(),
             home=given.get("HOME") or _home(self.who.uid),
@@ -204,7 +203,12 @@ def _find(name: str, path: str, user: str) -> str:
 
 def installation(*known: str) -> tuple[str, ...]:
     """All that root will run the next time. A user's own site-packages lies in no prefix."""
-    libraries = os.path.dirname(os.path.dirname(click.__file__))
+    click = (
+        sys.modules["click"].__spec__ if "click" in sys.modules else PathFinder.find_spec("click")
+    )
+    if not click or not click.origin:
+        raise AgentwatchError("its library click is missing; install agentwatch again")
+    libraries = os.path.dirname(os.path.dirname(click.origin))
     return tuple(outermost(map(os.path.realpath, (*known, libraries))))
 
 

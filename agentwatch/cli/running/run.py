@@ -1,21 +1,14 @@
 """`agentwatch run`."""
 
-import os
-import signal
-from collections.abc import Callable
-from typing import NoReturn
+from typing import Any
 
 import click
 
 from agentwatch.agents import recognition
-from agentwatch.cli.support import sudo
+from agentwatch.cli.running import supervising
 from agentwatch.cli.support.party_names import party_option
-from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
-from agentwatch.core.linux import credentials
-from agentwatch.sandbox import plan
 from agentwatch.sandbox.supervisor import lifecycle
-from agentwatch.sandbox.supervisor.init import NOT_STARTED
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -43,62 +36,9 @@ from agentwatch.sandbox.supervisor.init import NOT_STARTED
 )
 @click.argument("command", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_obj
-def run(
-    layout: Layout,
-    policy: str | None,
-    agent: str | None,
-    audit: bool,
-    name: str | None,
-    session: str | None,
-    user: str | None,
-    require_daemon: bool,
-    require_prevention: bool,
-    fail_on: tuple[str, ...],
-    command: tuple[str, ...],
-) -> None:
+def run(layout: Layout, /, command: tuple[str, ...], **flags: Any) -> None:
     """Run CMD under a policy, and record what it does.
 
     Exits as CMD did: 137 if it was killed, 125 if it could not start.
     """
-
-    def supervise() -> int:
-        plan.check_stdio()
-        sudo.ensure_root()
-        made = _wired(plan.make(layout, sudo.caller(), command, user), agent)
-        usual = "builtin:default" + (f"+{made.wiring.agent}" if made.wiring else "")
-        chosen = usual if policy is None else policy
-        options = lifecycle.Options(
-            chosen, audit, name, require_daemon, require_prevention, fail_on, session
-        )
-        return lifecycle.supervise(made, options)
-
-    _exit_as(supervise)
-
-
-def resume(fd: int) -> NoReturn:
-    """Where a supervisor goes on that has started afresh, to be rid of the secrets' values."""
-    _exit_as(lambda: lifecycle.resume(fd))
-
-
-def _exit_as(supervise: Callable[[], int]) -> NoReturn:
-    try:
-        code = supervise()
-    except (AgentwatchError, OSError) as error:
-        lifecycle.say(str(error))
-        code = NOT_STARTED
-    except KeyboardInterrupt:
-        code = 128 + signal.SIGINT
-    os._exit(code)  # nothing is buffered, and the interpreter takes a while to tidy up
-
-
-def _wired(made: plan.Plan, agent: str | None) -> plan.Plan:
-    if agent == "none":
-        return made
-    with credentials.borrowed(made.who):
-        found = recognition.recognise(made.command, made.cwd, made.environment, agent)
-    if not found:
-        return made
-    from agentwatch.agents import wiring
-
-    with credentials.borrowed(made.who):
-        return made._replace(wiring=wiring.wire(made, found))
+    supervising.start(layout, command, **flags)

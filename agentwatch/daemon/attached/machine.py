@@ -8,7 +8,8 @@ from agentwatch.core.layout import PACKAGE, RUN_COMMAND, Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.daemon.attached.resident import Resident
 from agentwatch.policy.binding import disk
-from agentwatch.policy.binding.machine import Machine, inherited
+from agentwatch.policy.binding.machine import Machine
+from agentwatch.policy.inheritance import inherited
 from agentwatch.sandbox import plan
 from agentwatch.sandbox.agent_view import AgentView
 

@@ -1,5 +1,6 @@
 """From a policy file to a run's tables in the kernel, at the start and on a reload."""
 
+import functools
 import os
 import stat
 from typing import TYPE_CHECKING, Any
@@ -29,17 +30,23 @@ if TYPE_CHECKING:
 
 def warm_up() -> None:
     """Imports and parses what the first run will need, while the kernel verifies the programs."""
+    _built_in("builtin:default")
+
+
+@functools.lru_cache(8)
+def _built_in(name: str) -> "Document":
+    """Its text takes a while to spell out. No file has a say in it, so it cannot go stale."""
     from agentwatch.policy.language import load
 
-    load.load("builtin:default", "/")
+    return load.load(name, "/")
 
 
 def prepare(path: str, cwd: str, machine: dict[str, Any]) -> tuple[Compiled, str]:
-    """The policy for this machine, and its expanded text."""
+    """The policy for this machine, and its expanded text. Each run's is bound afresh."""
     from agentwatch.policy.binding import bind
     from agentwatch.policy.language import load
 
-    document = load.load(path, cwd)
+    document = _built_in(path) if path.startswith(load.BUILTIN) else load.load(path, cwd)
     bound = bind.bind(document, Machine.from_json(machine))
     return compile_policy(bound), document.text
 

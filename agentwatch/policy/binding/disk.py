@@ -4,10 +4,13 @@ import os
 import pwd
 import stat
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from agentwatch.core.layout import RUN_ROOT
 from agentwatch.core.paths import absolute, beneath
-from agentwatch.policy.binding.machine import Machine
+
+if TYPE_CHECKING:
+    from agentwatch.policy.binding.machine import Machine
 
 _MAX_LINKS = 40
 _MERGED = ("/bin", "/sbin", "/lib", "/lib64", "/usr/sbin")
@@ -56,8 +59,9 @@ def accounts() -> list[pwd.struct_passwd]:
 class Disk:
     """One binding's view: each link is read once."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: "Machine") -> None:
         self._links: dict[str, str | None] = {}
+        self._routes: dict[str, list[str]] = {}
         self.cwd = self.resolve(machine.cwd)
         self.search = list(dict.fromkeys(p for p in machine.path.split(":") if p[:1] == "/"))
         self._aliases = [
@@ -71,6 +75,11 @@ class Disk:
 
     def route(self, path: str) -> list[str]:
         """The path after each symlink on the way is followed. The last has none left."""
+        if path not in self._routes:
+            self._routes[path] = self._walk(path)
+        return self._routes[path].copy()
+
+    def _walk(self, path: str) -> list[str]:
         names = []
         done, todo = "", path.split("/")[::-1]
         for _ in range(_MAX_LINKS):

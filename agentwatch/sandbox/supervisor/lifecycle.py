@@ -10,7 +10,6 @@ from agentwatch.core import wire
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.linux import cgroups, pid_namespaces
 from agentwatch.core.text import inert
-from agentwatch.records.outcomes import counted, stop_notice
 from agentwatch.sandbox import namespaces, stop_note
 from agentwatch.sandbox.plan import Plan, release_stdio
 from agentwatch.sandbox.supervisor import init
@@ -205,6 +204,8 @@ class _Launch:
         run_id, recorded = self._run["run"], init.NOT_STARTED if code is None else code
         notice = None
         if note := stop_note.find(self._run["cgroup"]):  # now, as the daemon may never answer
+            from agentwatch.records.outcomes import stop_notice
+
             say(notice := stop_notice(run_id, note.user, note.why))
         # It goes once the end is stored. After an `unload`, no daemon is to come up for nothing.
         unfinished = f"{self._plan.layout.live}/{run_id}.json"
@@ -241,6 +242,8 @@ def _why_failed(fail_on: tuple[str, ...], totals: wire.Message) -> str | None:
         if key not in totals:
             return f"--fail-on {choice}: the daemon did not say whether the run had a {noun}"
         if totals[key]:
+            from agentwatch.records.outcomes import counted
+
             return f"--fail-on {choice}: the run had {counted(totals[key], noun)}"
     return None
 
@@ -259,7 +262,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "name": options.name,
         "user": plan.user,
         "session": options.session,
-        "machine": plan.machine().to_json(),
+        "machine": plan.machine(),
         "require_prevention": options.require_prevention,
         "cgroup": cgroups.own(),
         "gids": plan.who.groups,

@@ -1,6 +1,7 @@
 """The supervisor's side of the warden: what this machine offers one, and its start and end."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -16,7 +17,8 @@ from agentwatch.sandbox import seccomp
 from agentwatch.sandbox.plan import Plan
 from agentwatch.sandbox.warden.fanotify import Fanotify
 
-_PROCESS = "agentwatch.sandbox.warden.process"
+# The warden's code, in pieces of a few milliseconds each.
+_PIECES = ("ignoring", "holds.table", "keeper.stash", "keeper.spans", "clerk", "process")
 _DRAIN_TIMEOUT = 10.0  # it may be stuck in a file system that does not answer
 
 
@@ -43,13 +45,26 @@ class Equipment:
 
 @contextlib.contextmanager
 def importing_meanwhile() -> Iterator[None]:
-    """Loads the warden's code while the block waits for something else."""
-    loading = threading.Thread(target=importlib.import_module, args=[_PROCESS])
+    """Loads the warden's code while the block waits for something else.
+
+    What is left by then the warden loads itself, while init makes the run's mounts.
+    """
+    is_over = False
+
+    def load() -> None:
+        for piece in _PIECES:
+            if not is_over:
+                importlib.import_module(f"agentwatch.sandbox.warden.{piece}")
+
+    loading = threading.Thread(target=load)
     loading.start()
     try:
         yield
     finally:
+        is_over = True
         loading.join()  # no fork may follow while it runs
+        gc.freeze()  # or a collection in a fork would copy every page
+        gc.enable()
 
 
 class WardenLink:

@@ -64,9 +64,7 @@ def folders(home: UserHome) -> list[str]:
         path for pattern, *files in _MOVED_BY_SETTINGS for path in home.setting(pattern, *files)
     ]
     caches = [path for path in (*home.places(*_PACKAGES), *moved) if not may_be_planted(home, path)]
-    return [
-        path for path in (*home.places("cache"), *caches, *_linked(home)) if _is_fit(home, path)
-    ]
+    return _fit(home, (*home.places("cache"), *caches, *_linked(home)))
 
 
 def of_tools(home: UserHome) -> Iterator[Found]:
@@ -102,10 +100,9 @@ def _made_empty(home: UserHome, texts: Iterable[str]) -> Iterator[Found]:
 
 
 def trees(home: UserHome, paths: Iterable[str]) -> Iterator[Found]:
-    for path in dict.fromkeys(paths):
-        if _is_fit(home, path):
-            yield Found(path, "*/**", tight=True)
-            yield from _folders_to(home.disk.resolve(path))
+    for path in _fit(home, dict.fromkeys(paths)):
+        yield Found(path, "*/**", tight=True)
+        yield from _folders_to(home.disk.resolve(path))
 
 
 def _folders_to(path: str) -> Iterator[Found]:
@@ -113,16 +110,18 @@ def _folders_to(path: str) -> Iterator[Found]:
     return map(as_folder, (path, *missing))
 
 
-def _is_fit(home: UserHome, path: str) -> bool:
+def _fit(home: UserHome, paths: Iterable[str]) -> list[str]:
     """A variable that names the home folder, or one on PATH, makes no cache of it."""
     resolve = home.disk.resolve
-    real, others = resolve(path), (*home.places("config", "data"), *home.disk.search)
-    return (
-        not home.is_wide(path)
-        and real not in map(resolve, others)
+    others = set(map(resolve, (*home.places("config", "data"), *home.disk.search)))
+    return [
+        path
+        for path in paths
+        if not home.is_wide(path)
+        and (real := resolve(path)) not in others
         and not beneath(home.real + "/.local/bin", real)
         and (os.path.isdir(real) or not os.path.exists(real))
-    )
+    ]
 
 
 def may_be_planted(home: UserHome, path: str) -> bool:

@@ -35,6 +35,7 @@ class UserHome:
         self.machine, self.disk = machine, disk
         self.real = disk.resolve(machine.home)
         self.temporary = temporary_folders(machine, disk)
+        self._starts: dict[str, list[str]] = {}
 
     @cached_property
     def account(self) -> pwd.struct_passwd | None:
@@ -91,13 +92,15 @@ class UserHome:
 
     def _places(self, text: str) -> Iterator[str]:
         first, _, rest = text.partition("/")
+        if first not in self._starts:
+            self._starts[first] = self._starts_of(first)
+        return (absolute(rest, start) for start in self._starts[first])
+
+    def _starts_of(self, first: str) -> list[str]:
         if first in FOLDERS:
             variable, usual = FOLDERS[first]
             starts = [self.path(usual), *self.named(variable)]
             if first == "maven" and self.account:  # Java goes by the account, not by HOME
                 starts.append(self.account.pw_dir + "/.m2")
-        elif first.startswith("$"):
-            starts = self.named(first[1:])
-        else:
-            starts = [self.path(first or "/")]
-        return (absolute(rest, start) for start in starts)
+            return starts
+        return self.named(first[1:]) if first.startswith("$") else [self.path(first or "/")]
