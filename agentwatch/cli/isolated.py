@@ -22,6 +22,13 @@ def main() -> None:
 
         engine.main()
         return
+    if len(sys.argv) == 4 and sys.argv[1] == "--spool":
+        import json
+
+        from agentwatch.core.layout import Layout
+        from agentwatch.sandbox.supervisor import spooler_link
+
+        spooler_link.serve_attached(Layout(sys.argv[2]), json.loads(sys.argv[3]))
     if len(sys.argv) == 3 and sys.argv[1] == "--supervise":
         from agentwatch.cli.running import supervising
 

@@ -14,6 +14,7 @@ from agentwatch.core.text import inert
 _MODULES = {
     "actions": "reading.query",
     "approvals": "operating.approvals",
+    "attach": "running.attach",
     "call": "running.call",
     "calls": "reading.query",
     "changes": "undoing.changes",
@@ -22,6 +23,7 @@ _MODULES = {
     "daemon": "operating.daemon",
     "demo": "running.demo",
     "destinations": "reading.destinations",
+    "detach": "running.attach",
     "diff": "undoing.diff",
     "doctor": "operating.doctor",
     "drill": "policies.drill",
@@ -32,6 +34,7 @@ _MODULES = {
     "incidents": "reading.incidents",
     "mcp": "running.mcp",
     "metrics": "reading.ship",
+    "oci-hook": "running.attach",
     "policy": "policies.policy",
     "provenance": "reading.provenance",
     "prune": "reading.evidence",
@@ -58,7 +61,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"agentwatch.cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
 

@@ -1,5 +1,6 @@
 """The shipped units, unchanged, under a real systemd: root's user manager, in the guest."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.installation import AGENTWATCH, ENGINE, until
+from tests.support.listeners import Listener
 from tests.support.system import guest_only  # noqa: F401
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
@@ -31,13 +33,15 @@ tools:
   look: {}
 """
 AGENT = """
-import os, pathlib, time, agentwatch
+import os, pathlib, socket, time, agentwatch
 
 def obey(order):
     if order == "call":
         with agentwatch.tool_call("look", {}):
             return f"called as {os.getuid()}"
     try:
+        if order.isdigit():
+            return socket.create_connection(("127.0.0.1", int(order))).getpeername()[0]
         return open("secret").read()
     except PermissionError:
         return "refused"
@@ -84,7 +88,7 @@ def systemd() -> Iterator[None]:
     Path("/usr/local/bin/agentwatch").symlink_to(AGENTWATCH)
     for folder in ("/run/systemd/system", "/run/user/0", "/etc/agentwatch", HOME / "mail"):
         os.makedirs(folder, exist_ok=True)
-    shutil.copytree(PACKAGING, "/run/config/systemd/user")
+    shutil.copytree(PACKAGING, "/run/config/systemd/user", dirs_exist_ok=True)
     output("useradd", "--system", "agent")
     output("/usr/bin/python3", "-m", "venv", "--without-pip", HOME / ".venv")
     shutil.chown(HOME / "mail", "agent")
@@ -100,6 +104,9 @@ def systemd() -> Iterator[None]:
         manager.wait()
         output(AGENTWATCH, "unload")
         output("umount", "--lazy", *covered)
+        output("userdel", "agent")
+        shutil.rmtree("/var/lib/agentwatch")
+        shutil.rmtree("/run/user/0")
 
 
 def test_an_agent_service_stays_enforced_while_the_daemon_comes_and_goes(systemd: None) -> None:
@@ -130,3 +137,38 @@ def test_an_agent_service_stays_enforced_while_the_daemon_comes_and_goes(systemd
     assert len(listing("calls")) == 3
     # Made while no daemon was up, and stored by the next.
     assert [event["path"] for event in listing("events", "--breaches")] == [f"{HOME}/secret"]
+
+
+def test_a_service_is_attached_at_each_start(systemd: None) -> None:
+    Path("/etc/agentwatch/example-attached.yaml").write_text(POLICY)
+    (site,) = HOME.glob(".venv/lib/*/site-packages")
+    (site / "agentwatch").symlink_to(PACKAGING.parent / "agentwatch")  # as if it were installed
+    with contextlib.closing(Listener()) as server:
+        port = str(server.port)
+        systemctl("start", "example-attached")
+        assert ask(port) == "refused"
+        systemctl("restart", "agentwatch")
+        assert ask("call") == f"called as {output('id', '-u', 'agent')}"
+        first = listing("runs")[-1]
+        assert (first["name"], first["user"]) == ("example-attached", "agent")
+        assert first["attached"].endswith(shown("example-attached", "ControlGroup"))
+        # It is outside the daemon's unit, so the restart has spared it.
+        spooler = Path(f"/sys/fs/cgroup/agentwatch-{first['id']}.spooler/cgroup.procs")
+        pid = spooler.read_text()
+        systemctl("stop", "agentwatch")
+        assert pid and spooler.read_text() == pid
+
+        systemctl("restart", "example-attached")
+        assert ask(port) == "refused"
+        until(lambda: listing("runs")[-2]["ended"], "the first run's end")
+        assert listing("runs")[-2]["id"] == first["id"]
+        output(AGENTWATCH, "detach", "example-attached")
+        assert ask(port) == "127.0.0.1"
+    events = listing("events", "--run", first["id"])
+    assert [str(HOME / ".venv/bin/python"), "agent.py"] in [event.get("argv") for event in events]
+    # So nothing that systemd did to start it has counted.
+    breaches = [event for event in events if event["verdict"] == "breach"]
+    assert [(event["op"], event.get("path")) for event in breaches] == [("connect", None)]
+    # No guard can fail to this machine's cost: it is the guest.
+    done = subprocess.run([AGENTWATCH, "attach", "--cgroup", "/"], capture_output=True, text=True)
+    assert done.returncode == 2 and "it is the root cgroup" in done.stderr

@@ -16,9 +16,10 @@ def test_systemd_finds_nothing_wrong(tmp_path: Path) -> None:
     installed = str(Path(sys.executable).parent / "agentwatch")
     for unit in PACKAGING.glob("*.service"):
         text = unit.read_text().replace("/usr/local/bin/agentwatch", installed)
+        text = text.replace("=/srv/agent/.venv/bin/python", f"={sys.executable}")
         (tmp_path / unit.name).write_text(text)
     units = sorted(tmp_path.iterdir())
-    assert len(units) == 2
+    assert len(units) == 3
 
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
 

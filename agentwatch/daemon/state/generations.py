@@ -55,7 +55,7 @@ def load_attached(path: str, cwd: str) -> "Document":
     """Only a policy that says so kills in an attached run. It can have no proxy."""
     from agentwatch.policy.language import load
 
-    document = load.load(path, cwd)
+    document = load.load(path, cwd, on_forbidden="deny")
     policy = document.policy
     needs = [each.where for each in policy.secrets.values() if each.enabled is not False]
     for scope in policy.scopes():
