@@ -64,12 +64,15 @@ static long clear(struct deed *deed, u32 op, s32 file)
 	return rule & (KEPT | SKIPPED) ? 0 : NOT_PLAIN;
 }
 
-static long clear_new_name(struct deed *deed, u32 op)
+/* `if_taken` is the result if the name is not new. */
+static long clear_new_name(struct deed *deed, u32 op, long if_taken)
 {
 	struct statx status;
-	long result = NOT_PLAIN;
+	long result = status_of(deed->place.folder, deed->place.name, &status);
 
-	if (status_of(deed->place.folder, deed->place.name, &status) != -ENOENT || (result = clear(deed, op, -1)))
+	if (result != -ENOENT)
+		return result ? NOT_PLAIN : if_taken;
+	if ((result = clear(deed, op, -1)))
 		return result;
 	if (*deed->umask != (deed->answer >> UMASK_SHIFT & 0777))
 		syscall(SYS_UMASK, *deed->umask = deed->answer >> UMASK_SHIFT & 0777);
@@ -130,7 +133,11 @@ static bool may_be_settings(const char *name)
 static long make_file(struct deed *deed, u32 flags, u32 mode)
 {
 	struct place *place = &deed->place;
-	long result = shared.marks_starts && !may_be_settings(place->name) ? clear_new_name(deed, OP_WRITE) : NOT_PLAIN;
+
+	if (!shared.marks_starts || may_be_settings(place->name))
+		return NOT_PLAIN;
+
+	long result = clear_new_name(deed, OP_WRITE, flags & O_EXCL ? -EEXIST : NOT_PLAIN);
 
 	if (result || !(deed->answer & A_ROOMY) || (deed->kept && !has_room_for_fresh()))
 		return result ?: NOT_PLAIN;
@@ -151,7 +158,7 @@ static long make_folder(struct deed *deed, u32 mode)
 {
 	struct place *place = &deed->place;
 	struct statx status;
-	long result = clear_new_name(deed, OP_MKDIR);
+	long result = clear_new_name(deed, OP_MKDIR, -EEXIST);
 
 	if (result)
 		return result;
@@ -253,8 +260,8 @@ static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 
 static long remove_name(struct deed *deed, u32 flags)
 {
-	s32 pin = syscall(SYS_OPENAT, deed->place.folder, deed->place.name, O_PATH | O_CLOEXEC | O_NOFOLLOW);
-	long result = pin < 0 ? NOT_PLAIN : remove_pinned(deed, pin, flags);
+	s32 pin = pin_name(&deed->place);
+	long result = pin == -ENOENT ? pin : pin < 0 ? NOT_PLAIN : remove_pinned(deed, pin, flags);
 
 	unpin(pin); /* before the task wakes, or the file would outlive its unlink */
 	return result;

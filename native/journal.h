@@ -2,7 +2,7 @@
 #pragma once
 #include "shared.h"
 
-enum { STEP_CREATE = 1, STEP_DELETE = 3, STEP_WRITE = 6, STEP_OPEN = 9 };
+enum { STEP_CREATE = 1, STEP_DELETE = 3, STEP_WRITE = 6, STEP_ATTRIBUTES = 8, STEP_OPEN = 9 };
 
 struct __attribute__((packed)) file_state {
 	u32 mode, uid, gid, links;

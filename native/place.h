@@ -4,7 +4,7 @@
 
 struct place {
 	s32 folder;
-	s32 pin; /* to be closed, if not negative */
+	s32 pin; /* to be closed, if not negative; -ENOENT if the folder is missing */
 	const char *name;
 	char typed[PATH_BYTES];
 };
@@ -26,14 +26,19 @@ INLINE void unpin(s32 fd)
 	_result;                                                  \
 })
 
+static long read_memory(u32 tid, u64 address, void *to, u64 size)
+{
+	u64 here[2] = { (u64)to, size }, there[2] = { address, size };
+
+	return WITH_RESERVE(syscall(SYS_PROCESS_VM_READV, tid, here, 1, there, 1));
+}
+
 /* Gives its length, or 0. Most paths are short, and the page after one may not be mapped. */
 static u32 read_text(u32 tid, u64 address, char *text)
 {
 	for (u32 size = 0, step = 256; size < PATH_BYTES; step = PATH_BYTES - size) {
 		u64 on_page = SMALLEST_PAGE - (address + size) % SMALLEST_PAGE;
-		u64 wanted = step < on_page ? step : on_page;
-		u64 here[2] = { (u64)text + size, wanted }, there[2] = { address + size, wanted };
-		long count = WITH_RESERVE(syscall(SYS_PROCESS_VM_READV, tid, here, 1, there, 1));
+		long count = read_memory(tid, address + size, text + size, step < on_page ? step : on_page);
 
 		if (count <= 0)
 			break;
@@ -109,4 +114,9 @@ static bool find_place(struct place *place, u32 tid, s32 descriptor, u64 address
 	place->pin = place->folder = syscall(SYS_OPENAT2, place->folder, typed, how, sizeof(how));
 	typed[name] = first;
 	return place->folder >= 0;
+}
+
+INLINE s32 pin_name(const struct place *place)
+{
+	return syscall(SYS_OPENAT, place->folder, place->name, O_PATH | O_CLOEXEC | O_NOFOLLOW);
 }

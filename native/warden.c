@@ -1,5 +1,5 @@
 /* The warden's loop. It answers the plainest holds and opens itself, and gives the others to Python. */
-#include "deeds.h"
+#include "attributes.h"
 #include "marks.h"
 
 /* Each hold wakes every thread that listens, so the threads beyond these are parked. */
@@ -11,8 +11,8 @@ static u32 listening, parked, summons;
 /* The latest hold that is being served here: its task, then the low half of its id. */
 static u64 serving;
 
-/* A held syscall in the form that ends in `at`. */
-struct form { s32 number, folder; u64 path; u32 first, second; };
+/* A held syscall in the form that ends in `at`. With `is_own` it is about the descriptor's own file. */
+struct form { s32 number, folder; u64 path, values[3]; bool is_own; };
 
 static struct form form_of(const struct hold *hold)
 {
@@ -20,33 +20,67 @@ static struct form form_of(const struct hold *hold)
 
 	switch (hold->number) {
 	case SYS_OPEN:
-		return (struct form){ SYS_OPENAT, AT_FDCWD, args[0], args[1], args[2] };
+		return (struct form){ SYS_OPENAT, AT_FDCWD, args[0], { args[1], args[2] } };
 	case SYS_MKDIR:
-		return (struct form){ SYS_MKDIRAT, AT_FDCWD, args[0], args[1] };
+		return (struct form){ SYS_MKDIRAT, AT_FDCWD, args[0], { args[1] } };
 	case SYS_UNLINK:
 		return (struct form){ SYS_UNLINKAT, AT_FDCWD, args[0] };
 	case SYS_RMDIR:
-		return (struct form){ SYS_UNLINKAT, AT_FDCWD, args[0], AT_REMOVEDIR };
+		return (struct form){ SYS_UNLINKAT, AT_FDCWD, args[0], { AT_REMOVEDIR } };
+	case SYS_CHMOD:
+		return (struct form){ SYS_FCHMODAT, AT_FDCWD, args[0], { args[1] } };
+	case SYS_FCHMOD:
+		return (struct form){ SYS_FCHMODAT, args[0], 0, { args[1] }, true };
+	case SYS_FCHOWN:
+		return (struct form){ SYS_FCHOWNAT, args[0], 0, { args[1], args[2] }, true };
 	default:
-		return (struct form){ hold->number, args[0], args[1], args[2], args[3] };
+		return (struct form){ hold->number, args[0], args[1], { args[2], args[3], args[4] },
+				      hold->number == SYS_UTIMENSAT && !args[1] };
 	}
 }
 
-static bool may_be_plain(struct form form)
+static bool may_be_plain(const struct form *form)
 {
-	if (form.number == SYS_OPENAT)
-		return (form.first & (O_CREAT | O_DIRECTORY | O_UNNAMED | O_PATH)) == O_CREAT;
-	return form.number == SYS_MKDIRAT || (form.number == SYS_UNLINKAT && !(form.first & ~AT_REMOVEDIR));
+	const u64 *values = form->values;
+
+	switch (form->is_own && form->folder < 0 ? -1 : form->number) {
+	case SYS_OPENAT:
+		return (values[0] & (O_CREAT | O_DIRECTORY | O_UNNAMED | O_PATH)) == O_CREAT;
+	case SYS_UNLINKAT:
+		return !((u32)values[0] & ~AT_REMOVEDIR);
+	case SYS_UTIMENSAT:
+		return !((u32)values[1] & ~(form->is_own ? 0 : AT_SYMLINK_NOFOLLOW));
+	case SYS_FCHOWNAT:
+		return !((u32)values[2] & ~AT_SYMLINK_NOFOLLOW);
+	case SYS_MKDIRAT:
+	case SYS_FCHMODAT:
+		return true;
+	default:
+		return false;
+	}
 }
 
-static long do_in_turn(struct deed *deed, struct form form)
+static long do_in_turn(struct deed *deed, const struct form *form)
 {
-	if (shared.binds || shared.clogged || shared.unwritten_size ||
-	    !find_place(&deed->place, deed->hold->tid, form.folder, form.path))
+	const u64 *values = form->values;
+	u32 tid = deed->hold->tid;
+
+	if (shared.binds || shared.clogged || shared.unwritten_size)
 		return NOT_PLAIN;
-	return form.number == SYS_OPENAT  ? make_file(deed, form.first, form.second) :
-	       form.number == SYS_MKDIRAT ? make_folder(deed, form.first) :
-					    remove_name(deed, form.first);
+	if (form->is_own)
+		return change_attributes(deed, pin_descriptor(tid, form->folder), form->number, values);
+	if (!find_place(&deed->place, tid, form->folder, form->path))
+		return deed->place.pin == -ENOENT && form->number != SYS_UTIMENSAT ? -ENOENT : NOT_PLAIN;
+	switch (form->number) {
+	case SYS_OPENAT:
+		return make_file(deed, values[0], values[1]);
+	case SYS_MKDIRAT:
+		return make_folder(deed, values[0]);
+	case SYS_UNLINKAT:
+		return remove_name(deed, values[0]);
+	default:
+		return change_attributes(deed, pin_name(&deed->place), form->number, values);
+	}
 }
 
 static bool answer_if_plain(const struct hold *hold, u32 *umask)
@@ -54,23 +88,23 @@ static bool answer_if_plain(const struct hold *hold, u32 *umask)
 	struct form form = form_of(hold);
 	struct deed deed;
 
-	if (!may_be_plain(form))
+	if (!may_be_plain(&form))
 		return false;
 	deed.hold = hold;
 	deed.umask = umask;
 	deed.gift = deed.place.pin = -1;
 	take_turn_at_once();
 
-	long result = do_in_turn(&deed, form);
+	long result = do_in_turn(&deed, &form);
 
 	/* A pin would keep a deleted folder alive, or a disk mounted. It goes at the call's end. */
-	if (!shared.undo_rule || (form.number == SYS_UNLINKAT && form.first))
+	if (!shared.undo_rule || (form.number == SYS_UNLINKAT && form.values[0]))
 		forget_start();
 	else if (last_start >= 0)
 		shared.pending->unsettled = 1;
 	end_turn();
 	if (deed.gift >= 0)
-		result = answer_with_gift(&deed, form.first);
+		result = answer_with_gift(&deed, form.values[0]);
 	unpin(deed.place.pin);
 	if (result == NOT_PLAIN || result == ANSWERED)
 		return result == ANSWERED;

@@ -27,10 +27,12 @@ def write(path):
 
 deeds = [write, write, os.unlink, os.unlink, os.mkdir, os.rmdir, lambda path: os.chmod(path, 0o700)]
 deeds += [lambda path: os.rename(path, f"{top}/{dice.choice(names)}")]
+deeds += [lambda path: os.utime(path, (1, 2)) or print(os.stat(path).st_mtime)]
+deeds += [lambda path: os.chown(path, 0, 0, follow_symlinks=False)]
 for call in range(12):
     with agentwatch.tool_call("t", {}):
         os.umask(dice.choice([0o022, 0o077]))
-        for _ in range(60):
+        for _ in range(75):
             try:
                 dice.choice(deeds)(f"{top}/{dice.choice(names)}")
                 print(0)
@@ -155,6 +157,33 @@ def test_many_files_that_are_hashed_after_their_call_are_known_as_it_left_them(a
     refused = aw.cli("undo", "--yes")
     assert refused.returncode == 1 and "f1" in refused.stdout + refused.stderr
     assert (work / "f1").read_text() == "a person's"
+
+
+UNPACKED = """
+import os
+fd = os.open("made", os.O_WRONLY | os.O_CREAT, 0o600)
+for each in fd, os.open("old", os.O_RDONLY), os.open(".", os.O_RDONLY):
+    os.utime(each, (1, 2))
+    os.fchown(each, -1, -1)
+    os.fchmod(each, 0o751)
+try:
+    os.fchmod(os.open("../outside", os.O_PATH), 0o751)
+except OSError:
+    print("refused")
+"""
+
+
+def test_attributes_are_set_through_a_descriptor_and_can_be_undone(aw, work):
+    old, outside = work / "old", work.parent / "outside"
+    for path in old, outside:
+        put(path, "old")
+    modes = [path.stat().st_mode for path in (old, work, outside)]
+    assert aw.python(POLICY, UNPACKED).stdout == "refused\n"
+    for status in map(os.stat, (work / "made", old, work)):
+        assert (status.st_mode & 0o7777, status.st_mtime) == (0o751, 2)
+    aw.cli("undo", "--yes", check=True)
+    assert [path.stat().st_mode for path in (old, work, outside)] == modes
+    assert not (work / "made").exists()
 
 
 def test_a_file_dated_after_2262_is_kept_like_any_other(aw, work):

@@ -13,6 +13,10 @@ from agentwatch.undo.keeping import journal
 from agentwatch.undo.steps import Step, StepKind
 
 NATIVE = Path(__file__).parents[4] / "native"
+SYSCALLS = (
+    *("openat", "openat2", "mkdirat", "unlinkat", "renameat2", "ioctl", "capset", "bpf"),
+    *("fchmod", "fchmodat", "fchown", "fchownat", "utimensat"),
+)
 
 
 def test_the_library_has_been_built():
@@ -33,8 +37,9 @@ def test_both_sides_agree_on_every_layout_and_constant(machine):
         offset = getattr(shared.SharedState, field).offset
         facts[f"__builtin_offsetof(struct shared, {field})"] = offset
     facts |= {name: value for name, value in vars(shared).items() if type(value) is int}
-    facts |= {f"STEP_{name}": StepKind[name] for name in ("CREATE", "DELETE", "WRITE", "OPEN")}
-    for name in ("openat", "openat2", "mkdirat", "unlinkat", "renameat2", "ioctl", "capset", "bpf"):
+    for name in ("CREATE", "DELETE", "WRITE", "OPEN", "ATTRIBUTES"):
+        facts[f"STEP_{name}"] = StepKind[name]
+    for name in SYSCALLS:
         facts[f"SYS_{name.upper()}"] = syscalls.number(name, machine)
     source = '#include "warden.c"\n' + "".join(
         f'_Static_assert({name} == {int(value)}, "{name}");\n' for name, value in facts.items()
