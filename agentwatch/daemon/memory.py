@@ -4,11 +4,13 @@ import ctypes
 import gc
 
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
+_OBJECTS_A_COLLECTION = 30_000  # more than a batch of events has, which is then never searched
 
 
 def settle() -> None:
     """What the daemon has loaded by now stays for good, so later collections can skip it."""
     gc.freeze()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
 
 
 def give_back() -> None:

@@ -50,8 +50,9 @@ class _Glob(NamedTuple):
 class _Folder(NamedTuple):
     ordinary: int
     names: frozenset[str]
-    prefixes: tuple[str, ...]
-    suffixes: tuple[str, ...]
+    # By their first character and by their last, as most names then need no look at any.
+    prefixes: dict[str, tuple[str, ...]]
+    suffixes: dict[str, tuple[str, ...]]
 
 
 class PathIndex(Generic[T]):
@@ -93,8 +94,8 @@ class PathIndex(Generic[T]):
         if (
             name in names
             or path in self._literals
-            or name.endswith(suffixes)
-            or name.startswith(prefixes)
+            or name.endswith(suffixes.get(name[-1:], suffixes[""]))
+            or name.startswith(prefixes.get(name[:1], prefixes[""]))
         ):
             return self._answers[self._named(path)]
         return self._answers[ordinary]
@@ -119,8 +120,8 @@ class PathIndex(Generic[T]):
         return _Folder(
             ordinary,
             frozenset(hint.name for hint in hints if hint.name is not None),
-            tuple({hint.prefix for hint in hints if hint.prefix is not None}),
-            tuple({hint.suffix for hint in hints if hint.suffix is not None}),
+            _by_character({hint.prefix for hint in hints if hint.prefix is not None}, 0),
+            _by_character({hint.suffix for hint in hints if hint.suffix is not None}, -1),
         )
 
     def _search(self, path: str) -> int:
@@ -147,6 +148,13 @@ def _glob(pattern: str, excepts: tuple[str, ...]) -> tuple[str, str, tuple[_Hint
     parts = [part.strip("/") for part in patterns.fragments(rest) if part.isascii()]
     matcher = Matcher([patterns.path_word(pattern)], map(patterns.path_word, excepts))
     return head if head.startswith("/") else "", max(parts, key=len, default=""), hints, matcher
+
+
+def _by_character(texts: set[str], at: int) -> dict[str, tuple[str, ...]]:
+    """Under "" is what holds for any other character."""
+    if "" in texts:
+        return {"": ("",)}
+    return {"": ()} | {key[at]: tuple(t for t in texts if t[at] == key[at]) for key in texts}
 
 
 def _hint(pattern: str) -> _Hint | None:
