@@ -7,6 +7,7 @@ import inspect
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
+from agentwatch.shim.adapters.argument_objects import spread
 from agentwatch.shim.adapters.dispatch import (
     Args,
     FrameworkTool,
@@ -89,9 +90,7 @@ def _wrap_run(run_json: Any) -> Any:
 
 
 async def _run_class(target: Any, tool: FrameworkTool, given: Any, token: Any) -> Any:
-    result = await tool.call_async(
-        dict(given), lambda args: target.run(given.model_copy(update=args), token)
-    )
+    result = await tool.call_async(*spread(given, lambda args: target.run(args, token)))
     rebuild = getattr(target.return_type(), "model_validate", None)  # after `isolate: process`
     return rebuild(result) if rebuild and isinstance(result, dict) else result
 
@@ -101,9 +100,7 @@ def _wrap_stream(run_json_stream: Any) -> Any:
         tool = _described(self.name, self.run_stream, call_id)
 
         def run_stream(given: Any, token: Any) -> AsyncIterator[Any]:
-            return tool.stream_async(
-                dict(given), lambda args: self.run_stream(given.model_copy(update=args), token)
-            )
+            return tool.stream_async(*spread(given, lambda args: self.run_stream(args, token)))
 
         target = self if is_admitted(tool.key) else ObjectOverlay(self, run_stream=run_stream)
         return run_json_stream(target, args, cancellation_token, call_id)

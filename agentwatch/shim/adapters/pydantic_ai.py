@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+from agentwatch.shim.adapters.argument_objects import spread
 from agentwatch.shim.adapters.dispatch import (
     Args,
     FrameworkTool,
@@ -64,13 +65,27 @@ def _wrap_function_toolset(call_tool: Any) -> Any:
         schema = _schema(tool)
         if schema and not (ctx.tool_call_id and is_admitted(ctx.tool_call_id)):
             shown = caller.get().tool or name  # with a toolset's prefix, as the model has it
-            function = FrameworkTool(shown, schema.function, _fail, _model(ctx)).around(
-                schema.function,
-                visible=lambda args: {k: v for k, v in args.items() if v is not ctx},
+            function = _gated(
+                FrameworkTool(shown, schema.function, _fail, _model(ctx)), schema, ctx
             )
             call = functools.partial(type(schema).call, ObjectOverlay(schema, function=function))
             tool = dataclasses.replace(tool, call_func=call)
         return await call_tool(self, name, tool_args, ctx, tool)
+
+    return gated
+
+
+def _gated(tool: FrameworkTool, schema: Any, ctx: Any) -> Any:
+    """If the one parameter is an object, its fields are the arguments, as for the model."""
+    name = schema.single_arg_name
+    if name is None or name in schema.positional_fields:
+        return tool.around(
+            tool.code, visible=lambda args: {k: v for k, v in args.items() if v is not ctx}
+        )
+
+    def gated(*context: Any, **kwargs: Any) -> Any:
+        call = tool.call_async if schema.is_async else tool.call
+        return call(*spread(kwargs[name], lambda given: tool.code(*context, **{name: given})))
 
     return gated
 

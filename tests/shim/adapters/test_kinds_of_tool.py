@@ -97,6 +97,12 @@ def test_smolagents_code_steps_are_calls_and_their_tools_nest(run_of):
     assert told["answer"] == "first"
 
 
+def test_the_fields_of_a_pydantic_ai_tools_one_object_are_its_arguments(run_of):
+    run = run_of("pydantic_ai", "frameworks")
+    assert run.call("conversation")["args"] == {"ref": "conversation", "days": 365}
+    assert run.told["conversation"] == "exported 90 days"
+
+
 def test_llama_index_outside_its_agents(run_of):
     run = run_of("llama_index", "frameworks")
     for way in ("predict", "run", "arun", "override"):

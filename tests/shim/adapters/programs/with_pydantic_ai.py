@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import bodies
+from pydantic import BaseModel
 from pydantic_ai import AbstractToolset, Agent, FunctionToolset, RunContext
 
 errors = []
@@ -46,6 +47,16 @@ class Remote(AbstractToolset):
         return getattr(bodies, name)(**tool_args)
 
 
+class Range(BaseModel):
+    ref: str
+    days: int = 365
+
+
+def export(ctx: RunContext, wanted: Range) -> str:
+    """Its one parameter is an object."""
+    return bodies.export(wanted.ref, wanted.days)
+
+
 async def work_to_coworker(ctx: RunContext, task: str) -> str:
     """Takes the context, and has its name from a prefix."""
     return (await agent("coworker", "Writer").run(task, usage=ctx.usage)).output
@@ -60,6 +71,7 @@ else:
         "pydantic-streamed": asyncio.get_event_loop().run_until_complete(streamed()),
         "classes": run("classes", tools=[], toolsets=[Remote()]),
         "delegates": run("delegates", name="Manager", tools=[], toolsets=[delegation]),
+        "conversation": run("conversation", tools=[export]),
         "around": bodies.around(),
     }
 print(json.dumps(results | {"errors": errors}))
