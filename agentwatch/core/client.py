@@ -73,6 +73,7 @@ class Answer(TypedDict, total=False):
     labelling: bool  # whether its result may get a label
     stores_result: bool
     drop_env: list[str]
+    traceparent: str  # of its own span, for its processes
     trees_key: str | None  # names the profile's Landlock trees; None if nothing is to be confined
     trees: list[tuple[str, int]]  # left out if the asker has them cached
     extra_trees: list[tuple[str, int]]  # from the arguments
@@ -118,6 +119,7 @@ class Client:
         unnamed: bool = False,
         party: Party = NOBODY,
         framework: Party = NOBODY,
+        traceparent: str | None = None,
     ) -> Answer:
         """Opens a call for this thread, or for the MCP server with that pid. Raises Blocked.
 
@@ -139,6 +141,8 @@ class Client:
             message["unnamed"] = True
         if party is not NOBODY or framework is not NOBODY:
             message |= of_parties(party, framework)
+        if traceparent:
+            message["traceparent"] = traceparent[:_NAME_SHOWN]
         if self._finished:
             message["finished"] = finished = []
             with contextlib.suppress(IndexError):

@@ -77,6 +77,8 @@ class Call(Record):
     role: str | None = None
     session: str | None = None
     user: str | None = None  # whom the agent works for; a run's `user` is its account
+    trace_id: str | None = None  # the id of its span is its uid
+    parent_span_id: str | None = None
     args: dict[str, Any]
     decision: Decision
     reason: str | None = None

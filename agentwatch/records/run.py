@@ -24,13 +24,16 @@ class Gap(TypedDict):
 @dataclass(slots=True, kw_only=True)
 class Run(Record):
     kind = "run"
-    sparse = frozenset({"pruned", "signals", "gaps", "stop_reason", "detached_by", "session"})
+    sparse = frozenset(
+        {"pruned", "signals", "gaps", "stop_reason", "detached_by", "session", "traceparent"}
+    )
 
     id: str
     name: str | None
     machine: str
     user: str
     session: str | None = None  # from `run --session`
+    traceparent: str | None = None  # of the span that started it
     command: list[str]
     cwd: str
     policy_sha256: str

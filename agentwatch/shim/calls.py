@@ -12,6 +12,7 @@ from agentwatch.core.client import Answer, CallOutcome, Client, in_run, of_parti
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.party import NOBODY, Party
 from agentwatch.core.tag import from_token
+from agentwatch.core.tracing import current_span, traceparent
 from agentwatch.shim import confine
 from agentwatch.shim.context import OpenCall, active, named_party, tag, this_thread
 from agentwatch.shim.patches import installer, loops
@@ -124,6 +125,7 @@ class Request:
                 unnamed=self._unnamed,
                 party=named_party.get(),
                 framework=self._framework,
+                traceparent=_parent_span(call),
             )
         finally:
             tag(before)
@@ -139,6 +141,7 @@ class Request:
         call.decision, call.reason = reply["decision"], reply["reason"]
         call.tag = from_token(*reply["token"])
         call.isolate, call.drop_env = reply["isolate"], reply["drop_env"]
+        call.traceparent = reply.get("traceparent")
         call.labelling = reply.get("labelling", False)
         call.stores_result = reply.get("stores_result", False)
         if reply.get("background"):
@@ -172,6 +175,14 @@ class Request:
 
     def _blocked(self, reason: str) -> Blocked:
         return Blocked(reason, self._call.tool, self._call.id)
+
+
+def _parent_span(call: OpenCall) -> str | None:
+    """None where the call around this one is nearer than any span of the program's."""
+    call.agent_span = span = current_span.traceparent()
+    if (outer := active()) is None:
+        return span or os.environ.get(traceparent.VARIABLE)
+    return None if span == outer.agent_span else span
 
 
 def end(

@@ -32,6 +32,7 @@ class OpenCall:
 
     __slots__ = (
         "__weakref__",
+        "agent_span",
         "args",
         "at_end",
         "background",
@@ -54,6 +55,7 @@ class OpenCall:
         "stores_result",
         "tag",
         "tool",
+        "traceparent",
         "uid",
     )
 
@@ -81,6 +83,8 @@ class OpenCall:
         self.background = False
         self.at_end: list[Callable[[], None]] = []
         self.labelling = False
+        self.agent_span: str | None = None  # the program's own, in which it began
+        self.traceparent: str | None = None  # of its span
         self.stores_result = False
         self.block: Inside | None = None  # while the `with` block that began it is open
 

@@ -13,6 +13,7 @@ from agentwatch.bridges.mcp.waiting import unless
 from agentwatch.core.client import RESULT_PREFIX, Breach, CallOutcome, Client
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.party import NOBODY, Party
+from agentwatch.core.tracing import traceparent
 from agentwatch.shim.plain_json import result_bytes
 
 _MAX_SIGNALS = 4
@@ -51,7 +52,8 @@ class RelayedCalls:
     ) -> Opened | None:
         """From here on the server acts as this call. None if it was cancelled. Raises Blocked."""
         params = request["params"]
-        given = map(rpc.inner(params, "_meta").get, _AGENTS_IDS)
+        meta = rpc.inner(params, "_meta")
+        given, span = map(meta.get, _AGENTS_IDS), traceparent.parse(meta.get("traceparent"))
         call_id = next((each for each in given if isinstance(each, str)), str(request["id"]))
         tool = params["name"]
         reply = await asyncio.to_thread(
@@ -63,6 +65,7 @@ class RelayedCalls:
             source=entry and {"sha256": entry.sha256, "module": "mcp", "qualname": tool},
             signals=(entry.change + entry.wording)[:_MAX_SIGNALS] if entry else [],
             server=server,
+            traceparent=span and str(span),
             party=self._party,
             framework=_clients_party(rpc.inner(params, "_meta")),
         )

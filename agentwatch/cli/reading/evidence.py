@@ -36,7 +36,7 @@ from agentwatch.store.evidence import verify as verifying
 from agentwatch.store.evidence.losses import Losses
 from agentwatch.store.evidence.verify import Broken, Verified
 from agentwatch.store.export import formats as exports
-from agentwatch.store.export import ocsf
+from agentwatch.store.export import ocsf, traces
 from agentwatch.store.export.shipping import cursor
 from agentwatch.store.query.reader import Filters
 from agentwatch.store.query.selection import END
@@ -168,7 +168,9 @@ def _ensure_signing(layout: Layout) -> None:
 
 
 @click.command()
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv", "ocsf"]), help="[jsonl]")
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv", "ocsf", "otlp"]), help="[jsonl]"
+)
 @click.option(
     "--only", type=click.Choice(exports.KINDS), help="One kind of record [all; for CSV, events]."
 )
@@ -200,9 +202,12 @@ def export(
     if len(set(runs)) > 1:
         raise click.UsageError("--run may repeat only with --bundle")
     filters["run"] = runs[0] if runs else None
-    kinds: Sequence[exports.ExportKind] = ocsf.KINDS if form == "ocsf" else exports.KINDS
+    kinds: Sequence[exports.ExportKind] = exports.KINDS
+    if form in ("ocsf", "otlp"):
+        kinds = ocsf.KINDS if form == "ocsf" else traces.KINDS
     if only and only not in kinds:
-        raise click.UsageError(f"OCSF has no class for {only}; export them as jsonl or csv")
+        lack = "OCSF has no class" if form == "ocsf" else "a trace has no span"
+        raise click.UsageError(f"{lack} for {only}; export them as jsonl or csv")
     if only or form == "csv":
         kinds = [only or "events"]
     if "changes" in kinds:
@@ -214,6 +219,8 @@ def export(
                 exports.write_csv(kinds[0], found, out)
         elif form == "ocsf":
             exports.write_lines(map(ocsf.Translator(reader).translate, found), sys.stdout)
+        elif form == "otlp":
+            sys.stdout.writelines(f"{line}\n" for line in traces.requests(reader, found))
         else:
             exports.write_jsonl(found, sys.stdout)
         sys.stdout.flush()

@@ -75,10 +75,12 @@ def ship(
     \b
     clickhouse[+https]://[USER:PASSWORD@]HOST[:PORT][/DATABASE[/TABLE]]   every record
     otlp[+https]://HOST[:PORT][/PATH]                                     every record, as logs
+    otlp[+https]://HOST[:PORT]/v1/traces                                  calls, as traces
     http[s]://HOST/PATH                                                   alerts, to a webhook
     """
     from agentwatch.store.export.shipping import clickhouse, cursor, destination, otlp, webhook
     from agentwatch.store.export.shipping.log import Log
+    from agentwatch.store.export.shipping.otlp_traces import OtlpTraces
     from agentwatch.store.export.shipping.shipper import Shipped, Shipper
     from agentwatch.store.export.shipping.sink import Sink
 
@@ -95,6 +97,8 @@ def ship(
             sink: Sink
             if place.kind == "webhook":
                 sink = webhook.Webhook(connection, Log(reader), webhook.Spike(*spike))
+            elif place.takes_traces:
+                sink = OtlpTraces(connection, Log(reader))
             else:
                 kind = otlp.Otlp if place.kind == "otlp" else clickhouse.ClickHouse
                 sink = kind(connection, Log(reader))

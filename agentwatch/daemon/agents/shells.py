@@ -8,6 +8,7 @@ from agentwatch.core import landlock
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import RUN_AGENTS
+from agentwatch.core.tracing.traceparent import VARIABLE
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents.orders import LinkEnding, Orders
 from agentwatch.daemon.agents.visit import LinkVisit
@@ -45,6 +46,7 @@ def start(visit: LinkVisit, name: str) -> Orders:
     if limits and not run.audit:
         visit.runs.expect_sandbox(run, limits)
     answer = visit.begin(event, AgentTerms(limits=None if run.audit else limits))
+    env[VARIABLE] = answer["traceparent"]
     if not run.audit:
         keys = _keys(request.env, [*agent.keys, *notes.keys])
         dropped = [

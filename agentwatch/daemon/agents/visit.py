@@ -7,6 +7,7 @@ from agentwatch.agents.base import CodingAgent, HookEvent
 from agentwatch.core.client import of_parties
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.party import NOBODY, Party
+from agentwatch.core.tracing.traceparent import VARIABLE
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents.conversations import Conversation
 from agentwatch.daemon.agents.orders import LinkRequest
@@ -32,6 +33,7 @@ class LinkVisit(NamedTuple):
         """The answer on a call that may run, once any person has had their say. Raises Blocked."""
         role = self.conversation.roles.pop(event.id or "", event.role)
         message = {"tid": self.request.tid, "tool": event.tool, "id": event.id, "role": role}
+        message["traceparent"] = self.request.env.get(VARIABLE)
         self.conversation.session = event.session or self.conversation.session
         message |= of_parties(NOBODY, Party.of(self.conversation.session))
         with self.calls.recording_limits(self.run, self.pid, message):

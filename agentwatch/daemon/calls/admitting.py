@@ -7,10 +7,12 @@ from typing import Any
 
 from agentwatch.analysis.threats.signals import Signals
 from agentwatch.core.party import Party
+from agentwatch.core.tracing.traceparent import SpanRef
 from agentwatch.daemon.calls import reaching
 from agentwatch.daemon.calls.approvals import MAX_WAITING, Approvals
 from agentwatch.daemon.calls.intents import Claim
 from agentwatch.daemon.calls.requests import Begin
+from agentwatch.daemon.sessions import spans
 from agentwatch.daemon.state.live import Generation, LiveRun
 from agentwatch.kernel import abi
 from agentwatch.policy.compile.compiler import CompiledProfile
@@ -31,6 +33,7 @@ class Admitted:
     uid: str
     id: str
     record: dict[str, Any]  # for the journal; it has no number yet
+    span: SpanRef
 
 
 def decide(
@@ -80,9 +83,11 @@ def decide(
         )
     uid = os.urandom(8).hex()
     call_id = request.id or f"call_{uid[:8]}"
+    above = spans.parent_of_call(run, task, request.span)
     record = {
         **admission.fields(),
         **party._asdict(),
+        **spans.fields(above),
         "uid": uid,
         "id": call_id,
         "run": run.no,
@@ -98,4 +103,5 @@ def decide(
         "background": admission.gate.background,
         **inferred,
     }
-    return Admitted(request, task, party, policy, profile, admission, uid, call_id, record)
+    span = above._replace(span_id=uid)
+    return Admitted(request, task, party, policy, profile, admission, uid, call_id, record, span)

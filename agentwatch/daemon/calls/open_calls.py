@@ -292,6 +292,7 @@ class Calls:
             lost_before=self._engine.runs[run.slot].lost,
             server=request.server,
             party=admitted.party,
+            span=admitted.span,
         )
         if call.limit:
             call.limit.limited += 1
@@ -317,6 +318,7 @@ class Calls:
             self.close(run, call, "blocked")
             return reply | {"decision": "block", "reason": str(error), "blocked": True}
         reply.update(token=[call.slot, secret], background=call.background)
+        reply["traceparent"] = str(admitted.span)
         reply |= confining.orders(run, call, decision, admitted.request.cached)
         if run.labels or any(tool.taints for tool in admission.rulebook.bound.tools.values()):
             reply["labelling"] = True

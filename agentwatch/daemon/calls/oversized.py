@@ -6,9 +6,10 @@ from typing import Any
 
 from agentwatch.core.client import PARTY_KEYS
 from agentwatch.core.party import Party
+from agentwatch.core.tracing import traceparent
 from agentwatch.core.wire import Message
 from agentwatch.daemon.calls.requests import MAX_NAME
-from agentwatch.daemon.sessions import parties
+from agentwatch.daemon.sessions import parties, spans
 from agentwatch.daemon.state.live import LiveRun
 from agentwatch.kernel import abi
 
@@ -30,6 +31,7 @@ def begin_record(
     given = (message.get(key) for key in PARTY_KEYS)
     names = [v or None if isinstance(v, str) and len(v) <= MAX_NAME else clipped(v) for v in given]
     party = parties.of_call(run, task, Party(*names[:2]), Party(*names[2:]))
+    told = traceparent.parse(message.get("traceparent"))
     uid = os.urandom(8).hex()
     is_within = task and task.run == run.no and task.call not in (0, abi.NO_SUCH_CALL)
     return {
@@ -40,6 +42,7 @@ def begin_record(
         "tool": clipped(message.get("tool")) or "(unknown)",
         "role": clipped(message.get("role")),
         **party._asdict(),
+        **spans.fields(spans.parent_of_call(run, task, told)),
         "args": {},
         "decision": "block",
         "reason": clipped(reason, _LONGEST_REASON),

@@ -6,6 +6,8 @@ from agentwatch.agents.base import Reach
 from agentwatch.core.client import PARTY_KEYS, CallOutcome
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.party import NOBODY, Party
+from agentwatch.core.tracing import traceparent
+from agentwatch.core.tracing.traceparent import SpanRef
 from agentwatch.core.wire import Message
 from agentwatch.policy.compile.confinement import SandboxLimits
 from agentwatch.records.call import Signal
@@ -43,6 +45,7 @@ class Begin(NamedTuple):
     unnamed: bool  # some values could not be matched with their parameters
     party: Party = NOBODY  # whom the program names
     framework: Party = NOBODY
+    span: SpanRef | None = None  # the agent's own
     terms: AgentTerms | None = None
 
 
@@ -66,6 +69,7 @@ def parse_begin(message: Message) -> Begin:
         _tokens(message.get("finished")),
         message.get("unnamed") is True,
         *parties(message),
+        traceparent.parse(message.get("traceparent")),
     )
 
 

@@ -17,6 +17,7 @@ from agentwatch.daemon.recording import gaps
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.recording.storing import unmasked
 from agentwatch.daemon.runs.registry import Runs
+from agentwatch.daemon.sessions import spans
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import LiveCall, LiveRun
 from agentwatch.kernel import abi, upload
@@ -216,6 +217,7 @@ def _adopt_calls(
             call.background = bool(record.get("background"))
         # A process that has outlived the call still works for them.
         whose = record or writer.party_of(no) | unmasked.of_call(layout, run.id, no)
+        call.span = spans.restored(whose)
         call.party = Party(whose.get("session"), whose.get("user"))
         call.granted = bool(entry.profile)
         # Only a background call has a grant after its end.

@@ -19,6 +19,7 @@ from agentwatch.daemon.network.egress import diverting
 from agentwatch.daemon.network.host_names import HostNames
 from agentwatch.daemon.recording.journal import Journal
 from agentwatch.daemon.runs import late_search, secret_needs, stopping, unwatched, wardens, wired
+from agentwatch.daemon.sessions import spans
 from agentwatch.daemon.state import generations, killing, saved
 from agentwatch.daemon.state.live import Attachment, Duties, Generation, LiveRun
 from agentwatch.daemon.state.secret_values import SecretTable
@@ -169,6 +170,7 @@ class Runs:
                 "machine": socket.gethostname(),
                 "user": request["user"],
                 "session": request.get("session"),
+                "traceparent": spans.normalised(request.get("traceparent")),
                 "command": compiled.redact(list(machine["command"])),
                 "cwd": machine["cwd"],
                 "policy_sha256": compiled.sha256,

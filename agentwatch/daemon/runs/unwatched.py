@@ -34,6 +34,8 @@ def _rule_for_tools(bound: Bound) -> str | None:
     every = bound.every_tool
     places = [tool.scope.where for tool in bound.tools.values()]
     places += [rule.rule for rule in every.written_rules() if not rule.rule.startswith(_USUAL)]
+    if bound.rego:
+        return "`rego`"
     if places:
         return f"that at {places[0]}"
     settings = {

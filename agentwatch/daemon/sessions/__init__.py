@@ -1,1 +1,1 @@
-"""Whose a call is, and what its session has done before."""
+"""Whose a call is, where in a trace it lies, and what its session has done before."""

@@ -12,6 +12,7 @@ from agentwatch.core.landlock import Tree
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux.cgroups import Cgroup
 from agentwatch.core.party import NOBODY, Party
+from agentwatch.core.tracing.traceparent import SpanRef
 from agentwatch.daemon.state.secret_values import SecretTable
 from agentwatch.kernel.events.spool import Spool
 from agentwatch.policy.compile import loosening
@@ -219,6 +220,7 @@ class LiveCall:
     granted: bool = False
     server: int = 0
     party: Party = NOBODY
+    span: SpanRef | None = None
     limited: int = 0  # calls that have it as their limit
     breaches: list[Breach] = field(default_factory=list)
 

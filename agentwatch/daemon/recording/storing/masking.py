@@ -30,6 +30,7 @@ _OWN = frozenset(
     | {"sha256", "policy_sha256", "result_sha256", "severity", "action", "network", "attempted"}
     | {"address", "syscall", "labels", "taints", "refuses", "temporary", "new_temporary", "alert"}
     | {"secret", "withheld"}  # names, which look like what is masked
+    | {"trace_id", "parent_span_id", "traceparent"}  # checked to be hex digits of a fixed length
     # These are masked where they are made, as people see them before they are stored.
     | {"args", "constrained_args", "argv", "command"}
 )

@@ -1,4 +1,4 @@
-"""`os`: a process that a call forks or spawns is confined, and loses the call's `drop_env`."""
+"""`os`: a process that a call forks or spawns is confined, and gets the call's variables."""
 
 import functools
 import os
@@ -6,11 +6,12 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from agentwatch.core.tracing import traceparent
 from agentwatch.shim import confine, environment
 from agentwatch.shim.context import active
 from agentwatch.shim.patches.handoff import spawn
 from agentwatch.shim.patches.imports import when_imported
-from agentwatch.shim.patches.processes import shell
+from agentwatch.shim.patches.processes import shell, variables
 
 _SPAWNS = ("posix_spawn", "posix_spawnp")
 
@@ -40,8 +41,7 @@ def _wrap_posix_spawn(posix_spawn: Callable[..., int]) -> Callable[..., int]:
         call = active()
         if call is None:
             return posix_spawn(path, argv, env, **options)
-        if call.drop_env:
-            env = environment.without(call.drop_env, os.environ if env is None else env)
+        env = variables.for_child(call, env)
         return spawn(call, lambda: posix_spawn(path, argv, env, **options))
 
     return for_call
@@ -60,8 +60,9 @@ def _wrap_system(system: Callable[..., int]) -> Callable[..., int]:
 def _wrap_execve(execve: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
     @functools.wraps(execve)
     def for_call(path: Any, argv: Any, env: Any) -> NoReturn:
-        call = active()
-        execve(path, argv, environment.without(call.drop_env, env) if call else env)
+        if call := active():
+            env = variables.for_child(call, env)
+        execve(path, argv, env)
 
     return for_call
 
@@ -74,6 +75,8 @@ def _after_fork() -> None:
     try:
         if call.grant is not None:
             call.grant.restrict()
+        if call.traceparent:
+            os.environ[traceparent.VARIABLE] = call.traceparent
         environment.erase(call.drop_env)
     except BaseException as error:  # Python would only print it, and let the child go on
         os.write(2, f"agentwatch: a child of {call!r} could not be confined: {error}\n".encode())

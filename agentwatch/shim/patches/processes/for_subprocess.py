@@ -1,15 +1,14 @@
-"""`subprocess`: a process that a call starts is confined, and loses the call's `drop_env`."""
+"""`subprocess`: a process that a call starts is confined, and gets the call's variables."""
 
 import _posixsubprocess
 import functools
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from agentwatch.shim import environment
 from agentwatch.shim.context import active, run_as
 from agentwatch.shim.patches.handoff import spawn
+from agentwatch.shim.patches.processes import variables
 
 _ENV_LIST = 5  # its place among the arguments of fork_exec
 
@@ -28,16 +27,10 @@ def _wrap_fork_exec(fork_exec: Callable[..., int]) -> Callable[..., int]:
         call = active()
         if call is None:
             return fork_exec(*args)
-        if call.drop_env:
-            entries = args[_ENV_LIST]
-            if entries is None:
-                entries = [name + b"=" + value for name, value in os.environb.items()]
-            kept = [
-                entry
-                for entry in entries
-                if not environment.is_dropped(call.drop_env, entry.partition(b"=")[0])
-            ]
-            args = (*args[:_ENV_LIST], kept, *args[_ENV_LIST + 1 :])
+        entries = args[_ENV_LIST]
+        given = None if entries is None else dict(entry.split(b"=", 1) for entry in entries)
+        env = variables.for_child(call, given)
+        args = (*args[:_ENV_LIST], [*map(b"=".join, env.items())], *args[_ENV_LIST + 1 :])
         if any(map(callable, args[-2:])):
             # A preexec_fn: it may tie the child's life to this thread, and `for_os` confines it.
             return run_as(call, fork_exec, *args)

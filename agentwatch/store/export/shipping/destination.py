@@ -20,6 +20,7 @@ _DEFAULT_PORTS = {
     ("otlp", "http"): 4318,
     ("otlp", "https"): 4318,
 }
+_LOGS, _TRACES = "/v1/logs", "/v1/traces"
 _TIMEOUT = httpx.Timeout(30, connect=5)
 _LONGEST_REPLY = 1 << 16
 # OTLP/HTTP names the first four, and forbids a client to repeat a request after any other.
@@ -59,6 +60,10 @@ class Destination:
         return f"{self.kind} at {self.url.netloc.decode('ascii')}"
 
     @property
+    def takes_traces(self) -> bool:
+        return self.kind == "otlp" and self.url.path.endswith(_TRACES)
+
+    @property
     def identity(self) -> str:
         """The same whatever the password, so that changing it sends nothing twice."""
         place = (self.url.host, self.url.port, self.url.raw_path)
@@ -66,7 +71,7 @@ class Destination:
 
 
 def parse(text: str) -> Destination:
-    """KIND://, KIND+http:// or KIND+https://. Plain HTTP is a webhook, or OTLP at /v1/logs."""
+    """KIND://, KIND+http:// or KIND+https://. Plain HTTP is a webhook, or OTLP by its path."""
     scheme, _, rest = text.lstrip("\ufeff").strip().partition("://")  # as `$(cat url)` gives it
     kind, _, transport = scheme.lower().partition("+")
     if kind in ("http", "https") and not transport:
@@ -86,9 +91,9 @@ def parse(text: str) -> Destination:
     if not has_port and (kind, url.scheme) in _DEFAULT_PORTS:
         url = url.copy_with(port=_DEFAULT_PORTS[kind, url.scheme])
     path = url.raw_path.partition(b"?")[0].rstrip(b"/").decode("ascii")
-    kind = kind or ("otlp" if path.endswith("/v1/logs") else "webhook")
-    if kind == "otlp" and (not path or path.endswith("/v1/logs")):
-        url = url.copy_with(path=path or "/v1/logs")
+    kind = kind or ("otlp" if path.endswith((_LOGS, _TRACES)) else "webhook")
+    if kind == "otlp" and (not path or path.endswith((_LOGS, _TRACES))):
+        url = url.copy_with(path=path or _LOGS)
     return Destination(kind, url)
 
 

@@ -1,13 +1,12 @@
 """OpenTelemetry logs, over HTTP in OTLP's JSON encoding."""
 
 import json
-import socket
-from typing import Any
 
 from agentwatch.core.text import inert
-from agentwatch.records import outcomes, values
+from agentwatch.records import outcomes
 from agentwatch.records.event import Event
 from agentwatch.records.values import Fields
+from agentwatch.store.export import otlp_json
 from agentwatch.store.export.shipping.log import LogEntry
 from agentwatch.store.export.shipping.sink import Parcel, Receipt, Sink, cut, encode
 
@@ -18,18 +17,11 @@ class Otlp(Sink):
     most = 500
     repeats_after_errors = False
     errors_before_doubt = 1
+    refused_field = "rejectedLogRecords"
 
     def pack(self, after: int, through: int, state: Fields, most: int) -> Parcel:
         first, through, lines = self.gather(after, through, most, _log_record)
-        resource = {
-            "service.name": "agentwatch",
-            "service.instance.id": self.log.store,
-            "host.name": socket.gethostname(),
-        }
-        body = (
-            f'{{"resourceLogs":[{{"resource":{encode({"attributes": _attributes(resource)})},'
-            f'"scopeLogs":[{{"scope":{{"name":"agentwatch"}},"logRecords":[{",".join(lines)}]}}]}}]}}'
-        )
+        body = otlp_json.request(self.log.store, "Logs", "logRecords", lines)
         return Parcel(first, through, len(lines), body.encode("ascii"), state)
 
     def send(self, parcel: Parcel) -> Receipt:
@@ -37,7 +29,7 @@ class Otlp(Sink):
         # The protocol forbids sending a partly accepted request again.
         try:
             partial = json.loads(reply)["partialSuccess"]
-            refused = max(0, min(int(partial["rejectedLogRecords"]), parcel.records))
+            refused = max(0, min(int(partial[self.refused_field]), parcel.records))
             return Receipt(refused, str(partial.get("errorMessage", ""))[:300])
         except (ValueError, KeyError, TypeError, OverflowError):
             return Receipt()
@@ -46,7 +38,7 @@ class Otlp(Sink):
         request = json.loads(body)
         (record,) = request["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
         record["body"] = cut(record["body"])
-        mark = _attributes({"agentwatch.abridged": True})
+        mark = otlp_json.attributes({"agentwatch.abridged": True})
         record["attributes"] = [*map(cut, record["attributes"]), *mark]
         return encode(request).encode("ascii")
 
@@ -67,20 +59,5 @@ def _log_record(entry: LogEntry) -> Fields:
         "severityNumber": number,
         "severityText": word,
         "body": {"stringValue": inert(text)},
-        "attributes": _attributes(attributes),
+        "attributes": otlp_json.attributes(attributes),
     }
-
-
-def _attributes(fields: Fields) -> list[Fields]:
-    return [
-        {"key": key, "value": _any(value)} for key, value in fields.items() if value is not None
-    ]
-
-
-def _any(value: Any) -> Fields:
-    if isinstance(value, bool):
-        return {"boolValue": value}
-    if values.fits_integer(value):
-        return {"intValue": str(value)}
-    # Lists and objects go as JSON text: an agent chooses their keys and their depth.
-    return {"stringValue": value if isinstance(value, str) else encode(value)}

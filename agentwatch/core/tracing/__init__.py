@@ -1,0 +1,1 @@
+"""The ids that join calls to an OpenTelemetry trace."""
