@@ -6,7 +6,7 @@ import os
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentwatch.authoring.history import History
@@ -14,6 +14,7 @@ from agentwatch.authoring.learn import anchors, bases, leftovers, requests
 from agentwatch.authoring.learn.anchors import Namer
 from agentwatch.authoring.replay import Judgement, Level, Replay, failed_by_itself
 from agentwatch.policy import verbs
+from agentwatch.policy.binding.bind import bind
 from agentwatch.policy.binding.disk import entries
 from agentwatch.policy.binding.temporary_folders import temporary_folders
 from agentwatch.policy.bound import GUARD, Bound
@@ -105,18 +106,33 @@ def gather(histories: Sequence[History]) -> Evidence:
     if agents := bases.agents(histories):
         return _gather(histories, agents)
     framework = bases.framework(outlines)
-    evidence = _gather(histories, [framework])
+    why = bases.coding(outlines)
     # That built-in opens the working folder, which must not hold anything under review.
-    if "." not in evidence.closed and (why := bases.coding(outlines)):
-        evidence = _gather(histories, [*{framework} - {bases.PYTHON}, bases.CODING])
-        evidence.generalised[bases.CODING] = why
+    if not why or "." in _gather(list(map(_nearby, histories)), [framework], False).closed:
+        return _gather(histories, [framework])
+    evidence = _gather(histories, [*{framework} - {bases.PYTHON}, bases.CODING])
+    evidence.generalised[bases.CODING] = why
     return evidence
 
 
-def _gather(histories: Sequence[History], builtins: list[str]) -> Evidence:
+def _nearby(history: History) -> History:
+    """Without the reads outside the working folder, but for each process's first event."""
+
+    def events() -> Iterator[Event]:
+        cwd, pid = history.disk.cwd, None
+        for event in history.events():
+            if event.op != "read" or event.pid != pid or (event.path or cwd).startswith(cwd):
+                yield event
+            pid = event.pid if event.op != "exit" else None
+
+    return replace(history, events=events)
+
+
+def _gather(histories: Sequence[History], builtins: list[str], needs: bool = True) -> Evidence:
+    """Without `needs`, it only finds what is under review."""
     evidence = Evidence([*builtins, "builtin:credentials", *bases.model_keys(histories, builtins)])
     for history in histories:
-        _Gatherer(history, evidence).run()
+        _Gatherer(history, evidence, needs).run()
     return evidence
 
 
@@ -140,7 +156,8 @@ def is_key(text: object) -> bool:
 
 
 class _Gatherer:
-    def __init__(self, history: History, evidence: Evidence) -> None:
+    def __init__(self, history: History, evidence: Evidence, needs: bool) -> None:
+        self._needs = needs
         self._history, self._evidence, self._namer = history, evidence, Namer(history)
         self._enforced = history.run.mode == "enforce"
         self._secrets = self._replay(_SECRETS)
@@ -172,7 +189,7 @@ class _Gatherer:
 
     def _replay(self, text: str) -> Replay:
         document = load.load_text(text, "learn", self._history.machine.cwd)
-        return Replay(self._history, self._history.compiled(document))
+        return Replay(self._history, rulebook_of(bind(document, self._history.machine)))
 
     def _against_call(self, call: Call) -> str | None:
         """In audit mode a tool that is merely unknown runs, and is what there is to learn."""
@@ -210,7 +227,7 @@ class _Gatherer:
         for usage in filter(None, usages):
             if why is not None:
                 usage.suspect = True
-            elif judgement.breach:
+            elif judgement.breach and self._needs:
                 usage.outlived |= bool(usage.call and outlives(event, usage.call))
                 self._note(event, usage)
 

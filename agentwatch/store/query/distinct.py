@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from agentwatch.records.event import Event
+from agentwatch.store.query.events import Events
 from agentwatch.store.query.reader import Reader
-from agentwatch.store.query.selection import Selection
 
 _FIRSTS = """SELECT min(e.seq) FROM event_rows e
 CROSS JOIN actors a ON a.seq = e.actor CROSS JOIN call_begins c ON c.no = a.call
@@ -17,5 +17,5 @@ ORDER BY 1"""
 
 def first_events(reader: Reader, after: int, through: int) -> Iterator[Event]:
     """For each run and tool, the first with each verdict on each program, peer and folder."""
-    for (seq,) in reader.db.execute(_FIRSTS, (after, through)).fetchall():
-        yield from reader.selected_events(Selection(after=seq - 1, through=seq))
+    firsts = [seq for (seq,) in reader.db.execute(_FIRSTS, (after, through)).fetchall()]
+    return Events(reader.db).at(firsts)

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,7 @@ from agentwatch.store.formats import party_columns
 from agentwatch.store.query.selection import END, Selection, Where, paged
 
 _CACHED = 2048
+_AT_ONCE = 1000
 _PATH = "(SELECT value FROM strings WHERE seq = e.folder) || e.name"
 _SELECT = f"SELECT e.seq, e.time, e.actor, e.kind, e.count, e.extra, {_PATH} FROM event_rows e"
 
@@ -96,6 +97,13 @@ class Events:
             where.add("e.kind IN (SELECT seq FROM kinds WHERE op NOT IN ('read', 'exec'))")
         for row in paged(self._db, _SELECT, where, "e.seq", (after, through), backwards=backwards):
             yield self._event(*row)
+
+    def at(self, seqs: Sequence[int]) -> Iterator[Event]:
+        """`seqs` are in order."""
+        sql = f"{_SELECT} WHERE e.seq IN (SELECT value FROM json_each(?)) ORDER BY e.seq"
+        for start in range(0, len(seqs), _AT_ONCE):
+            some = json.dumps(seqs[start : start + _AT_ONCE])
+            yield from (self._event(*row) for row in self._db.execute(sql, (some,)).fetchall())
 
     def count(self, run: int | None, after: int, through: int) -> int:
         where = Where()
