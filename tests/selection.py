@@ -32,7 +32,8 @@ FRAMEWORK = [
 ]
 
 SLOW = [
-    # QEMU, Chromium and ClickHouse
+    # podman, QEMU, Chromium and ClickHouse
+    "bridges/containers/test_podman.py",
     "guest",
     "store/export/shipping/test_clickhouse.py",
     "ui/report/test_page.py::test_hostile_text_stays_text",
@@ -73,6 +74,7 @@ SLOW = [
     "sandbox/secrets/test_in_a_run.py",
     "behaviour/faults/test_kill_switch.py",
     "behaviour/faults/test_store_faults.py",
+    "daemon/attached/test_cgroups.py",
     "daemon/calls/test_oversized.py",
     "daemon/network/test_last_lookups.py",
     "daemon/recording/storing",
