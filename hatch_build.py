@@ -1,5 +1,6 @@
 """Compiles the BPF programs and the C of native/ at a build. Run it to rebuild them in place."""
 
+import hashlib
 import importlib.util
 import os
 import platform
@@ -78,12 +79,24 @@ def compile_native(name: str, machine: str, *flags: str) -> Path:
     return partial.replace(OBJECTS / f"{name}.{machine}.so")
 
 
+def origin(cc: list[str]) -> str:
+    """A hash of all that the BPF objects depend on."""
+    version = subprocess.run([*cc, "--version"], capture_output=True, check=True).stdout
+    sources = [ROOT / "hatch_build.py", *sorted((ROOT / "ebpf").glob("*.[ch]"))]
+    return hashlib.sha256(b"\0".join([version, *map(Path.read_bytes, sources)])).hexdigest()
+
+
 def compile_objects() -> list[Path]:
-    cc = compiler()
+    """The BPF objects take long, so those of an earlier build are kept if nothing has changed."""
+    cc, stamp = compiler(), OBJECTS / "origin"
     OBJECTS.mkdir(exist_ok=True)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = pool.map(lambda variant: compile_object(cc, variant), VARIANTS)
-        return [*compile_loop(), *objects]
+    wanted, objects = origin(cc), [OBJECTS / f"agentwatch.{each}.bpf.o" for each in VARIANTS]
+    if not all(map(Path.exists, [stamp, *objects])) or stamp.read_text() != wanted:
+        stamp.unlink(missing_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda variant: compile_object(cc, variant), VARIANTS))
+        stamp.write_text(wanted)
+    return [*compile_loop(), *objects]
 
 
 class BpfBuildHook(BuildHookInterface):  # type: ignore[type-arg]
