@@ -90,6 +90,7 @@ SLOW = [
     "daemon/recording/test_intake.py",
     "packaging/test_no_skips.py",
     "store/export/shipping/test_ship.py",
+    "store/export/test_traces.py",
     # A run is started for each case. The modules whose tests share one run stay in.
     "analysis/test_grant_use.py",
     "authoring/learn/test_learn.py",
@@ -112,6 +113,7 @@ SLOW = [
     "shim/test_body.py",
     "shim/test_following.py",
     "shim/test_streams.py",
+    "shim/test_unknown_releases.py",
     "ui/test_file_lines.py",
     "ui/test_with_daemon.py",
     "undo/patches",

@@ -11,6 +11,7 @@ import socket
 from agentwatch.core.client import CallOutcome
 from agentwatch.core.errors import AgentwatchError, Blocked
 from agentwatch.core.party import Party
+from agentwatch.core.tracing.traceparent import VARIABLE
 from agentwatch.core.wire import Message
 from agentwatch.daemon.agents.orders import LinkRequest, Orders
 from agentwatch.daemon.calls.open_calls import Calls
@@ -34,6 +35,7 @@ def serve(calls: Calls, run: LiveRun, pid: int, request: LinkRequest, peer: sock
     message: Message = {"tid": request.tid, "tool": given["tool"], "args": asked}
     message |= {key: given.get(f"--{key}") for key in ("id", "role", "session", "user")}
     message["framework_session"] = Party.of(given.get("--agent-session")).session
+    message["traceparent"] = request.env.get(VARIABLE)
     try:
         answer = _begin(calls, run, pid, message, peer)
         args = asked | answer.get("args", {})
@@ -49,7 +51,8 @@ def serve(calls: Calls, run: LiveRun, pid: int, request: LinkRequest, peer: sock
         orders.say(f"agentwatch constrained {call}: {answer['reason']}")
     if "trees" in answer:
         orders.confine([*answer["trees"], *answer["extra_trees"]], own=True, lonely=False)
-    env = environment.of_command(request.env, args, answer["drop_env"], answer["isolate"])
+    traced = request.env | {VARIABLE: answer["traceparent"]}
+    env = environment.of_command(traced, args, answer["drop_env"], answer["isolate"])
     folders = [""] if "/" in command[0] else env.get("PATH", os.defpath).split(":")
     first, *others = (os.path.join(folder, command[0]) for folder in folders)
     return (

@@ -262,6 +262,7 @@ def _request(plan: Plan, options: Options, equipment: Equipment) -> wire.Message
         "name": options.name,
         "user": plan.user,
         "session": options.session,
+        "traceparent": plan.environment.get("TRACEPARENT"),
         "machine": plan.machine(),
         "require_prevention": options.require_prevention,
         "cgroup": cgroups.own(),

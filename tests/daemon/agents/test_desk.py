@@ -70,6 +70,16 @@ def test_a_command_behaves_as_in_a_shell_of_its_own(aw, play):
     assert outcomes == ["raised", "killed", "raised", "raised", "raised", "killed"]
 
 
+def test_a_command_finds_its_calls_span_in_the_agents_trace(aw, play):
+    [[_, printed, _]] = play(f"""
+        import os
+        os.environ["TRACEPARENT"] = "00-{"a" * 32}-{"b" * 16}-01"
+        tell(*bash("traced", "printenv TRACEPARENT"))
+    """)
+    [call] = aw.calls()
+    assert (printed, call["parent_span_id"]) == (f"00-{'a' * 32}-{call['uid']}-01\n", "b" * 16)
+
+
 def test_commands_that_overlap_or_were_rewritten_get_the_right_ids(aw, play):
     play("""
         before("Bash", "refused by the agent", command="echo same")

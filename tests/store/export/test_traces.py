@@ -80,6 +80,7 @@ def test_agentwatch_call_joins_the_trace_that_the_run_was_started_in(aw, given):
         *(f"00-{trace}-{c['uid']}-{flags}" for c in (outer, inner)),
     ]
     assert (inner["trace_id"], elsewhere["trace_id"]) == (trace, "a" * 32)
+    assert aw.runs()[-1].get("traceparent") == (given if is_joined else None)
     spans = spans_of_last_run(aw)
     root = (SPAN if is_joined else "run sh", "execute_tool outer")
     assert {
