@@ -24,6 +24,7 @@ from agentwatch.daemon.state import generations, saved
 from agentwatch.daemon.state.live import Attachment, LiveRun
 from agentwatch.kernel import abi, abilities
 from agentwatch.kernel.engine import Engine
+from agentwatch.policy.compile.compiler import Compiled
 from agentwatch.records.operator import OperatorVerb
 from agentwatch.sandbox import attached_mounts, namespaces, stop_note
 from agentwatch.sandbox.agent_view import AgentView
@@ -56,6 +57,7 @@ class Registrar:
         self.listen: Listen | None = None  # once the daemon serves
         self.catch_up: Callable[[LiveRun], None] = lambda run: None  # with the kernel's events
         runs.on_finish.append(self._let_go)
+        runs.on_reload.append(self._check_reload)
 
     def attach(self, request: Message, caller: int) -> Message:
         if not self._engine.attachments or self._engine.settings.pid_level == abi.UNKNOWN_LEVEL:
@@ -218,8 +220,7 @@ class Registrar:
         charge = self._charges.get(run.no)
         if not charge or any(each.id == run.cgroup.id for each in list(self._under_way)):
             return
-        if self._engine.attachments and self._engine.attachments[run.slot].foreign:
-            gaps.mark(self._journal, run, "a process made 32-bit syscalls, which are not seen")
+        self._note_unseen(run)
         if self._is_over(run, charge):
             self.catch_up(run)
             is_stopped = stop_note.find(run.own_cgroup.path)
@@ -236,6 +237,10 @@ class Registrar:
         self.listen = None
         for charge in list(self._charges.values()):
             charge.door.stop_listening()
+
+    def _check_reload(self, run: LiveRun, compiled: Compiled) -> None:
+        if run.attachment and run.view:
+            terms.check_host_names(compiled.bound, run.view, self._engine.name, run.audit)
 
     def _is_over(self, run: LiveRun, charge: _Charge) -> bool:
         """One that was empty at the start waits for processes for as long as it exists."""
@@ -261,8 +266,13 @@ class Registrar:
             except OSError as error:
                 _log.warning("run %s: %s: %s", run.id, _NO_CALLS, error)
 
+    def _note_unseen(self, run: LiveRun) -> None:
+        if self._engine.attachments and self._engine.attachments[run.slot].foreign:
+            gaps.mark(self._journal, run, "a process made 32-bit syscalls, which are not seen")
+
     def _let_go(self, no: int) -> None:
         if (run := self._runs.live.get(no)) and run.attachment:
+            self._note_unseen(run)
             charge = self._charge(run)
             del self._charges[no]
             charge.spooler.reap()

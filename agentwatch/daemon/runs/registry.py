@@ -51,6 +51,7 @@ class Runs:
         self.lost = 0  # events lost by runs that have ended
         self.idle_since = time.monotonic()
         self.on_finish: list[Callable[[int], None]] = []  # before the end is journalled
+        self.on_reload: list[Callable[[LiveRun, Compiled], None]] = []  # each may refuse it
         self.on_forget: list[Callable[[str], None]] = []
 
     def find(self, run_id: str | None) -> LiveRun | None:
@@ -214,6 +215,8 @@ class Runs:
     def reload(self, run: LiveRun, path: str, cwd: str) -> Message:
         try:
             compiled, text, found = _prepare_again(run, path, cwd)
+            for check in self.on_reload:
+                check(run, compiled)
         except (AgentwatchError, OSError) as error:
             return {"ok": False, "reason": str(error)}
         in_force = run.policy.compiled.bound
