@@ -41,7 +41,8 @@ def measure(calls: int = 10_000, samples: int = 200) -> dict[str, Any]:
     with bench.installation() as aw:
         (aw.folder / "gate.rego").write_text(REGO)
         for name, rules in RULES.items():
-            done = aw.run(POLICY + rules, *bench.agent(aw, AGENT), calls, samples, check=True)
+            command = *bench.agent(aw, AGENT), calls, samples
+            done = aw.run(POLICY + rules, *command, check=True, timeout=None)
             early, late = map(statistics.median, zip(*json.loads(done.stdout), strict=True))
             figures[name] = {
                 "us after 10": round(early),

@@ -40,6 +40,12 @@ def test_they_give_what_opa_gives():
     assert dict(zip(VALUES, found, strict=True)) == VALUES
 
 
+def test_nothing_is_kept_from_one_decision_to_the_next():
+    rego = "package agentwatch\nsame := lower(input.x)\ndecision := [same, time.now_ns()]"
+    first, second = (workers.evaluate(rego, "gate.rego", {"x": x}, 30)["result"] for x in "AB")
+    assert (first[0], second[0]) == ("a", "b") and first[1] < second[1]
+
+
 @opa.needs_opa
 def test_that_is_what_opa_gives(tmp_path):
     (tmp_path / "gate.rego").write_text(REGO)

@@ -6,6 +6,7 @@ handles ends it, whether or not its parent lives.
 
 import base64
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -25,6 +26,7 @@ _MEMORY = 1 << 30
 _IDLE = 300  # seconds
 _COMPILING = 30
 _ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_interpreter = functools.cache(plans.new_interpreter)  # a new one takes a millisecond to warm up
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -59,7 +61,7 @@ def main() -> None:
 
 def _limit_memory() -> None:
     """On top of the addresses that regopy's allocator reserves, which are far more."""
-    plans.new_interpreter()
+    _interpreter()
     with open("/proc/self/statm", encoding="ascii") as sizes:
         most = int(sizes.read().split()[0]) * resource.getpagesize() + _MEMORY
     with contextlib.suppress(ValueError):  # it is lower already
@@ -83,7 +85,7 @@ def _decide(bundle: Any, call: Any) -> dict[str, Any]:
 def _evaluate(bundle: Any, given: Any) -> dict[str, Any]:
     # As a term: regopy's own conversion rounds numbers, and cuts text at a NUL.
     term = _LONE_SURROGATE.sub("\ufffd", json.dumps(given, ensure_ascii=False))
-    interpreter = plans.new_interpreter()
+    interpreter = _interpreter()
     interpreter.set_input_term(term)
     output = rego_shared.rego_bundle_query(interpreter._impl, bundle._impl)
     try:
