@@ -7,7 +7,6 @@ import queue
 import select
 import socket
 import time
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 from agentwatch.core import wire
@@ -30,11 +29,10 @@ class PleaAnswer(NamedTuple):
     approved: bool
 
 
-@dataclass(eq=False)
 class _Parked:
-    hold: Hold
-    plea: Plea
-    signalled: bool = False  # at the last look
+    def __init__(self, hold: Hold, plea: Plea) -> None:
+        self.hold, self.plea = hold, plea
+        self.signalled = False  # at the last look
 
 
 class WaitingRoom:

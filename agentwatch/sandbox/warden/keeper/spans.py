@@ -9,7 +9,6 @@ import os
 import resource
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 
 from agentwatch.kernel.questions import KernelJudge, Writers
 from agentwatch.sandbox.warden.keeper.aliases import Aliases, last_name
@@ -27,17 +26,32 @@ _SHOWN = 256  # results that one look keeps for diffs, of small files
 FileId = tuple[int, int]
 
 
-@dataclass(slots=True)
 class WriteSpan:
-    pin: int
-    path: bytes  # when it was last seen
-    before: FileState
-    calls: set[int]  # that opened the file, or were seen to write to it
-    appends: bool = False  # each descriptor has O_APPEND
-    loss: Loss = Loss.NONE
-    mapped_during: Collection[int] = ()  # the open calls, if it has been mapped
-    since: int = field(default_factory=time.time_ns)  # nothing that it covers was written earlier
-    left: tuple[int, int] | None = None  # the size and mtime with which the run has left it
+    """No dataclass: each run would wait for that module's import."""
+
+    __slots__ = (
+        *("pin", "path", "before", "calls", "appends"),
+        *("loss", "mapped_during", "since", "left"),
+    )
+
+    def __init__(
+        self,
+        pin: int,
+        path: bytes,
+        before: FileState,
+        calls: set[int],
+        appends: bool = False,
+        since: int | None = None,
+        left: tuple[int, int] | None = None,
+    ) -> None:
+        self.pin, self.before = pin, before
+        self.path = path  # when it was last seen
+        self.calls = calls  # that opened the file, or were seen to write to it
+        self.appends = appends  # each descriptor has O_APPEND
+        self.loss = Loss.NONE
+        self.mapped_during: Collection[int] = ()  # the open calls, if it has been mapped
+        self.since = time.time_ns() if since is None else since  # it covers no earlier write
+        self.left = left  # the size and mtime with which the run has left it
 
     @property
     def by_length(self) -> bool:
