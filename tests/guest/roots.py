@@ -14,7 +14,7 @@ from tests.guest.packages import GuestError
 _UV = Path(sys.executable).with_name("uv")
 # What `scripts/setup quick` wants. Unpacking these under emulation would take long.
 _FRESH = (
-    *("systemd", "dbus", "sudo", "python3-venv", "libelf1", "curl", "ca-certificates"),
+    *("systemd", "dbus", "sudo", "python3-venv", "curl", "ca-certificates"),
     *("clang", "gcc", "libc6-dev", "make", "git", "openssh-client", "iproute2", "procps", "zsh"),
 )
 _LEFT_TO_SETUP = "libbpf1"
