@@ -187,6 +187,8 @@ INLINE int on_exec(u64 *ctx, enum turn turn)
 			bpf_send_signal(SIGKILL);
 		return 0;
 	}
+	if (task->flags & T_ATTACHED && is_foreign_abi(0))
+		note_foreign(task->run_slot);
 	w->pointer = READ(linux_binprm, bprm, filename);
 	w->file = READ(linux_binprm, bprm, interp);
 	if (*(volatile u64 *)&w->pointer != *(volatile u64 *)&w->file)

@@ -230,6 +230,15 @@ INLINE void count_loss(u32 run_slot)
 		__sync_fetch_and_add(&run->lost, 1);
 }
 
+/* In an attached run no filter refuses another ABI, whose numbers mean other syscalls. */
+INLINE void note_foreign(u32 run_slot)
+{
+	struct attachment *attachment = attachment_of(run_slot);
+
+	if (attachment)
+		attachment->foreign = 1;
+}
+
 /* Socket and LSM hooks can be preempted, so one buffer for each CPU would get overwritten. */
 GLOBAL int claim_slot(void)
 {

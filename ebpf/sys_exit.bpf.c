@@ -12,11 +12,8 @@ GLOBAL int on_foreign_abi(struct work *w)
 {
 	if (!w)
 		return 0;
-
-	struct attachment *attachment = attachment_of(w->actor.run_slot);
-
-	if (attachment) { /* no filter refuses these, and their numbers mean other syscalls */
-		attachment->foreign = 1;
+	if (w->actor.flags & T_ATTACHED) {
+		note_foreign(w->actor.run_slot);
 		return 0;
 	}
 	start_event(w, OP_TAMPER);

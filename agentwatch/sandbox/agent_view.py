@@ -16,7 +16,7 @@ from agentwatch.sandbox import imports_apart
 from agentwatch.sandbox.mounts import mount_api
 
 _TIME_LIMIT = 2.0
-_VISIT_LIMIT = 20.0
+_VISIT_LIMIT = 60.0
 _MAX_LINKS = 40
 _SHEBANG_BYTES = 256
 _READ_BYTES = 1 << 20

@@ -22,7 +22,7 @@ from agentwatch.sandbox.agent_view import AgentView
 from agentwatch.sandbox.mounts import archive, mount_api
 from agentwatch.sandbox.plan import STARTUP_ARCHIVE
 
-_TIME_LIMIT = 5.0
+_TIME_LIMIT = 20.0
 _UMOUNT_NOFOLLOW = 0x8
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _PYTHON = os.path.relpath(RUN_PYTHON, RUN_ROOT)
@@ -45,7 +45,7 @@ def lay_code(view: AgentView, packages: str, python: str | None) -> bool:
 
     They stay after a `detach`, as imports may still need them.
     """
-    if view.exists(RUN_COMMAND):
+    if _has_code(view):
         return False
     with contextlib.ExitStack() as stack:
         keep = _keeper(stack)
@@ -80,7 +80,7 @@ def remove_code(view: AgentView) -> None:
 
 
 def lay_socket(view: AgentView, layout: Layout) -> None:
-    if not view.exists(RUN_COMMAND):  # then that folder may be the machine's own
+    if not _has_code(view):  # then that folder may be the machine's own
         raise OSError(errno.ENOENT, f"{RUN_ROOT} is not mounted")
     with contextlib.ExitStack() as stack:
         keep = _keeper(stack)
@@ -141,6 +141,10 @@ def remove_files(root: int, socket: str) -> None:
             remove = os.unlink if path in (socket, STARTUP_ARCHIVE) else os.rmdir
             with contextlib.suppress(FileNotFoundError):
                 remove(name, dir_fd=_keeper(stack)(_locate(root, above)))
+
+
+def _has_code(view: AgentView) -> bool:
+    return view.visit(lambda: os.path.lexists(RUN_COMMAND))
 
 
 def _startup() -> bytes:

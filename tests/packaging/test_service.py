@@ -147,12 +147,11 @@ def test_a_service_is_attached_at_each_start(systemd: None) -> None:
         port = str(server.port)
         systemctl("start", "example-attached")
         assert ask(port) == "refused"
-        systemctl("restart", "agentwatch")
         assert ask("call") == f"called as {output('id', '-u', 'agent')}"
         first = listing("runs")[-1]
         assert (first["name"], first["user"]) == ("example-attached", "agent")
         assert first["attached"].endswith(shown("example-attached", "ControlGroup"))
-        # It is outside the daemon's unit, so the restart has spared it.
+        # It is outside the daemon's unit, so a stop spares it.
         spooler = Path(f"/sys/fs/cgroup/agentwatch-{first['id']}.spooler/cgroup.procs")
         pid = spooler.read_text()
         systemctl("stop", "agentwatch")

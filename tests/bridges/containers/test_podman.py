@@ -99,7 +99,6 @@ def test_a_running_container_is_attached_and_free_after_detach(aw, podman):
     assert podman("inspect", "--format", "{{.Id}}", "one").stdout.strip() in record["attached"]
 
 
-@pytest.mark.guest
 def test_an_annotated_container_is_watched_from_its_first_instruction(aw, podman):
     podman.install("strict", STRICT)
     (podman.root / "app/key").write_text("the key")
@@ -119,6 +118,15 @@ def test_an_annotated_container_is_watched_from_its_first_instruction(aw, podman
     assert [event["path"] for event in aw.breaches(run)] == ["/app/key"]
     assert agent.end() == 0
     assert ended(aw, run)["exit_code"] == 0
+
+
+def test_a_policy_that_says_kill_ends_a_containers_first_process_before_it_starts(aw, podman):
+    forbid = "on_forbidden: kill\neverywhere: {forbid: {exec: [touch]}}"
+    podman.install("killing", f"version: 1\nextends: [builtin:python]\n{forbid}\n")
+    words = podman.run_args("--annotation", "agentwatch.policy=killing")
+    done = podman(*words, "touch", "/app/started", check=False)
+    assert done.returncode and not (podman.root / "app/started").exists()
+    assert [(e["path"], e["prevented"]) for e in aw.breaches()] == [("/usr/bin/touch", True)]
 
 
 def test_a_container_does_not_start_unless_it_is_attached(aw, podman):

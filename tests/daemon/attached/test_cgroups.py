@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,6 @@ def test_processes_become_the_runs_and_are_free_after_detach(aw, work, plots, po
     assert aw.cli("detach", run).returncode == 1
 
 
-@pytest.mark.guest
 def test_a_policy_that_says_kill_kills_and_the_run_ends_with_its_processes(aw, work, plots, ports):
     service = plots.service(cgroup := plots.make("a"), cwd=work)
     text = policy(work, ports[1], "on_forbidden: kill")
@@ -106,6 +106,21 @@ assert sh("unshare --mount true && ls / | sort") == 0
     assert refused.returncode == 2 and "was attached" in refused.stderr
     assert f"attached to {cgroup.path}" in " ".join(aw.cli("report", "--run", run).stdout.split())
     aw.cli("detach", run, check=True)
+
+
+def test_a_32_bit_program_works_and_its_run_says_that_it_was_not_seen(aw, work, plots):
+    if os.uname().machine != "x86_64":
+        pytest.skip("engine: the program is for x86")
+    source = ".globl _start\n_start: mov $1, %eax; mov $5, %ebx; int $0x80\n"  # exit(5)
+    build = ["cc", "-m32", "-nostdlib", "-static", "-xassembler", "-", "-o", work / "old"]
+    subprocess.run(build, input=source, text=True, check=True)
+    service = plots.service(cgroup := plots.make("a"), cwd=work)
+    if service("sh('./old')") != 5:
+        pytest.skip("engine: this kernel runs no 32-bit programs")
+    run, _ = attach(aw, "--cgroup", cgroup.path)
+    assert service("sh('./old')") == 5
+    aw.cli("detach", run, check=True)
+    assert "32-bit" in ended(aw, run)["gaps"][0]["cause"]
 
 
 def test_calls_reach_the_daemon_only_from_the_run(aw, work, plots, ports):
@@ -172,16 +187,22 @@ def test_it_outlives_a_daemon_and_a_spooler_and_unload_sets_it_free(own, work, p
     assert service(f"reach({bad})") == REFUSED
     long_name = work.joinpath(*["d" * 250] * 14)
     long_name.mkdir(parents=True)
-    # More than a ring holds
-    service.do(f"for _ in range(4000): os.close(os.open({str(long_name)!r}, os.O_RDONLY))")
+    flood = f"for _ in range(4000): os.close(os.open({str(long_name)!r}, os.O_RDONLY))"
+    service.do(flood)  # more than a ring holds
     own.start()
     service.do("import agentwatch\nwith agentwatch.tool_call('note', {}): write('noted')")
     assert [event["tool"] for event in own.events(run, path=work / "noted")] == ["note"]
     assert sum(event["count"] for event in own.events(run, path=long_name)) == 4000
     assert len(own.breaches(run, port=bad)) == 1
 
+    # With neither, the kernel stops a process that fills the ring.
     own.kill()
+    home.kill()
+    home.wait_empty(60)
+    print(f"[do({flood!r}), 0]", file=service.process.stdin, flush=True)
+    until(lambda: ") T " in Path(f"/proc/{service.process.pid}/stat").read_text(), "the brake")
     assert "its processes live on" in own.cli("unload", check=True).stderr
+    assert service.process.stdout.readline() == "[null, 0]\n"
     assert service(f"reach({bad})") == "127.0.0.1"
     (record,) = own.runs()
     assert (record["detached_by"], record["lost"], record["lost_unknown"]) == ("root", 0, False)
