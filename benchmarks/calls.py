@@ -17,6 +17,8 @@ extends: [builtin:python]
 tools:
   lookup: {isolate: thread, args: {text: {max_length: 100}}, allow: {read: [.]}}
 """
+# As uv and newer releases of pip write the command. Older ones import `re` first.
+SCRIPT = "import sys\nfrom agentwatch.cli.main import main\nsys.exit(main())\n"
 AGENT = """
 import os, subprocess, sys, time, agentwatch
 
@@ -69,11 +71,18 @@ def measure(rounds: int = 12, count: int = 400) -> dict[str, Any]:
             "a call that starts /bin/true": partial(_ask, usual, count // 4, "start_in_a_call"),
             **{name: partial(outside, *each.calls, 5) for name, each in others.items()},
         }
-        call = (aw.program, "call", "shell", "--", "/bin/true")
+        scripts = {"agentwatch call": aw.work / "new", "the same, by an older pip": aw.work / "old"}
+        for script, first in zip(scripts.values(), ("", "import re\n"), strict=True):
+            script.write_text(f"#!{sys.executable}\n{first}{SCRIPT}")
+            script.chmod(0o755)
+        call = ("call", "shell", "--", "/bin/true")
         as_a_command = {
             "python -c pass": partial(bare, 5, "start", sys.executable, "-c", "pass"),
             "the same in a run": partial(_ask, usual, 5, "start", sys.executable, "-c", "pass"),
-            "agentwatch call": partial(_ask, usual, 5, "start", *call),
+            **{
+                name: partial(_ask, usual, 5, "start", path, *call)
+                for name, path in scripts.items()
+            },
         }
         return {
             **bench.in_turns(rounds, in_a_program, "starting /bin/true", seldom=others),
