@@ -210,3 +210,11 @@ def test_mistakes_are_named(aw):
     assert missing.returncode == 2 and "cannot start the server no-such-server" in missing.stderr
     nested = aw.run(None, AGENTWATCH, "mcp", "--policy", "other.yaml", "--", "true")
     assert nested.returncode == 2 and "in a run already" in nested.stderr
+
+
+def test_a_request_names_its_parent_span(aw, work):
+    client = Client(aw, work)
+    client.call(1, "list", {"_meta": {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}})
+    client.receive()
+    [call] = aw.calls()
+    assert (call["trace_id"], call["parent_span_id"]) == ("a" * 32, "b" * 16)
