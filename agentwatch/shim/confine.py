@@ -7,6 +7,7 @@ thread is never used for another call, and one that needs a free thread asks the
 import _thread
 import contextvars
 import ctypes
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -75,11 +76,12 @@ class Job(Generic[T]):
 
 
 _starter_jobs: "natives.SimpleQueue[Job[Any]] | None" = None
+_starter_pid = 0  # after a fork, a library's hook may start a thread before ours has run
 
 
 def unconfined(function: Callable[[], T]) -> T:
     """Run something brief where no call's ruleset applies."""
-    if this_thread.confined is not None and _starter_jobs is not None:
+    if this_thread.confined is not None and _starter_jobs is not None and _starter_pid == os.getpid():
         job = Job(function)
         return job.wait(partial(_starter_jobs.put, job))
     return function()
@@ -87,9 +89,9 @@ def unconfined(function: Callable[[], T]) -> T:
 
 def confine_threads(call: OpenCall) -> None:
     """From now on the call's code runs on confined threads, which will need the starter."""
-    global _starter_jobs
+    global _starter_jobs, _starter_pid
     if _starter_jobs is None:
-        _starter_jobs = natives.SimpleQueue()
+        _starter_jobs, _starter_pid = natives.SimpleQueue(), os.getpid()
         natives.thread.start_new_thread(_serve_as_starter, (_starter_jobs,))
     call.confines_threads = True
 

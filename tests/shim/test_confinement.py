@@ -144,3 +144,32 @@ def test_isolate_process(aw, work, programs, python):
 
     assert got["untagged"].startswith("PermissionError")
     assert [(b["tool"], b["path"]) for b in aw.breaches()] == [("isolated", f"{work}/held.txt")]
+
+
+def test_an_earlier_fork_hook_may_start_threads_in_an_isolated_tool(aw):
+    """As that of OpenTelemetry's SDK does. The alarm ends a child that hangs."""
+    policy = """
+        version: 1
+        extends: [builtin:default]
+        tools: {apart: {isolate: process}, needs_the_starter: {isolate: thread}}
+    """
+    source = """
+        import os, signal
+        from concurrent.futures import ThreadPoolExecutor
+
+        def hook():
+            signal.alarm(20)
+            with ThreadPoolExecutor(2) as pool:
+                pool.submit(print, "hook").result()
+
+        os.register_at_fork(after_in_child=hook)
+        from agentwatch import tool
+
+        @tool
+        def apart():
+            return "returned"
+
+        tool(name="needs_the_starter")(lambda: None)()
+        print(apart())
+    """
+    assert aw.python(policy, source, check=True).stdout.split() == ["hook", "returned"]
