@@ -81,7 +81,11 @@ _starter_pid = 0  # after a fork, a library's hook may start a thread before our
 
 def unconfined(function: Callable[[], T]) -> T:
     """Run something brief where no call's ruleset applies."""
-    if this_thread.confined is not None and _starter_jobs is not None and _starter_pid == os.getpid():
+    if (
+        this_thread.confined is not None
+        and _starter_jobs is not None
+        and _starter_pid == os.getpid()
+    ):
         job = Job(function)
         return job.wait(partial(_starter_jobs.put, job))
     return function()
