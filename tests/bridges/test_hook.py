@@ -46,7 +46,8 @@ def output(given, launcher=("agentwatch",), **options):
 
 def test_claude_code_keeps_its_other_inputs_and_its_own_prompt():
     rewritten = (
-        "agentwatch call Bash --exact --id toolu_01ABC --arg command=ls -- /bin/bash -c -- ls"
+        "agentwatch call Bash --exact --id toolu_01ABC --agent-session=abc123"
+        " --arg command=ls -- /bin/bash -c -- ls"
     )
     assert output(CLAUDE) == {
         "hookEventName": "PreToolUse",
