@@ -13,6 +13,7 @@ NAMES = (
     "undo",
     "workloads",
     "calls",
+    "gate",
     "flood",
     "alerts",
     "startup",

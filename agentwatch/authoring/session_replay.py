@@ -1,5 +1,6 @@
 """Each call's history in a recorded run, as it would have been under another policy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,6 +16,7 @@ from agentwatch.policy.judge.circumstances import (
     tally_of,
 )
 from agentwatch.records.call import Call
+from agentwatch.store.sessions import Counted
 
 
 @dataclass
@@ -55,7 +57,7 @@ class SessionReplay:
             self._past(call, "gateway").counts[what] += 1
 
     def _past(self, call: Call, origin: str) -> _Past:
-        return self._pasts.setdefault((origin, call.more.get("session_key", call.session)), _Past())
+        return self._pasts.setdefault((origin, _session(call)), _Past())
 
     def _tally(self, call: Call) -> Tally:
         past = self._past(call, call.origin)
@@ -67,3 +69,23 @@ class SessionReplay:
         past.counts.update(what for until, what in past.waiting if until <= call.started)
         past.waiting = [each for each in past.waiting if each[0] > call.started]
         return past.counts + Tally((*what[:2], PENDING) for _, what in past.waiting)
+
+
+def read_ahead(history: History) -> Callable[[Call, int], list[Counted]]:
+    """The history's `elsewhere`, for when its store is closed."""
+    through: dict[tuple[str, str | None], int] = {}
+    found: dict[tuple[str, str | None], list[tuple[int, Counted]]] = {}
+    for call in history.calls.values():
+        if call.session is not None:
+            key = call.origin, _session(call)
+            since = history.elsewhere(call, through.get(key, 0))
+            found.setdefault(key, []).extend((call.begin_seq, each) for each in since)
+            through[key] = call.begin_seq
+    return lambda call, after: [
+        each for seq, each in found[call.origin, _session(call)] if after < seq <= call.begin_seq
+    ]
+
+
+def _session(call: Call) -> str | None:
+    """Masked ones differ only in their keys."""
+    return call.more.get("session_key") or call.session

@@ -201,6 +201,8 @@ def test_history_and_labels_are_each_sessions_own(site):
     assert site.ask("records", "reader", text=record).is_success
     assert "is false" in site.ask("mail", "reader").text
     assert "post refuses personal" in site.ask("post", "reader", text=record).text
+    (blocked,) = site.aw.incidents(tool="mail")
+    assert "cannot permit" in site.aw.cli("policy", "allow", blocked["id"]).stderr
     assert site.ask("mail", "other").text == "sent"
     assert site.ask("post", "other", text=record).text == "posted"
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentwatch.authoring.history import History
 from agentwatch.authoring.recorded import histories
+from agentwatch.authoring.session_replay import read_ahead
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.policy.binding.machine import Machine
@@ -47,7 +48,8 @@ def read(reader: Reader, layout: Layout, name: str) -> IncidentCase:
     events += named_events(owner, bound.temporary) if owner and owner.blocked else ()
     # Of the files that a run guards, its policy's own is the first.
     policy = bound.name if bound.name.startswith(BUILTIN) else bound.guarded[0]
-    return IncidentCase(incident, replace(history, events=lambda: iter(events)), policy)
+    history = replace(history, events=lambda: iter(events), elsewhere=read_ahead(history))
+    return IncidentCase(incident, history, policy)
 
 
 def _matters(event: Event) -> bool:
