@@ -36,12 +36,13 @@ print(json.dumps([(call(session), call("long")) for session in range(samples)]))
 """
 
 
-def measure(calls: int = 10_000, samples: int = 200) -> dict[str, Any]:
+def measure(calls: int = 10_000, rounds: int = 200) -> dict[str, Any]:
+    """A round is one early call and one late."""
     figures = {}
     with bench.installation() as aw:
         (aw.folder / "gate.rego").write_text(REGO)
         for name, rules in RULES.items():
-            command = *bench.agent(aw, AGENT), calls, samples
+            command = *bench.agent(aw, AGENT), calls, rounds
             done = aw.run(POLICY + rules, *command, check=True, timeout=None)
             early, late = map(statistics.median, zip(*json.loads(done.stdout), strict=True))
             figures[name] = {
