@@ -158,7 +158,7 @@ class CodingAgent:
             given if isinstance(given, dict) else {"input": given},
             text_of(payload, "cwd") or "",
             payload.get("tool_response", payload.get("error")),
-            text_of(payload, "session_id"),
+            text_of(payload, "root_session_id") or text_of(payload, "session_id"),
         )
 
     def is_shell(self, event: HookEvent) -> bool:

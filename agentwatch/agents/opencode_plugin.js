@@ -22,10 +22,11 @@ function report(payload) {
 
 export const Agentwatch = async ({ directory }) => {
   const roles = new Map(); // of subagents, by session
-  const subagents = new Set();
+  const subagents = new Map(); // by session, that of the agent which began it all
   const about = (moment, { tool, sessionID, callID }, args) => ({
     hook_event_name: moment,
     session_id: sessionID,
+    root_session_id: subagents.get(sessionID),
     agent_type: roles.get(sessionID),
     cwd: directory,
     tool_name: tool,
@@ -55,7 +56,10 @@ export const Agentwatch = async ({ directory }) => {
     },
     event: async ({ event: { type, properties } }) => {
       const part = properties?.part;
-      if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id);
+      if (type === "session.created" && properties.info.parentID) {
+        const { id, parentID } = properties.info;
+        subagents.set(id, subagents.get(parentID) ?? parentID);
+      }
       if (type === "session.idle")
         await report({ hook_event_name: "idle", session_id: properties.sessionID });
       if (type === "message.part.updated" && part.type === "tool" && part.state.status === "error")

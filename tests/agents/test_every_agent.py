@@ -89,6 +89,7 @@ def test_it_works_is_refused_reads_why_and_goes_on(aw, desk, agent):
         assert f"was refused (rule builtin:{rule}:" in read[name]
 
     calls = aw.calls()
+    assert calls[0]["session"] and {call["session"] for call in calls} == {calls[0]["session"]}
     assert len(calls) == len(script)
     by_use = {use.id: call for use, call in zip(script, calls, strict=True)}
     assert agent == "gemini" or all(call["id"] == use for use, call in by_use.items())

@@ -79,6 +79,7 @@ def test_a_real_shell_reads_the_command_and_the_id_as_plain_words(command, call_
     words = subprocess.check_output(["bash", "-rc", line], text=True).split("\0")
     assert words[4:-1] == [
         call_id,
+        "--agent-session=abc123",
         "--arg",
         f"command={command}",
         "--",
