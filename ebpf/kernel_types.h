@@ -109,3 +109,12 @@ extern void *bpf_rdonly_cast(const void *object, u32 type) __attribute__((sectio
 		}                                                                              \
 		(u64)_read;                                                                    \
 	})
+
+/* As READ, but always by a helper. Kernels differ in whether a packet's program may call
+ * bpf_rdonly_cast, and 6.12 takes a pointer that READ gives for no GLOBAL function's u64. */
+#define PEEK(type, object, field)                                                             \
+	({                                                                                    \
+		__typeof__(((struct type *)0)->field) _copy = 0;                              \
+		bpf_probe_read_kernel(&_copy, sizeof(_copy), (object) + OFFSET(type, field)); \
+		(u64)_copy;                                                                   \
+	})

@@ -130,7 +130,7 @@ GLOBAL int judge_socket_hook(struct work *w, u32 hook)
 INLINE int on_hook(enum hook hook, u8 op, u64 a, u64 b, u64 c, u64 d)
 {
 	enum standing standing = OUTSIDER;
-	struct task *task = current_task(&standing, hook == H_PROGRAM ? READ(linux_binprm, a, file) : 0);
+	struct task *task = current_task(&standing, hook == H_PROGRAM ? PEEK(linux_binprm, a, file) : 0);
 	u64 current = bpf_get_current_task();
 
 	if (!task)

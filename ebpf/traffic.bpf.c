@@ -50,14 +50,6 @@ struct {
 	struct meter *value;
 } meters SEC(".maps");
 
-/* Not READ: kernels differ in whether a packet's program may call bpf_rdonly_cast. */
-#define PEEK(type, object, field)                                                             \
-	({                                                                                    \
-		__typeof__(((struct type *)0)->field) _copy = 0;                              \
-		bpf_probe_read_kernel(&_copy, sizeof(_copy), (object) + OFFSET(type, field)); \
-		(u64)_copy;                                                                   \
-	})
-
 /* Whether the current task is in a syscall on this socket. Packets also leave from interrupts. */
 INLINE bool is_sending(u64 cookie)
 {
