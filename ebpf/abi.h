@@ -244,9 +244,10 @@ struct pending {
 	u32 mapped;
 	u32 lingering; /* the run's entries in `writers` */
 	u32 unsettled; /* for the daemon: the warden has kept a file, and not yet seen what became of it */
-	u32 unused;
+	u16 dying; /* `displaced` has no other name, and nothing has it open */
+	u16 forgot_labels; /* of a deleted file */
 	u64 making; /* a hash of the temporary path that is being made, and is not in `made` yet */
-	u64 displaced; /* the inode that may lose a name in a temporary folder */
+	u64 displaced; /* the inode that may lose a name in a temporary folder, or its last */
 	struct event event;
 	char text[2 * PATH_BYTES];
 };

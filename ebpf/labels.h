@@ -16,6 +16,33 @@ INLINE struct file_key label_key(struct work *w)
 	return (struct file_key){ w->actor.run, 0, w->event.device, 0, w->event.inode };
 }
 
+/* An O_PATH descriptor can still lead to a deleted file whose labels have been dropped. */
+INLINE bool may_be_forgotten(struct work *w)
+{
+	struct pending *warden = entry(&pending, w->actor.run_slot);
+
+	return warden && warden->forgot_labels && !(w->event.flags & E_PSEUDO) && !READ(inode, w->inode, i_nlink);
+}
+
+/* `w->inode` is gone. Without this, a server's temporary files would fill the map. */
+GLOBAL int forget_labels(struct work *w)
+{
+	struct pending *warden = w ? entry(&pending, w->actor.run_slot) : NULL;
+
+	if (!warden)
+		return 0;
+
+	u64 inode = w->inode, block = READ(inode, inode, i_sb);
+	struct file_key key = { w->actor.run, 0, READ(super_block, block, s_dev), 0, READ(inode, inode, i_ino) };
+	struct file_labels *file = bpf_map_lookup_elem(&labels, &key);
+
+	if (file && file->labels)
+		warden->forgot_labels = true;
+	if (file)
+		bpf_map_delete_elem(&labels, &key);
+	return 0;
+}
+
 /* The call is about to read or run the file: refuse it, or take on its labels. */
 GLOBAL int read_labels(struct work *w)
 {
@@ -31,6 +58,8 @@ GLOBAL int read_labels(struct work *w)
 
 	if (file && file->generation == w->ask.generation)
 		found |= file->labels;
+	else if (may_be_forgotten(w))
+		found |= call->refuses;
 	w->event.labels = found;
 	if (w->verdict != ALLOWED)
 		return 0;

@@ -108,6 +108,11 @@ INLINE u64 last_name(struct work *w)
 	return w->question.fd2 >= 0 ? w->question.name2 : w->question.name;
 }
 
+INLINE bool is_idle(u64 inode)
+{
+	return !READ(inode, inode, i_readcount.counter) && !READ(inode, inode, i_writecount.counter);
+}
+
 /* Keeps the event for ASK_DONE: by then its task may have died, and its names have moved. */
 INLINE void keep_pending(struct work *w)
 {
@@ -118,7 +123,9 @@ INLINE void keep_pending(struct work *w)
 	kept->actor = w->actor;
 	kept->verdict = w->verdict;
 	kept->making = 0;
-	kept->displaced = w->ask.alias_size && w->event.op != OP_LINK && !last_name(w) ? w->inode : 0;
+	kept->dying = (w->event.op == OP_DELETE || w->event.op == OP_RENAME) && is_idle(w->inode) &&
+			  READ(inode, w->inode, i_nlink) == 1;
+	kept->displaced = (w->ask.alias_size || kept->dying) && w->event.op != OP_LINK && !last_name(w) ? w->inode : 0;
 	kept->used = MASKED(w->used, 2 * PATH_BYTES - 1);
 	bpf_probe_read_kernel(&kept->event, sizeof(kept->event) + MASKED(w->used, 2 * PATH_BYTES - 1), (u64)&w->event);
 }
@@ -161,9 +168,7 @@ GLOBAL int on_held(struct work *w)
 	u64 fs = READ(task_struct, w->waiting, fs);
 	u32 answer = A_ALLOWED | (READ(fs_struct, fs, umask) & 0777) << UMASK_SHIFT | w->actor.domain << DOMAIN_SHIFT;
 
-	u64 inode = w->inode;
-
-	if (!READ(inode, inode, i_readcount.counter) && !READ(inode, inode, i_writecount.counter))
+	if (is_idle(w->inode))
 		answer |= A_IDLE;
 	if (has_room_for_descriptor(w->waiting))
 		answer |= A_ROOMY;
@@ -200,6 +205,10 @@ GLOBAL int on_done(struct work *w)
 	w->inode = kept->displaced;
 	if (kept->displaced && !READ(inode, kept->displaced, i_nlink))
 		note_made(w);
+	/* Undo may have kept a deleted file by moving it, so that it still has a link. */
+	if (kept->displaced && kept->dying && !w->event.error &&
+	    (w->event.op == OP_DELETE || !READ(inode, kept->displaced, i_nlink)))
+		forget_labels(w);
 	if (w->file && w->event.op == OP_WRITE) {
 		note_inode(w, READ(file, w->file, f_inode));
 		struct file_key key = label_key(w);
