@@ -32,6 +32,7 @@ union kernel_types {
 	struct pid pid;
 	struct pt_regs pt_regs;
 	struct qstr qstr;
+	struct rlimit rlimit;
 	struct signal_struct signal_struct;
 	struct sock sock;
 	struct sock_common sock_common;
