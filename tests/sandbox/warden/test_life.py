@@ -161,9 +161,11 @@ def test_cpythons_own_tests_fail_no_more_than_without_a_warden(aw, work):
     """Audit mode has the same namespaces, ids and filter, and no warden."""
     suite = [sys.executable, "-m", "test", "-v", "test_os", "test_shutil", "test_subprocess"]
     suite += ["--ignore", "*ProcessTestCaseNoPoll*"]  # the same cases again
+    # Its folder is named after its pid, which is the same in both runs.
+    call = ["agentwatch", "call", "sh", "--", *suite, "--tempdir"]
     runs = [
-        aw.spawn(*aw.run_args(None, "agentwatch", "call", "sh", "--", *suite, flags=flags))
-        for flags in (["--audit"], [])
+        aw.spawn(*aw.run_args(None, *call, work / name, flags=flags))
+        for name, flags in (("plain", ["--audit"]), ("held", []))
     ]
     plain, held = (run.communicate("")[0].splitlines() for run in runs)
     assert sum(line.endswith("... ok") for line in held) > 400
