@@ -15,7 +15,9 @@ class GuestError(Exception):
     """The guest could not be prepared, or did not finish."""
 
 
-def kernel(cache: Path, suite: str | None, series: str | None, arch: str) -> Path:
+def kernel(
+    cache: Path, suite: str | None = None, series: str | None = None, arch: str = "amd64"
+) -> Path:
     """The folder that holds the kernel's packages, and `image`, which QEMU boots.
 
     `suite` is one of Debian's, such as `trixie-backports`, in place of this machine's own.

@@ -184,6 +184,8 @@ def test_host_names_are_those_of_the_containers_network(aw, podman):
 
         one.do("os.makedirs('/var/run/nscd'); socket.socket(1).bind('/var/run/nscd/socket')")
         done = aw.cli("attach", "--container", "one", "--policy", aw.policy(policy))
+        if not done.returncode:
+            aw.cli("detach", done.stdout.strip(), check=True)
         one.do("os.unlink('/var/run/nscd/socket')")
         assert aw.engine == "lsm" or "through /var/run/nscd/socket" in done.stderr
 
