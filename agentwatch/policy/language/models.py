@@ -168,22 +168,22 @@ def _approval(value: Any) -> Any:
     return None if word in _NO else value
 
 
-def _undo(value: Any) -> Any:
-    word = "" if isinstance(value, dict | Undo) else fold(str(value))
+def _switch(value: Any, settings: "type[Undo | StoredResults]", example: str) -> Any:
+    """False for a no. For a yes, the settings' defaults."""
+    word = "" if isinstance(value, dict | settings) else fold(str(value))
     if word in _NO:
         return False
     if word and word not in _YES:
-        raise ValueError("write true, false, or settings such as {max_size: 2GiB, keep_for: 7d}")
-    return Undo.model_validate({} if word else value)
+        raise ValueError(f"write true, false, or {example}")
+    return settings.model_validate({} if word else value)
+
+
+def _undo(value: Any) -> Any:
+    return _switch(value, Undo, "settings such as {max_size: 2GiB, keep_for: 7d}")
 
 
 def _results(value: Any) -> Any:
-    word = "" if isinstance(value, dict | StoredResults) else fold(str(value))
-    if word in _NO:
-        return False
-    if word and word not in _YES:
-        raise ValueError("write true, false, or a limit such as {max_size: 16KiB}")
-    return StoredResults.model_validate({} if word else value)
+    return _switch(value, StoredResults, "a limit such as {max_size: 16KiB}")
 
 
 def _result_size(size: int) -> int:

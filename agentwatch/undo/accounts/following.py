@@ -17,8 +17,7 @@ from agentwatch.undo.steps import Step, StepKind
 
 _READ_AT_ONCE = 1 << 20  # more than any one step takes
 _MOST_WAITING = 100_000  # steps; then calls are summed up in parts, to bound the memory
-_OPENS, _WRITES = (StepKind.OPEN, StepKind.OPEN_TO_APPEND), (StepKind.WRITE, StepKind.APPEND)
-_UNFINISHED = (*_OPENS, StepKind.END)
+_UNFINISHED = (*journal.OPENS, StepKind.END)
 
 
 class ChangesOfCall(NamedTuple):
@@ -91,9 +90,9 @@ class StepFollower:
             for step, end in journal.unpack(data):
                 self.position = start + end
                 self._ended |= step.kind is StepKind.END
-                if step.before and step.kind in _OPENS:
+                if step.before and step.kind in journal.OPENS:
                     self._writing[step.before.device, step.before.inode] = step.calls
-                elif step.before and step.kind in _WRITES:
+                elif step.before and step.kind in journal.OPENS.values():
                     self._writing.pop((step.before.device, step.before.inode), None)
                 if step.kind not in _UNFINISHED and not journal.changes_nothing(step):
                     self._seen += 1

@@ -18,7 +18,7 @@ _FIXED = _HEAD.size + 2 * _STATE.size
 _OUTLINE = struct.Struct(f"<BBHHH8xI{_STATE.size - 4}xI")
 NO_STEPS = len(MAGIC) + _FIXED  # the size of a journal that holds only END
 _NO_STATE, _NO_HASH = bytes(_STATE.size), bytes(32)
-_OPENS = {StepKind.OPEN: StepKind.WRITE, StepKind.OPEN_TO_APPEND: StepKind.APPEND}
+OPENS = {StepKind.OPEN: StepKind.WRITE, StepKind.OPEN_TO_APPEND: StepKind.APPEND}
 
 
 class StepLog(NamedTuple):
@@ -103,12 +103,12 @@ def parse(data: bytes, at: int = 0) -> StepLog:
     under_way: dict[tuple[int, int], Step] = {}
     for step, _ in unpack(data, at):
         file_id = (step.before.device, step.before.inode) if step.before else (0, 0)
-        if step.kind in _OPENS:
-            under_way[file_id] = step._replace(kind=_OPENS[step.kind])
+        if step.kind in OPENS:
+            under_way[file_id] = step._replace(kind=OPENS[step.kind])
         elif step.kind is StepKind.END:
             ended = True
         else:
-            if step.kind in _OPENS.values():
+            if step.kind in OPENS.values():
                 under_way.pop(file_id, None)
             elif step.kind in (StepKind.RENAME, StepKind.EXCHANGE) and under_way:
                 _follow(step, under_way)
