@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentwatch.core.linux import syscalls
+from tests.support.descriptors import open_in
 from tests.support.installation import Installation, until
 from tests.support.network import NAME_SERVER
 
@@ -216,8 +217,8 @@ def test_a_resolv_conf_of_systemd_resolved_is_followed(own, box):
 
 def test_a_run_that_has_ended_leaves_no_descriptor_in_the_daemon(hurried, box):
     def held():
-        links = (each.readlink() for each in Path(f"/proc/{hurried.daemon.pid}/fd").iterdir())
-        return [link for link in map(str, links) if link == "/" or link[:4] in ("uts:", "net:")]
+        links = open_in(hurried.daemon.pid)
+        return [link for link in links if link == "/" or link[:4] in ("uts:", "net:")]
 
     box.serve({"api.test": "127.1.0.1"})
     agent = box.in_run(hurried, box.granting("api.test"))

@@ -2,11 +2,11 @@
 
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests.support.descriptors import open_in
 from tests.support.installation import until
 from tests.support.scenario import put
 from tests.support.wardens import start, stop_warden, tell, warden_of
@@ -28,11 +28,7 @@ def run(aw, work):
 
 
 def pins(run):
-    found = set()
-    for link in Path(f"/proc/{warden_of(run)}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            found.add(link.readlink())
-    return found
+    return set(map(Path, open_in(warden_of(run))))
 
 
 def read(run, path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.descriptors import open_in
 from tests.support.installation import until
 
 pytestmark = pytest.mark.kernel
@@ -295,7 +296,7 @@ def test_the_proxy_has_no_rights_and_serves_no_stranger(world, agent, origins):
     status = Path(f"/proc/{agent.proxy()}/status").read_text()
     assert "Uid:\t65534\t65534\t65534" in status and "CapPrm:\t0000000000000000" in status
     table = Path(f"/proc/{agent.proxy()}/net/tcp").read_text().splitlines()[1:]
-    own = {path.readlink().name for path in Path(f"/proc/{agent.proxy()}/fd").iterdir()}
+    own = open_in(agent.proxy())
     rows = [row for row in map(str.split, table) if f"socket:[{row[9]}]" in own]
     [port] = [int(row[1][-4:], 16) for row in rows if row[3] == "0A"]
     stranger = world.box.host.socket()
