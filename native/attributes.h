@@ -21,7 +21,7 @@ static long change_pinned(struct deed *deed, s32 pin, s32 number, const u64 *val
 		return NOT_PLAIN;
 
 	struct file_state before = state_of(&status);
-	long result = clear(deed, OP_ATTR, pin);
+	long result = clear(deed, (struct question){ .op = OP_ATTR, .fd = pin });
 
 	if (result)
 		return result;

@@ -27,6 +27,12 @@ static u32 *link_to(u64 device, u64 inode)
 	return link;
 }
 
+/* Whether it is fresh, or Python may have a span of it. */
+INLINE bool may_be_written(u64 device, u64 inode)
+{
+	return *link_to(device, inode) || shared.spans[inode % INODE_SLOTS];
+}
+
 INLINE bool has_room_for_fresh(void)
 {
 	return shared.fresh < MAX_FRESH && (s32)shared.fresh < shared.room;

@@ -1,8 +1,8 @@
 /* Writes steps as undo/keeping/journal.py does. */
 #pragma once
-#include "shared.h"
+#include "judge.h"
 
-enum { STEP_CREATE = 1, STEP_DELETE = 3, STEP_WRITE = 6, STEP_ATTRIBUTES = 8, STEP_OPEN = 9 };
+enum { STEP_CREATE = 1, STEP_LINK, STEP_DELETE, STEP_RENAME, STEP_WRITE = 6, STEP_ATTRIBUTES = 8, STEP_OPEN = 9 };
 
 struct __attribute__((packed)) file_state {
 	u32 mode, uid, gid, links;
@@ -19,7 +19,7 @@ struct __attribute__((packed)) step {
 	struct file_state before, after;
 };
 
-_Static_assert(2 * (sizeof(struct step) + sizeof(u32) + PATH_BYTES) <= STEPS_BYTES, "two steps fit");
+_Static_assert(3 * (sizeof(struct step) + sizeof(u32)) + 2 * PATH_BYTES <= STEPS_BYTES, "a hold's steps fit");
 
 INLINE s64 nanoseconds_of(struct statx_time time)
 {
@@ -50,14 +50,21 @@ INLINE void add_bytes(const void *bytes, u32 size)
 	shared.unwritten_size += size;
 }
 
-/* With the call and the path that the judge has just allowed. */
-static void add_step(struct step step)
+/* For the call that the judge has just allowed a change. */
+static void add_step_on(struct name path, struct name other, struct step step)
 {
 	step.calls = 1;
-	step.path_size = shared.pending->event.path_size;
+	step.path_size = path.size;
+	step.other_size = other.size;
 	add_bytes(&step, sizeof(step));
 	add_bytes(&shared.pending->actor.call, sizeof(u32));
-	add_bytes(shared.pending->text, step.path_size);
+	add_bytes(path.text, path.size);
+	add_bytes(other.text, other.size);
+}
+
+INLINE void add_step(struct step step)
+{
+	add_step_on(judged_path(), NO_NAME, step);
 }
 
 /* Ends a span as if nothing had been written. */

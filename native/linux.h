@@ -15,6 +15,9 @@ enum {
 	SYS_RMDIR = BY_ARCH(84, -3),
 	SYS_UNLINK = BY_ARCH(87, -4),
 	SYS_CHMOD = BY_ARCH(90, -5),
+	SYS_RENAME = BY_ARCH(82, -6),
+	SYS_LINK = BY_ARCH(86, -7),
+	SYS_SYMLINK = BY_ARCH(88, -8),
 	SYS_FCHMOD = BY_ARCH(91, 52),
 	SYS_FCHOWN = BY_ARCH(93, 55),
 	SYS_FCHMODAT = BY_ARCH(268, 53),
@@ -24,6 +27,15 @@ enum {
 	SYS_MKDIRAT = BY_ARCH(258, 34),
 	SYS_UNLINKAT = BY_ARCH(263, 35),
 	SYS_RENAMEAT2 = BY_ARCH(316, 276),
+	SYS_RENAMEAT = BY_ARCH(264, 38),
+	SYS_LINKAT = BY_ARCH(265, 37),
+	SYS_SYMLINKAT = BY_ARCH(266, 36),
+	SYS_READLINKAT = BY_ARCH(267, 78),
+	SYS_SENDMSG = BY_ARCH(46, 211),
+	SYS_FCNTL = BY_ARCH(72, 25),
+	SYS_FTRUNCATE = BY_ARCH(77, 46),
+	SYS_FALLOCATE = BY_ARCH(285, 47),
+	SYS_GETEUID = BY_ARCH(107, 175),
 	SYS_READ = BY_ARCH(0, 63),
 	SYS_WRITE = BY_ARCH(1, 64),
 	SYS_CLOSE = BY_ARCH(3, 57),
@@ -46,8 +58,9 @@ enum {
 	O_DIRECTORY = BY_ARCH(0200000, 040000), O_NOFOLLOW = BY_ARCH(0400000, 0100000),
 	O_UNNAMED = 020000000, /* the bit that O_TMPFILE adds to O_DIRECTORY */
 };
-enum { AT_SYMLINK_NOFOLLOW = 0x100, AT_REMOVEDIR = 0x200, AT_EMPTY_PATH = 0x1000 };
-enum { ESRCH = 3, ERANGE = 34 };
+enum { AT_SYMLINK_NOFOLLOW = 0x100, AT_REMOVEDIR = 0x200, AT_SYMLINK_FOLLOW = 0x400, AT_EMPTY_PATH = 0x1000 };
+enum { S_IFCHR = 0020000, S_IFLNK = 0120000, RENAME_NOREPLACE = 1, F_DUPFD_CLOEXEC = 1030, PROC_MAGIC = 0x9fa0 };
+enum { ESRCH = 3, EINVAL = 22, ERANGE = 34 };
 enum { NAME_MAX = 255, RESOLVE_NO_SYMLINKS = 4, SMALLEST_PAGE = 4096 };
 
 /* The result, or minus the errno. */
@@ -93,6 +106,13 @@ void *memset(void *to, int byte, unsigned long size)
 	return to;
 }
 
+INLINE bool are_equal(const char *one, const char *other, u32 size)
+{
+	while (size && one[size - 1] == other[size - 1])
+		size--;
+	return !size;
+}
+
 struct statx_time { s64 seconds; u32 nanoseconds, unused; };
 struct statx {
 	u32 mask, block_size;
@@ -119,9 +139,19 @@ INLINE u64 device_of(const struct statx *status)
 	return (major & ~0xfff) << 32 | (major & 0xfff) << 8 | (minor & ~0xff) << 12 | (minor & 0xff);
 }
 
+struct disk { s64 type, before[3], available, between[4], fragment_size, after[5]; };
+
+/* Also if that cannot be told. */
+INLINE bool is_in_proc(int fd)
+{
+	struct disk disk;
+
+	return syscall(SYS_FSTATFS, fd, &disk) || disk.type == PROC_MAGIC;
+}
+
 INLINE s64 free_bytes(int fd)
 {
-	struct { s64 before[4], available, between[4], fragment_size, after[5]; } disk;
+	struct disk disk;
 
 	return syscall(SYS_FSTATFS, fd, &disk) ? 0 : disk.available * disk.fragment_size;
 }
@@ -163,6 +193,7 @@ struct open_answer { s32 fd; u32 verdict; };
 #define HOLD_STILL_WAITS 0x40082102
 #define HOLD_ADD_FD 0x40182103
 #define HOLD_AND_ANSWER 2
+#define HOLD_CONTINUE 1
 struct hold { u64 id; u32 tid, flags; s32 number; u32 arch; u64 instruction, args[6]; };
 struct hold_answer { u64 id; s64 result; s32 error; u32 flags; };
 struct hold_add_fd { u64 id; u32 flags, fd, number, fd_flags; };

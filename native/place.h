@@ -116,6 +116,14 @@ static bool find_place(struct place *place, u32 tid, s32 descriptor, u64 address
 	return place->folder >= 0;
 }
 
+static bool find_second_place(struct place *first, struct place *second, u32 tid, s32 descriptor, u64 address)
+{
+	/* The second may start elsewhere, which would close the first one's folder. */
+	if (first->folder == last_start && (first->pin = first->folder = syscall(SYS_FCNTL, last_start, F_DUPFD_CLOEXEC, 3)) < 0)
+		return false;
+	return find_place(second, tid, descriptor, address);
+}
+
 INLINE s32 pin_name(const struct place *place)
 {
 	return syscall(SYS_OPENAT, place->folder, place->name, O_PATH | O_CLOEXEC | O_NOFOLLOW);

@@ -8,7 +8,8 @@
 #define MAX_FRESH 16384
 #define STEPS_BYTES 9216 /* the most that one hold adds to the journal */
 
-enum { KEPT = 1, SKIPPED = 2, LIKE_ITS_NEIGHBOURS = 4 }; /* what `undo_rule` gives */
+/* What `undo_rule` gives. From ALIKE_SHIFT on: the size of a start that only like paths have, or 0. */
+enum { KEPT = 1, SKIPPED = 2, ALIKE_SHIFT = 2 };
 
 struct shared {
 	/* Set before the first hold. */
@@ -24,7 +25,7 @@ struct shared {
 
 	u32 turn;
 	u32 may_add_thread;
-	u32 gifts; /* odd while a task may be running that shares a new file's description with us */
+	u32 gifts; /* odd while a task may be running that shares an open file's description with us */
 
 	/* For whoever has the turn. */
 	u32 binds, clogged; /* steps that have to come first */

@@ -12,7 +12,7 @@ static void take_turn_at_once(void)
 		sleep_while(&shared.turn, WANTED);
 }
 
-/* Until the last new file has been handed over, it seems to be open even if its task has closed it. */
+/* Until the last file has been handed over, it seems to be open even if its task has closed it. */
 static void wait_for_gift(void)
 {
 	for (u32 gifts; (gifts = __atomic_load_n(&shared.gifts, __ATOMIC_SEQ_CST)) % 2;)

@@ -1,6 +1,9 @@
 /* The warden's loop. It answers the plainest holds and opens itself, and gives the others to Python. */
 #include "attributes.h"
 #include "marks.h"
+#include "opens.h"
+#include "passing.h"
+#include "removals.h"
 
 /* Each hold wakes every thread that listens, so the threads beyond these are parked. */
 #define MAX_LISTENING 2
@@ -27,6 +30,16 @@ static struct form form_of(const struct hold *hold)
 		return (struct form){ SYS_UNLINKAT, AT_FDCWD, args[0] };
 	case SYS_RMDIR:
 		return (struct form){ SYS_UNLINKAT, AT_FDCWD, args[0], { AT_REMOVEDIR } };
+	case SYS_RENAME:
+		return (struct form){ SYS_RENAMEAT2, AT_FDCWD, args[0], { AT_FDCWD, args[1] } };
+	case SYS_RENAMEAT:
+		return (struct form){ SYS_RENAMEAT2, args[0], args[1], { args[2], args[3] } };
+	case SYS_LINK:
+		return (struct form){ SYS_LINKAT, AT_FDCWD, args[0], { AT_FDCWD, args[1] } };
+	case SYS_SYMLINK:
+		return (struct form){ SYS_SYMLINKAT, AT_FDCWD, args[1], { args[0] } };
+	case SYS_SYMLINKAT:
+		return (struct form){ SYS_SYMLINKAT, args[1], args[2], { args[0] } };
 	case SYS_CHMOD:
 		return (struct form){ SYS_FCHMODAT, AT_FDCWD, args[0], { args[1] } };
 	case SYS_FCHMOD:
@@ -45,7 +58,11 @@ static bool may_be_plain(const struct form *form)
 
 	switch (form->is_own && form->folder < 0 ? -1 : form->number) {
 	case SYS_OPENAT:
-		return (values[0] & (O_CREAT | O_DIRECTORY | O_UNNAMED | O_PATH)) == O_CREAT;
+		return values[0] & (O_CREAT | O_ACCMODE) && !(values[0] & (O_DIRECTORY | O_UNNAMED | O_PATH));
+	case SYS_RENAMEAT2:
+		return !((u32)values[2] & ~RENAME_NOREPLACE);
+	case SYS_LINKAT:
+		return !((u32)values[2] & ~AT_SYMLINK_FOLLOW);
 	case SYS_UNLINKAT:
 		return !((u32)values[0] & ~AT_REMOVEDIR);
 	case SYS_UTIMENSAT:
@@ -53,6 +70,7 @@ static bool may_be_plain(const struct form *form)
 	case SYS_FCHOWNAT:
 		return !((u32)values[2] & ~AT_SYMLINK_NOFOLLOW);
 	case SYS_MKDIRAT:
+	case SYS_SYMLINKAT:
 	case SYS_FCHMODAT:
 		return true;
 	default:
@@ -69,11 +87,19 @@ static long do_in_turn(struct deed *deed, const struct form *form)
 		return NOT_PLAIN;
 	if (form->is_own)
 		return change_attributes(deed, pin_descriptor(tid, form->folder), form->number, values);
-	if (!find_place(&deed->place, tid, form->folder, form->path))
-		return deed->place.pin == -ENOENT && form->number != SYS_UTIMENSAT ? -ENOENT : NOT_PLAIN;
+	if (!find_place(&deed->place, tid, form->folder, form->path)) {
+		bool may_fail_sooner = form->number == SYS_UTIMENSAT || form->number == SYS_SYMLINKAT;
+
+		return deed->place.pin == -ENOENT && !may_fail_sooner ? -ENOENT : NOT_PLAIN;
+	}
 	switch (form->number) {
 	case SYS_OPENAT:
-		return make_file(deed, values[0], values[1]);
+		return open_to_write(deed, values[0], values[1]);
+	case SYS_SYMLINKAT:
+		return make_symlink(deed, values[0]);
+	case SYS_LINKAT:
+	case SYS_RENAMEAT2:
+		return give_name(deed, form->number, values);
 	case SYS_MKDIRAT:
 		return make_folder(deed, values[0]);
 	case SYS_UNLINKAT:
@@ -83,16 +109,16 @@ static long do_in_turn(struct deed *deed, const struct form *form)
 	}
 }
 
-static bool answer_if_plain(const struct hold *hold, u32 *umask)
+static long do_if_plain(const struct hold *hold, u32 *umask)
 {
 	struct form form = form_of(hold);
 	struct deed deed;
 
 	if (!may_be_plain(&form))
-		return false;
+		return try_to_pass(hold);
 	deed.hold = hold;
 	deed.umask = umask;
-	deed.gift = deed.place.pin = -1;
+	deed.gift = deed.place.pin = deed.other.pin = -1;
 	take_turn_at_once();
 
 	long result = do_in_turn(&deed, &form);
@@ -106,11 +132,21 @@ static bool answer_if_plain(const struct hold *hold, u32 *umask)
 	if (deed.gift >= 0)
 		result = answer_with_gift(&deed, form.values[0]);
 	unpin(deed.place.pin);
+	unpin(deed.other.pin);
+	return result;
+}
+
+static bool answer_if_plain(const struct hold *hold, u32 *umask)
+{
+	long result = do_if_plain(hold, umask);
+
 	if (result == NOT_PLAIN || result == ANSWERED)
 		return result == ANSWERED;
 
 	struct hold_answer answer = { hold->id, result < 0 ? 0 : result, result < 0 ? result : 0 };
 
+	if (result == GOES_ON)
+		answer = (struct hold_answer){ hold->id, .flags = HOLD_CONTINUE };
 	syscall(SYS_IOCTL, shared.listener, HOLD_ANSWER, &answer);
 	return true;
 }

@@ -32,9 +32,15 @@ class UndoRules(NamedTuple):
         """Whether changes to this absolute path, which has no symlinks, go unkept."""
         return _skipped(self).match(path) is not None
 
-    def is_alike_in(self, folder: bytes) -> bool:
-        """Whether `skips` is sure to say the same of every name in this folder."""
-        return not self.skip and folder not in _above_limits(self)
+    def alike_start(self, path: bytes) -> bytes:
+        """A start of the path, up to a slash, such that `skips` says the same of all that have it.
+
+        Empty if there is none.
+        """
+        at = -1 if self.skip or not path.startswith(b"/") else 0
+        while at >= 0 and (path[:at] or b"/") in _above_limits(self):
+            at = path.find(b"/", at + 1)
+        return path[: at + 1]
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()

@@ -94,6 +94,12 @@ class Meddler:
         self.put(temporary, os.O_CREAT | os.O_EXCL)
         os.rename(temporary, path)
 
+    def save_by_link(self):
+        path = self.place()
+        self.put(path + b".new", os.O_CREAT | os.O_EXCL)
+        os.link(path + b".new", path)
+        os.unlink(path + b".new")
+
     def make_unnamed(self):
         fd = os.open(self.top, os.O_TMPFILE | os.O_WRONLY, 0o600)
         try:
@@ -175,7 +181,7 @@ DEEDS = [
     *(M.overwrite, M.append, M.append, M.truncate, M.save_by_rename, M.make_unnamed, M.mkfifo),
     *(M.delete, M.delete, M.rename, M.rename, M.rename, M.exchange, M.move_out, M.move_in),
     *(M.chmod_folder, M.hold, M.write_held, M.write_held, M.cut_held, M.stop_appending),
-    *(M.let_go, M.map, M.store, M.store),
+    *(M.let_go, M.map, M.store, M.store, M.save_by_link, M.save_by_link),
 ]
 
 if __name__ == "__main__":

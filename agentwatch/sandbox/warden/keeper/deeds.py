@@ -16,8 +16,8 @@ from agentwatch.sandbox.warden.keeper.aliases import Aliases
 from agentwatch.sandbox.warden.keeper.spans import Spans, WriteSpan
 from agentwatch.sandbox.warden.keeper.stash import Stash
 from agentwatch.sandbox.warden.native.shared import (
+    ALIKE_SHIFT,
     KEPT,
-    LIKE_ITS_NEIGHBOURS,
     SKIPPED,
     UNDO_RULE,
     shared,
@@ -109,8 +109,8 @@ class Keeper:
     def _rule(self, address: int, size: int) -> int:
         """For the library."""
         path = ctypes.string_at(address, size)
-        alike = self._rules.is_alike_in(os.path.dirname(path))
-        return (KEPT if self._keeps(path) else SKIPPED) | (LIKE_ITS_NEIGHBOURS if alike else 0)
+        alike = self._rules.alike_start(path)
+        return (KEPT if self._keeps(path) else SKIPPED) | len(alike) << ALIKE_SHIFT
 
     def _step(
         self,

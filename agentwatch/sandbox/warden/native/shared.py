@@ -13,7 +13,7 @@ from agentwatch.core.linux import syscalls
 
 INODE_SLOTS = 65536
 STEPS_BYTES = 9216
-KEPT, SKIPPED, LIKE_ITS_NEIGHBOURS = 1, 2, 4
+KEPT, SKIPPED, ALIKE_SHIFT = 1, 2, 2
 
 UNDO_RULE = ctypes.CFUNCTYPE(c_uint32, c_void_p, c_uint32)
 

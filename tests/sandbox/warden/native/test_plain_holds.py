@@ -1,6 +1,7 @@
 """The holds that C answers end as those that Python does. A symlink on the way picks Python."""
 
 import hashlib
+import json
 import os
 import subprocess
 
@@ -29,10 +30,13 @@ deeds = [write, write, os.unlink, os.unlink, os.mkdir, os.rmdir, lambda path: os
 deeds += [lambda path: os.rename(path, f"{top}/{dice.choice(names)}")]
 deeds += [lambda path: os.utime(path, (1, 2)) or print(os.stat(path).st_mtime)]
 deeds += [lambda path: os.chown(path, 0, 0, follow_symlinks=False)]
+deeds += [lambda path: os.close(os.open(path, dice.choice(flags[:1] + flags[2:])))]
+deeds += [lambda path: os.symlink("nowhere/x", f"{top}/s"), lambda path: os.unlink(f"{top}/s")]
+deeds += [lambda path: os.link(f"{top}/twin", f"{top}/t"), lambda path: os.unlink(f"{top}/t")]
 for call in range(12):
     with agentwatch.tool_call("t", {}):
         os.umask(dice.choice([0o022, 0o077]))
-        for _ in range(75):
+        for _ in range(100):
             try:
                 dice.choice(deeds)(f"{top}/{dice.choice(names)}")
                 print(0)
@@ -45,7 +49,7 @@ POLICY = "{extends: [builtin:default], on_forbidden: deny}"
 
 
 def play(aw, folder, seed, top):
-    for name, text in {"old0": "0", "old1": "1", "old2": "2", "empty": ""}.items():
+    for name, text in {"old0": "0", "old1": "1", "old2": "2", "empty": "", "twin": "t"}.items():
         put(folder / "real" / name, text)
     (folder / "link").symlink_to("real")
     printed = aw.python(POLICY, CHANGES, seed, top, cwd=folder, check=True).stdout
@@ -58,7 +62,8 @@ def play(aw, folder, seed, top):
 
     def shown(step):
         calls = [call - first for call in step.calls]
-        paths = [path.removeprefix(inside) for path in (step.path, step.other)]
+        has_handle = step.kind.name == "DELETE" and step.before.links > 1
+        paths = [path.removeprefix(inside) for path in (step.path, step.other)[: 2 - has_handle]]
         return repr((calls, step.kind, step.loss, paths, told(step.before), told(step.after)))
 
     events = [
@@ -75,6 +80,43 @@ def test_both_give_the_same_results_steps_and_record(aw, work, seed):
     assert plain[0].split().count("0") > 150 and "13" in plain[0].split()
     for ours, theirs in zip(plain, linked, strict=True):
         assert ours == theirs
+
+
+AS_GIT_DOES = """
+import os, sys, agentwatch
+with agentwatch.tool_call("t", {}, call_id="first"):
+    for name, text in {"a": "kept", "b": "", "c": "added to", "d": "lock", "e": "deleted"}.items():
+        with open("new", "x") as file:
+            file.write(text)
+        os.chmod("new", 0o640)
+        os.link("new", name)
+        os.unlink("d" if name == "d" else "new")
+        if name == "d":
+            os.rename("new", "d")
+    with open("c", "a") as file:
+        file.write(" later")
+    os.unlink("e")
+with agentwatch.tool_call("t", {}, call_id="second"), open("a", "w") as file:
+    file.write("overwritten")
+"""
+
+
+def test_a_new_file_that_is_linked_into_place_is_followed_there(aw, work):
+    def tree():
+        return {path.name: path.read_text() for path in work.glob("?")}
+
+    aw.python(None, AS_GIT_DOES, check=True)
+    left = {"a": "kept", "b": "", "c": "added to later", "d": "lock"}
+    changes = map(json.loads, aw.cli("changes", "--call", "first", "--json").stdout.splitlines())
+    assert {os.path.basename(c["path"]): (c["change"], c["sha256_after"]) for c in changes} == {
+        name: ("created", hashlib.sha256(text.encode()).hexdigest()) for name, text in left.items()
+    }
+    aw.cli("undo", "--yes", "--call", "second", check=True)
+    assert tree() == left
+    aw.cli("undo", "--yes", "c", check=True)
+    assert set(tree()) == {"a", "b", "d"}
+    aw.cli("undo", "--yes", check=True)
+    assert os.listdir(work) == ["agent.py"]
 
 
 JUST_WRITTEN = """

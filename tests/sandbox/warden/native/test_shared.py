@@ -15,7 +15,8 @@ from agentwatch.undo.steps import Step, StepKind
 NATIVE = Path(__file__).parents[4] / "native"
 SYSCALLS = (
     *("openat", "openat2", "mkdirat", "unlinkat", "renameat2", "ioctl", "capset", "bpf"),
-    *("fchmod", "fchmodat", "fchown", "fchownat", "utimensat"),
+    *("fchmod", "fchmodat", "fchown", "fchownat", "utimensat", "renameat", "linkat", "symlinkat"),
+    *("sendmsg", "fcntl", "ftruncate", "fallocate"),
 )
 
 
@@ -37,7 +38,7 @@ def test_both_sides_agree_on_every_layout_and_constant(machine):
         offset = getattr(shared.SharedState, field).offset
         facts[f"__builtin_offsetof(struct shared, {field})"] = offset
     facts |= {name: value for name, value in vars(shared).items() if type(value) is int}
-    for name in ("CREATE", "DELETE", "WRITE", "OPEN", "ATTRIBUTES"):
+    for name in ("CREATE", "LINK", "DELETE", "RENAME", "WRITE", "OPEN", "ATTRIBUTES"):
         facts[f"STEP_{name}"] = StepKind[name]
     for name in SYSCALLS:
         facts[f"SYS_{name.upper()}"] = syscalls.number(name, machine)
