@@ -57,6 +57,8 @@ class IgnoreMarks:
         self._watched: dict[int, tuple[bytes, Identity]] = {}
         self._ready: dict[Identity, int] = {}  # pins of folders that lack only their mark
         self._ready_read = 0
+        self._just_marked: Identity | None = None
+        self._room = ctypes.create_string_buffer(q.LISTING_BYTES)
         self.dropped = threading.Event()
 
     def consider(self, fd: int, epoch: int) -> None:
@@ -74,6 +76,8 @@ class IgnoreMarks:
                 self._ready_read += 1
                 for each in list(self._ready) if self._ready_read >= _SWEEP else [identity]:
                     self._mark_ready(each)
+            elif identity == self._just_marked:  # this open came while the folder was listed
+                self._just_marked = None
             elif identity in self._mixed or self._is_mixed(path):
                 self._cover_file(fd)
 
@@ -114,6 +118,7 @@ class IgnoreMarks:
             if not self._take_stock(path, folder, identity, answer):
                 return True
             self._group.ignore(pinned(folder), _WITH_ITS_FILES)
+            self._just_marked = identity
             return False
 
     def _cover_file(self, fd: int) -> None:
@@ -136,7 +141,7 @@ class IgnoreMarks:
                 os.close(folder)
             for table in (self._covered, self._mixed, self._waits, self._watched, self._ready):
                 table.clear()
-            self._ready_read = 0
+            self._ready_read, self._just_marked = 0, None
             self.dropped.set()
 
     @contextlib.contextmanager
@@ -200,7 +205,8 @@ class IgnoreMarks:
         if path == self._never_whole:
             return False
         self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER)  # or we would wait for us
-        return all(self._survey(folder, part) & q.A_COMMON for part in _listing(folder))
+        parts = _listing(folder, self._room)
+        return all(self._survey(folder, part) & q.A_COMMON for part in parts)
 
     def _watch(self, path: bytes, folder: int, identity: Identity) -> None:
         mask = _IN_CREATE | _IN_MOVED_TO | _IN_MOVE_SELF
@@ -255,10 +261,9 @@ def _identity(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def _listing(folder: int) -> Iterator[bytes]:
+def _listing(folder: int, buffer: "ctypes.Array[ctypes.c_char]") -> Iterator[bytes]:
     fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
     try:
-        buffer = ctypes.create_string_buffer(q.LISTING_BYTES)
         while size := syscalls.syscall("getdents64", fd, buffer, len(buffer)):
             yield ctypes.string_at(buffer, size)
     finally:

@@ -9,6 +9,7 @@ from agentwatch.core.linux import mountinfo
 from agentwatch.kernel import questions as q
 from agentwatch.kernel.questions import KernelJudge
 from agentwatch.sandbox.warden.fanotify import OPEN_EXEC_PERM, Fanotify
+from agentwatch.sandbox.warden.holds.change import pinned
 from agentwatch.sandbox.warden.ignoring import IgnoreMarks
 from agentwatch.sandbox.warden.native.shared import wait_for_close
 from agentwatch.sandbox.warden.stand_in import with_reserve
@@ -58,7 +59,19 @@ class Marks:
                 if mask & OPEN_EXEC_PERM:
                     wait_for_close()
                 elif answer & q.A_COMMON:
-                    with contextlib.suppress(OSError):
-                        self._ignored.consider(fd, epoch)
+                    self._allow_and_consider(fd, epoch)
+                    continue
                 self._group.answer(fd, bool(answer))
                 os.close(fd)
+
+    def _allow_and_consider(self, fd: int, epoch: int) -> None:
+        """The task goes on while its folder is listed. A pin does not count as an open file."""
+        pin = None
+        with contextlib.suppress(OSError):
+            pin = os.open(pinned(fd), os.O_PATH)
+        self._group.answer(fd, True)
+        os.close(fd)
+        if pin is not None:
+            with contextlib.suppress(OSError):
+                self._ignored.consider(pin, epoch)
+            os.close(pin)
