@@ -136,7 +136,10 @@ class NameTracker:
         if step.kind is StepKind.LINK and step.other:
             file = self._file(self.find(step.other), step.after)
         elif step.kind is StepKind.LINK:
-            file = self._linked[step.after.device, step.after.inode] = TrackedFile(step.after)
+            key = step.after.device, step.after.inode
+            if key not in self._linked or not any(each.alive for each in self._linked[key].names):
+                self._linked[key] = TrackedFile(step.after)
+            file = self._linked[key]
         else:
             self._linked.pop((step.after.device, step.after.inode), None)
             file = TrackedFile(step.after)

@@ -100,3 +100,9 @@ def test_only_the_loss_of_the_first_version_counts():
 def test_a_name_that_is_not_utf_8_stays_exact():
     (change,) = net_changes([step("DELETE", b"/\xff", file(1, A))])[1]
     assert (change.path, change.exact().path) == ("/\\xff", "/\udcff")
+
+
+def test_two_names_that_come_in_from_a_cache_are_one_file():
+    arrivals = [step("LINK", path, after=file(1, A, links=2)) for path in (b"/a", b"/b")]
+    write = step("WRITE", b"/b", file(1, A, links=2), file(1, B, links=2))
+    assert [change.sha256_after for change in net_changes([*arrivals, write])[1]] == [B, B]

@@ -19,7 +19,7 @@ from agentwatch.undo.restore.difference import DiskDifference
 from agentwatch.undo.restore.findings import Obstacle, UndoPreview
 from agentwatch.undo.restore.overlay import Overlay
 from agentwatch.undo.restore.rewinding import FileId, Rewinder
-from agentwatch.undo.steps import Loss, Step
+from agentwatch.undo.steps import FileState, Loss, Step, StepKind
 
 _HOSTS_NAMED = 5
 
@@ -118,6 +118,7 @@ class UndoPlan:
 
     def _rewind(self) -> None:
         history, rewinder, chosen = self._history, self._rewinder, set(self.steps)
+        rewinder.put_back = dict(self._put_back())
         for index in reversed(range(min(chosen, default=len(history.steps)), len(history.steps))):
             step = history.steps[index]
             if index in chosen:
@@ -127,6 +128,21 @@ class UndoPlan:
                 rewinder.revert(step, index)
             elif index not in history.undone:
                 rewinder.pass_over(step, self._name(max(step.calls, default=0)))
+
+    def _put_back(self) -> Iterator[tuple[int, FileState]]:
+        """Each deletion of a name of a file whose last writes before it have been undone."""
+        history, states = self._history, dict[FileId, FileState]()
+        for index, step in enumerate(history.steps if history.undone else ()):
+            if not (state := step.before or step.after):
+                continue
+            file = state.device, state.inode
+            is_write = step.kind in (StepKind.WRITE, StepKind.APPEND)
+            if is_write and index in history.undone:
+                states.setdefault(file, state)
+            elif is_write or step.kind is StepKind.CREATE:
+                states.pop(file, None)
+            elif step.kind is StepKind.DELETE and file in states:
+                yield index, states[file]
 
     def _name(self, call: int) -> str:
         return self._names.get(call, "the undo" if self._history.is_undo else "the agent")

@@ -51,6 +51,8 @@ class Rewinder:
         self._later: dict[bytes, str] = {}  # who changed a path, in steps that stay
         self._later_inside: dict[bytes, str] = {}
         self._index: list[int] = []
+        # By a deletion's index: what its file has been put back to, through another of its names.
+        self.put_back: dict[int, FileState] = {}
 
     def pass_over(self, step: Step, who: str) -> None:
         """A step that stays."""
@@ -59,11 +61,17 @@ class Rewinder:
             self._later[path] = who
             while (path := os.path.dirname(path)) != b"/" and path not in self._later_inside:
                 self._later_inside[path] = who
-        if step.kind is StepKind.RENAME and step.before and stat.S_ISDIR(step.before.mode):
-            there = self._slot(step.other)
-            folder = self._moved.pop(there, None) or self.overlay.at(there)
-            if folder and folder.is_folder:
-                self._moved[self._slot(step.path)] = folder
+        if not moves:
+            return
+        ways = (step.before, step.path, step.other), (step.after, step.other, step.path)
+        folders = {}
+        for state, old, new in ways:
+            if state and stat.S_ISDIR(state.mode):
+                there = self._slot(new)
+                folders[self._slot(old)] = self._moved.pop(there, None) or self.overlay.at(there)
+        self._moved.update(
+            {slot: each for slot, each in folders.items() if each and each.is_folder}
+        )
 
     def revert(self, step: Step, index: int | None = None) -> None:
         self._index = [] if index is None else [index]
@@ -176,10 +184,13 @@ class Rewinder:
         assert state
         if state.links < 2 or stat.S_ISDIR(state.mode):
             return None
+        put_back = self.put_back.get(self._index[0]) if self._index else None
         for inode in self._candidates(step, near):
             if inode.kind != stat.S_IFMT(state.mode):
                 continue
             if not inode.is_file or self._holds(inode, state):
+                return inode
+            if put_back and self._holds(inode, put_back, strict=False):
                 return inode
         return None
 

@@ -222,3 +222,21 @@ def test_a_sparse_file_comes_back_sparse(project):
     project.undo()
     assert project.picture() == before
     assert (project.work / "image").stat().st_blocks * 512 < 4 << 20
+
+
+def test_a_call_is_undone_in_a_folder_that_was_exchanged_since(project):
+    project.sh("mkdir a b")
+    exchange = "import ctypes; ctypes.CDLL(None).renameat2(-100, b'a', -100, b'b', 2)"
+    project.run("echo new > a/file", f'python3 -c "{exchange}"')
+    assert (project.work / "b/file").exists()
+    project.undo("--call", "c1")
+    assert set(project.picture()) == {"a", "b"}
+
+
+def test_a_deleted_link_comes_back_to_its_file_after_a_write_to_that_was_undone(project):
+    project.sh("echo old > a; ln a b")
+    before = project.picture()
+    project.run("echo new > a", "rm b")
+    project.undo("--call", "c1")
+    project.undo()
+    assert project.picture() == before
