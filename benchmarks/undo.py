@@ -53,12 +53,17 @@ def _timed(aw: Installation, script: str, in_a_run: bool) -> Figures:
         shutil.rmtree(aw.work / name, ignore_errors=True)
     subprocess.run(["cp", "-r", "tree", "old"], cwd=aw.work, check=True)
     kept, command = _kept_bytes(aw), [*bench.agent(aw, _TIMED), script]
-    if in_a_run:
-        printed = aw.run(None, *command, check=True).stdout
-    else:
-        printed = subprocess.check_output(command, cwd=aw.work, text=True)
-    figures = dict(zip(("command", "call"), map(float, printed.split()), strict=True))
-    return figures | {"kB kept": (_kept_bytes(aw) - kept) / 1000}
+    if not in_a_run:
+        bench.await_no_hooks()
+        return _times(subprocess.check_output(command, cwd=aw.work, text=True))
+    printed = aw.run(None, *command, check=True).stdout
+    bench.note_hooks()
+    aw.ask("take_in")  # or the daemon would hash its shelf beside whoever comes next
+    return _times(printed) | {"kB kept": (_kept_bytes(aw) - kept) / 1000}
+
+
+def _times(printed: str) -> Figures:
+    return dict(zip(("command", "call"), map(float, printed.split()), strict=True))
 
 
 def _start(aw: Installation, folder: Path) -> Figures:
@@ -72,14 +77,11 @@ def measure(files: int = 5000, crowd: int = 300_000, rounds: int = 7) -> dict[st
         _fill(aw.work / "tree", files, 4096)
         with (aw.work / "large").open("wb") as large:
             large.writelines(bytes(1 << 20) for _ in range(1024))
-        figures = bench.in_turns(
-            rounds,
-            {
-                f"{name}: {where}": partial(_timed, aw, script, where == "in a run")
-                for name, script in _WORK.items()
-                for where in ("alone", "in a run")
-            },
-        )
+        figures = {}
+        for name, script in _WORK.items():
+            places = {"alone": False, "in a run": True}
+            ways = {place: partial(_timed, aw, script, inside) for place, inside in places.items()}
+            figures[name] = bench.in_turns(rounds, ways, "alone")
         _fill(aw.folder / "crowded", crowd, 0)
         (aw.folder / "empty").mkdir()
         starts = {name: partial(_start, aw, aw.folder / name) for name in ("empty", "crowded")}
