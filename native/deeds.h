@@ -15,6 +15,7 @@ struct deed {
 	u32 answer; /* the judge's */
 	bool kept; /* for undo */
 	s32 gift; /* an open file, which the task is yet to get */
+	u32 *giving; /* its word in `shared.gifts` */
 	u32 *umask; /* this thread's, if it is known */
 };
 

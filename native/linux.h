@@ -36,6 +36,9 @@ enum {
 	SYS_FTRUNCATE = BY_ARCH(77, 46),
 	SYS_FALLOCATE = BY_ARCH(285, 47),
 	SYS_GETEUID = BY_ARCH(107, 175),
+	SYS_GETDENTS64 = BY_ARCH(217, 61),
+	SYS_INOTIFY_ADD_WATCH = BY_ARCH(254, 27),
+	SYS_FANOTIFY_MARK = BY_ARCH(301, 263),
 	SYS_READ = BY_ARCH(0, 63),
 	SYS_WRITE = BY_ARCH(1, 64),
 	SYS_CLOSE = BY_ARCH(3, 57),
@@ -183,7 +186,9 @@ INLINE void set_capabilities(u32 effective, u32 permitted)
 }
 
 /* See fanotify(7). */
-enum { OPEN_EXEC_PERM = 0x40000, OPEN_ALLOW = 1, OPEN_DENY = 2 };
+enum { OPEN_PERM = 0x10000, OPEN_EXEC_PERM = 0x40000, ON_CHILD = 0x8000000, ON_FOLDER = 0x40000000 };
+enum { ADD_IGNORE_MARK = 0x641, OPEN_ALLOW = 1, OPEN_DENY = 2 };
+enum { NEW_NAMES = 0x980 }; /* inotify's: made, moved in, and the folder's own move */
 struct stopped_open { u64 header, mask; s32 fd, tid; };
 struct open_answer { s32 fd; u32 verdict; };
 

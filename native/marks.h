@@ -1,12 +1,12 @@
 /* Opens that a mark has stopped. Those that only some scopes may make wait each time. */
 #pragma once
-#include "judge.h"
+#include "ignoring.h"
 
 #define FIONREAD 0x541B
 #define LINGER_NS 60000
 #define LONGEST_PAUSE 63 /* opens */
 
-static bool answer_unless_common(s32 group, const struct stopped_open *open)
+static bool answer_open(s32 group, const struct stopped_open *open)
 {
 	if (open->mask & OPEN_EXEC_PERM)
 		return false;
@@ -14,7 +14,7 @@ static bool answer_unless_common(s32 group, const struct stopped_open *open)
 	u32 answer = ask(open->tid, (struct question){ ASK_OPEN, .fd = open->fd });
 	struct open_answer response = { open->fd, answer ? OPEN_ALLOW : OPEN_DENY };
 
-	if (answer & A_COMMON)
+	if (answer & A_COMMON && !cover_folder_of(group, open->fd))
 		return false;
 	syscall(SYS_WRITE, group, &response, sizeof(response));
 	syscall(SYS_CLOSE, open->fd);
@@ -38,7 +38,7 @@ static void linger(s32 group)
 	skips = pause = waiting ? 0 : (2 * pause + 1) & LONGEST_PAUSE;
 }
 
-/* As `read` on the group, but gives only starts, and opens that may get an ignore mark. */
+/* As `read` on the group, but gives only starts, and opens whose ignore mark is for Python to set. */
 EXPORTED u32 next_opens(s32 group, struct stopped_open *opens, u32 room)
 {
 	u32 left = 0;
@@ -47,7 +47,7 @@ EXPORTED u32 next_opens(s32 group, struct stopped_open *opens, u32 room)
 		long count = syscall(SYS_READ, group, opens, room) / (long)sizeof(*opens);
 
 		for (long i = 0; i < count; i++)
-			if (!answer_unless_common(group, &opens[i]))
+			if (!answer_open(group, &opens[i]))
 				opens[left++] = opens[i];
 		if (count > 0 && !left)
 			linger(group);

@@ -95,7 +95,7 @@ static long rename_pinned(struct deed *deed, s32 pin, struct file_state state, s
 
 	if (replaced >= 0 && (status_of(replaced, "", &status) || (status.mode & S_IFMT) != S_IFREG))
 		return NOT_PLAIN;
-	wait_for_gift();
+	wait_for_gifts();
 
 	long result = clear_both(deed, OP_RENAME, pin, replaced);
 

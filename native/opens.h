@@ -38,16 +38,17 @@ static long answer_with_gift(struct deed *deed, u32 flags)
 	long result = syscall(SYS_IOCTL, shared.listener, HOLD_ADD_FD, &gift);
 
 	unpin(deed->gift);
-	__sync_fetch_and_add(&shared.gifts, 1);
-	wake_one(&shared.gifts);
+	__sync_fetch_and_add(deed->giving, 1);
+	wake_one(deed->giving);
 	return result >= 0 || result == -ENOENT || result == -ESRCH ? ANSWERED : result; /* or it has died */
 }
 
 static long prepare_gift(struct deed *deed, s32 fd)
 {
 	done(deed, 0, deed->gift = fd);
-	wait_for_gift();
-	__sync_fetch_and_add(&shared.gifts, 1);
+	deed->giving = &shared.gifts[shared.gifts[0] % 2]; /* the last one's thread may not have run since */
+	wait_for_gift(deed->giving);
+	__sync_fetch_and_add(deed->giving, 1);
 	return 0;
 }
 

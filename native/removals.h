@@ -91,7 +91,7 @@ static long remove_pinned(struct deed *deed, s32 pin, u32 flags)
 	if (flags ? type != S_IFDIR : type != S_IFREG && type != S_IFLNK)
 		return NOT_PLAIN;
 
-	wait_for_gift();
+	wait_for_gifts();
 
 	struct file_state state = state_of(&status);
 	long result = clear(deed, (struct question){ .op = OP_DELETE, .fd = pin });

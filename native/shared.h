@@ -6,6 +6,7 @@
 
 #define INODE_SLOTS 65536 /* an inode's slot is the low bits of its number */
 #define MAX_FRESH 16384
+#define COVERED_BYTES 65536
 #define STEPS_BYTES 9216 /* the most that one hold adds to the journal */
 
 /* What `undo_rule` gives. From ALIKE_SHIFT on: the size of a start that only like paths have, or 0. */
@@ -25,7 +26,7 @@ struct shared {
 
 	u32 turn;
 	u32 may_add_thread;
-	u32 gifts; /* odd while a task may be running that shares an open file's description with us */
+	u32 gifts[2]; /* each odd while a task may be running that shares an open file's description with us */
 
 	/* For whoever has the turn. */
 	u32 binds, clogged; /* steps that have to come first */
@@ -38,6 +39,13 @@ struct shared {
 	u32 unwritten_size;
 	u8 unwritten[STEPS_BYTES]; /* what the journal would not take */
 	u16 spans[INODE_SLOTS]; /* how many Python has */
+
+	u32 ignoring; /* the lock on the ignore marks. The rest is for whoever has it. */
+	s32 notices, room_to_cover;
+	u32 never_whole_size, covered_size;
+	const char *never_whole;
+	u8 covered[COVERED_BYTES];
+	u8 looked_at[INODE_SLOTS]; /* folders that are Python's */
 };
 
 EXPORTED struct shared shared;

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from agentwatch.core.paths import ancestors
+from agentwatch.core.paths import ancestors, beneath
 from agentwatch.policy.matching import patterns
 
 MAX_SIZE = 2 << 30
@@ -30,7 +30,11 @@ class UndoRules(NamedTuple):
 
     def skips(self, path: bytes) -> bool:
         """Whether changes to this absolute path, which has no symlinks, go unkept."""
-        return _skipped(self).match(path) is not None
+        tree = path + b"/"
+        for folder, spared, ways in _scratch(self):
+            if tree.startswith(folder) and not tree.startswith(spared) and path not in ways:
+                return True
+        return bool(self.skip) and _skipped(self.skip).match(path) is not None
 
     def alike_start(self, path: bytes) -> bytes:
         """A start of the path, up to a slash, such that `skips` says the same of all that have it.
@@ -52,16 +56,23 @@ class UndoRules(NamedTuple):
 
 
 @functools.lru_cache(64)
-def _skipped(rules: UndoRules) -> re.Pattern[bytes]:
-    choices = [_tree(pattern) for pattern in rules.skip]
+def _skipped(skip: tuple[str, ...]) -> re.Pattern[bytes]:
+    return re.compile("|".join(map(_tree, skip)).encode("latin-1"), re.DOTALL)
+
+
+@functools.lru_cache(64)
+def _scratch(rules: UndoRules) -> list[tuple[bytes, tuple[bytes, ...], set[bytes]]]:
+    """Each folder, the work in it, and the ways to that, without which it cannot come back."""
+    found = []
     for folder in rules.scratch:
-        inside = [work for work in rules.work if folder == work or folder in ancestors(work)]
-        spared = [_tree(patterns.escape(work)) for work in inside]
-        # Work cannot come back without the folders that lead to it.
-        ways = {above for work in inside for above in ancestors(work)}
-        spared += [_spelt(patterns.escape(above)) + r"\Z" for above in sorted(ways)]
-        choices.append("".join(f"(?!{each})" for each in spared) + _tree(patterns.escape(folder)))
-    return re.compile("|".join(choices or ["(?!)"]).encode("latin-1"), re.DOTALL)
+        inside = [work for work in rules.work if beneath(work, folder)]
+        ways = {os.fsencode(above) for work in inside for above in ancestors(work)}
+        found.append((_with_slash(folder), tuple(map(_with_slash, inside)), ways))
+    return found
+
+
+def _with_slash(folder: str) -> bytes:
+    return os.fsencode(folder.rstrip("/") + "/")
 
 
 @functools.lru_cache(64)

@@ -17,7 +17,8 @@ ON_FOLDER = 0x40000000
 # CLOEXEC, CLASS_CONTENT, UNLIMITED_QUEUE (a full one would allow), UNLIMITED_MARKS, TID.
 _GROUP = 0x1 | 0x4 | 0x10 | 0x20 | 0x100
 _ADD, _MOUNT, _FLUSH = 0x1, 0x10, 0x80
-_IGNORE = 0x400 | 0x200 | 0x40  # IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY
+# IGNORE, EVICTABLE (it pins no inode), IGNORED_SURV_MODIFY.
+ADD_IGNORE_MARK = _ADD | 0x400 | 0x200 | 0x40
 _ALLOW, _DENY = 1, 2
 _EVENT = struct.Struct("8xQii")
 _AT_ONCE = 64 * _EVENT.size
@@ -39,7 +40,7 @@ class Fanotify:
         self._mark(_ADD | _MOUNT, OPEN_PERM | OPEN_EXEC_PERM | ON_FOLDER, path)
 
     def ignore(self, path: bytes, mask: int) -> None:
-        self._mark(_ADD | _IGNORE, mask, path)
+        self._mark(ADD_IGNORE_MARK, mask, path)
 
     def stop_ignoring(self) -> None:
         self._mark(_FLUSH, 0, None)

@@ -25,6 +25,8 @@ from agentwatch.kernel import questions as q
 from agentwatch.kernel.questions import KernelJudge, Subject
 from agentwatch.sandbox.warden.fanotify import ON_CHILD, ON_FOLDER, OPEN_PERM, Fanotify
 from agentwatch.sandbox.warden.holds.change import Change, pinned
+from agentwatch.sandbox.warden.native import covering
+from agentwatch.sandbox.warden.native.covering import CoveredFolder, Identity, IgnoreLock
 
 # Watches count against root's limit, which the machine's services share. Past these, start afresh.
 MAX_WATCHES = 2048
@@ -34,12 +36,11 @@ _SWEEP = 8  # once the run has read in so many ready folders, all of them get th
 _BYTES_AN_OPEN = 4096
 _NOTICE_PAUSE = 0.005  # most notices are of the run's own changes, and are cheaper in batches
 _IN_MOVED_TO, _IN_CREATE, _IN_MOVE_SELF, _IN_OVERFLOW, _IN_GONE = 0x80, 0x100, 0x800, 0x4000, 0x8000
+NEW_NAMES = _IN_CREATE | _IN_MOVED_TO | _IN_MOVE_SELF
 _WITH_ITS_FILES = OPEN_PERM | ON_FOLDER | ON_CHILD
 _NOTICE = struct.Struct("iI4xI")
 _DIRENT = struct.Struct("=16xHx")  # its size. The inode is left at 0, and the name follows.
 _NAMES_AT_ONCE = q.LISTING_BYTES // (_DIRENT.size + 256)
-
-Identity = tuple[int, int]
 
 
 class IgnoreMarks:
@@ -48,7 +49,8 @@ class IgnoreMarks:
         # People save files here while an agent runs, and a notice of that comes a moment late.
         self._never_whole = os.fsencode(cwd)
         self._notices = syscalls.syscall("inotify_init1", os.O_CLOEXEC)
-        self._lock = threading.RLock()
+        covering.set_up(self._notices, self._never_whole)
+        self._lock = IgnoreLock(self._adopt, self._room_for_library)
         self._pauses = 0
         self.epoch = 0  # changes whenever an earlier verdict may no longer hold
         self._covered: set[Identity] = set()  # what has a mark, and folders of files that have one
@@ -58,7 +60,7 @@ class IgnoreMarks:
         self._ready: dict[Identity, int] = {}  # pins of folders that lack only their mark
         self._ready_read = 0
         self._just_marked: Identity | None = None
-        self._room = ctypes.create_string_buffer(q.LISTING_BYTES)
+        self._buffer = ctypes.create_string_buffer(q.LISTING_BYTES)
         self.dropped = threading.Event()
 
     def consider(self, fd: int, epoch: int) -> None:
@@ -96,6 +98,16 @@ class IgnoreMarks:
                 if self._ready_read >= _SWEEP:
                     self._mark_ready(identity)
             return True
+
+    def _adopt(self, folder: CoveredFolder) -> None:
+        identity, watch, path = folder
+        self._covered.add(identity)
+        if watch >= 0:
+            self._watched[watch] = path, identity
+
+    def _room_for_library(self) -> int:
+        room = min(MAX_WATCHES - len(self._watched), MAX_MARKS - len(self._covered))
+        return 0 if self._pauses else room
 
     def _mark_ready(self, identity: Identity) -> None:
         folder = self._ready.pop(identity)
@@ -141,6 +153,7 @@ class IgnoreMarks:
                 os.close(folder)
             for table in (self._covered, self._mixed, self._waits, self._watched, self._ready):
                 table.clear()
+            covering.leave_none_to_python()
             self._ready_read, self._just_marked = 0, None
             self.dropped.set()
 
@@ -194,6 +207,7 @@ class IgnoreMarks:
         It is watched first, so that no name falls between the watch and the listing.
         """
         self._covered.add(identity)
+        covering.leave_to_python(identity)
         if self._is_whole(path, folder, answer):
             return True
         self._mixed.add(identity)
@@ -205,12 +219,11 @@ class IgnoreMarks:
         if path == self._never_whole:
             return False
         self._group.ignore(pinned(folder), OPEN_PERM | ON_FOLDER)  # or we would wait for us
-        parts = _listing(folder, self._room)
+        parts = _listing(folder, self._buffer)
         return all(self._survey(folder, part) & q.A_COMMON for part in parts)
 
     def _watch(self, path: bytes, folder: int, identity: Identity) -> None:
-        mask = _IN_CREATE | _IN_MOVED_TO | _IN_MOVE_SELF
-        watch = syscalls.syscall("inotify_add_watch", self._notices, pinned(folder), mask)
+        watch = syscalls.syscall("inotify_add_watch", self._notices, pinned(folder), NEW_NAMES)
         self._watched[watch] = path, identity
 
     def _survey(self, folder: int, listing: bytes) -> int:

@@ -12,6 +12,7 @@ from agentwatch import kernel
 from agentwatch.core.linux import syscalls
 
 INODE_SLOTS = 65536
+COVERED_BYTES = 65536
 STEPS_BYTES = 9216
 KEPT, SKIPPED, ALIKE_SHIFT = 1, 2, 2
 
@@ -28,8 +29,9 @@ class SharedState(ctypes.Structure):
         ("shelf_device", c_uint64),
         *((name, c_int64) for name in ("last_of_budget", "last_of_disk")),
         ("empty_hash", ctypes.c_uint8 * 32),
-        *((name, c_uint32) for name in ("turn", "may_add_thread", "gifts", "binds", "clogged")),
-        ("infers", c_uint32),
+        *((name, c_uint32) for name in ("turn", "may_add_thread")),
+        ("gifts", c_uint32 * 2),
+        *((name, c_uint32) for name in ("binds", "clogged", "infers")),
         ("incoming", c_int32),
         ("moved", c_uint32),
         ("budget", c_int64),
@@ -37,6 +39,12 @@ class SharedState(ctypes.Structure):
         *((name, c_uint32) for name in ("fresh", "unwritten_size")),
         ("unwritten", c_char * STEPS_BYTES),
         ("spans", c_uint16 * INODE_SLOTS),
+        ("ignoring", c_uint32),
+        *((name, c_int32) for name in ("notices", "room_to_cover")),
+        *((name, c_uint32) for name in ("never_whole_size", "covered_size")),
+        ("never_whole", ctypes.c_char_p),
+        ("covered", ctypes.c_uint8 * COVERED_BYTES),
+        ("looked_at", ctypes.c_uint8 * INODE_SLOTS),
     )
 
 
@@ -48,9 +56,9 @@ shared = SharedState.in_dll(library, "shared") if library else SharedState()
 
 def wait_for_close() -> None:
     """Until the library has closed a file that it is handing over. Starting it would be ETXTBSY."""
-    gifts = shared.gifts
-    while gifts % 2 and gifts == shared.gifts:
-        time.sleep(0.0001)
+    for place, seen in enumerate(list(shared.gifts)):
+        while seen % 2 and seen == shared.gifts[place]:
+            time.sleep(0.0001)
 
 
 def take_unwritten() -> bytes:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from agentwatch.core.linux import syscalls
-from agentwatch.sandbox.warden import notifications
-from agentwatch.sandbox.warden.native import fresh, shared
+from agentwatch.sandbox.warden import fanotify, ignoring, notifications
+from agentwatch.sandbox.warden.native import covering, fresh, shared
 from agentwatch.undo.keeping import journal
 from agentwatch.undo.steps import Step, StepKind
 
@@ -16,7 +16,8 @@ NATIVE = Path(__file__).parents[4] / "native"
 SYSCALLS = (
     *("openat", "openat2", "mkdirat", "unlinkat", "renameat2", "ioctl", "capset", "bpf"),
     *("fchmod", "fchmodat", "fchown", "fchownat", "utimensat", "renameat", "linkat", "symlinkat"),
-    *("sendmsg", "fcntl", "ftruncate", "fallocate"),
+    *("sendmsg", "fcntl", "ftruncate", "fallocate", "getdents64"),
+    *("inotify_add_watch", "fanotify_mark"),
 )
 
 
@@ -33,6 +34,8 @@ def test_both_sides_agree_on_every_layout_and_constant(machine):
         "sizeof(struct hold)": notifications.NOTIFICATION.size,
         "sizeof(struct step)": len(journal.pack(Step(StepKind.END, 0, (), b""))),
         "sizeof(struct statx)": 256,
+        "sizeof(struct covered)": covering.COVERED.size,
+        "NEW_NAMES": ignoring.NEW_NAMES,
     }
     for field, _ in shared.SharedState._fields_:
         offset = getattr(shared.SharedState, field).offset
@@ -40,6 +43,8 @@ def test_both_sides_agree_on_every_layout_and_constant(machine):
     facts |= {name: value for name, value in vars(shared).items() if type(value) is int}
     for name in ("CREATE", "LINK", "DELETE", "RENAME", "WRITE", "OPEN", "ATTRIBUTES"):
         facts[f"STEP_{name}"] = StepKind[name]
+    for name in ("OPEN_PERM", "ON_CHILD", "ON_FOLDER", "ADD_IGNORE_MARK"):
+        facts[name] = getattr(fanotify, name)
     for name in SYSCALLS:
         facts[f"SYS_{name.upper()}"] = syscalls.number(name, machine)
     source = '#include "warden.c"\n' + "".join(
