@@ -3,8 +3,16 @@
 import ctypes
 import gc
 
-_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
+_libc = ctypes.CDLL(None)
+_trim = getattr(_libc, "malloc_trim", None)  # glibc's
+_ARENA_MAX = -8
 _OBJECTS_A_COLLECTION = 30_000  # more than a batch of events has, which is then never searched
+
+
+def share_one_heap() -> None:
+    """Before there are threads. They take turns anyway, and each heap would keep its own spare."""
+    if _trim:
+        _libc.mallopt(_ARENA_MAX, 1)
 
 
 def settle() -> None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from agentwatch.core.errors import AgentwatchError
 from agentwatch.core.layout import Layout
 from agentwatch.core.linux import pid_namespaces
+from agentwatch.daemon import memory
 from agentwatch.kernel import abi, libbpf, loader, selftest
 from agentwatch.kernel.engine import Engine
 
@@ -35,6 +36,7 @@ class AlreadyRunning(AgentwatchError):
 
 def start(layout: Layout, choice: str, transient: bool = False) -> "Daemon":
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    memory.share_one_heap()
     _claim(layout)
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # it would search every package for one
     gc.disable()  # imports make next to no garbage

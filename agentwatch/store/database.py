@@ -103,6 +103,7 @@ def open_to_write(path: str) -> sqlite3.Connection:
                 db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA cache_size = -1024")  # KiB. It mostly appends.
             db.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT}")
         except BaseException:
             db.close()

@@ -1,6 +1,7 @@
 """Calls' entries in the kernel. One is freed only when no process is sealed to its call."""
 
 import collections
+import ctypes
 import os
 import time
 from collections.abc import Iterable
@@ -53,7 +54,7 @@ class Slots:
             raise AgentwatchError(f"all {abi.MAX_CALLS} calls of this machine are open") from None
         secret = int.from_bytes(os.urandom(8), "little")
         engine.calls[call.slot].no = 0  # so that no old tag sees half of the new entry
-        engine.calls[call.slot] = abi.CallEntry(
+        entry = abi.CallEntry(
             run=run.no,
             secret=secret,
             profile=profile,
@@ -65,6 +66,8 @@ class Slots:
             labels=labels,
             refuses=refuses,
         )
+        # An assignment would have ctypes keep an object for each slot.
+        ctypes.memmove(ctypes.byref(engine.calls[call.slot]), bytes(entry), ctypes.sizeof(entry))
         engine.calls[call.slot].no = call.no
         if labels:
             engine.runs[run.slot].labelled = 1

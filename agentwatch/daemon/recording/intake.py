@@ -59,6 +59,7 @@ class _Pending:
     followed: _Followed | None = None
     failure: str | None = None
     size: int = 0  # of its journal, a tick ago
+    calls: set[str] = field(default_factory=set)  # that were open then
     taken: float = field(default_factory=time.monotonic)
 
 
@@ -165,7 +166,7 @@ class Intake:
         has_sealed = False
         for name, pending in list(self._pending.items()):
             run = next((run for run in list(self._runs.values()) if run.id == name), None)
-            if hurry or not run or _has_settled(pending):
+            if hurry or not run or _is_due(pending, run):
                 has_sealed |= self._take(name, pending, run, is_over=not run)
         return has_sealed
 
@@ -238,13 +239,18 @@ class Intake:
             raise AgentwatchError("the store takes no records")
 
 
-def _has_settled(pending: _Pending) -> bool:
-    """A run that is busy with files is left the processor, for a while."""
+def _is_due(pending: _Pending, run: LiveRun) -> bool:
+    """A call that is busy with files is left the processor, for a while. The steps of many short
+    ones are not left to pile up, as all that are read together are in memory together."""
     try:
         size = os.path.getsize(pending.shelf.journal)
     except OSError:
         return True
     is_quiet, pending.size = size == pending.size, size
+    before, pending.calls = pending.calls, set(run.open)
+    unread = size - (pending.followed.follower.position if pending.followed else 0)
+    if unread > _FEW_JOURNAL_BYTES and before != pending.calls:
+        return True
     return is_quiet or time.monotonic() - pending.taken > _LONGEST_PUT_OFF
 
 

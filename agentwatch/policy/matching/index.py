@@ -8,7 +8,7 @@ from agentwatch.policy.matching import automata, patterns
 
 T = TypeVar("T")
 
-_MAX_FOLDERS = 4096
+_MAX_FOLDERS = 1024
 _NO_NAME = "\0"
 
 

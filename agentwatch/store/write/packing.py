@@ -17,8 +17,8 @@ _TIME, _ACTOR, _KIND, _PATH, _EXTRA, _REPEATS = map(itemgetter, range(len(EventR
 # A query for one call reads whole spans, so this bounds what it reads in vain.
 BATCH = 1000
 # Forgetting only means that a string is stored again. These keep the caches to a few megabytes.
-_MAX_ENTRIES = 16384
-_MAX_CHARACTERS = 2 << 20
+_MAX_ENTRIES = 4096
+_MAX_CHARACTERS = 1 << 20
 
 _NO_PATH = (None, "/", "")
 _NO_FOLDER = ()  # stands for the folder of a path with no slash

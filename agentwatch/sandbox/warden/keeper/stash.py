@@ -21,6 +21,7 @@ SMALL = 1 << 20  # such a file is read in one piece, and may use the last tenth 
 
 _MOST_LEFT_FREE = 256 << 20  # on the state folder's disk; or a twentieth of it, if that is less
 _MAX_BACKLOG = 16 << 20  # of steps that a full disk has not taken
+_SMALL_REMEMBERED = 4096
 _FICLONE = 0x40049409
 
 
@@ -36,7 +37,9 @@ class Stash:
         os.fchown(self._incoming, who.uid, who.gid)
         self._device, self._handle = os.fstat(self._incoming).st_dev, handle_of(self._incoming)
         self.max_size = max_size
-        self._kept = {EMPTY}
+        # Hashes on the shelf. A small file that is forgotten is only copied again.
+        self._kept: set[str] = set()
+        self._kept_small: set[str] = set()
         shared.incoming = -1  # the same folder, on one of the run's own mounts
         shared.journal, shared.shelf_device, shared.budget = self._journal, self._device, max_size
         shared.last_of_budget, shared.last_of_disk = max_size // 10, _MOST_LEFT_FREE
@@ -112,7 +115,7 @@ class Stash:
         return Loss.DISK_FULL if disk.f_bavail * disk.f_frsize - size < spared else Loss.NONE
 
     def _put(self, data: bytes, sha256: str) -> Loss:
-        if sha256 in self._kept:
+        if sha256 == EMPTY or sha256 in self._kept_small:
             return Loss.NONE
         if loss := self._refusal(len(data)):
             return loss
@@ -150,7 +153,9 @@ class Stash:
 
     def _name(self, sha256: str, size: int) -> None:
         os.rename(PARTIAL, sha256, src_dir_fd=self._incoming, dst_dir_fd=self._incoming)
-        self._kept.add(sha256)
+        if len(self._kept_small) >= _SMALL_REMEMBERED:
+            self._kept_small.clear()
+        (self._kept if size > SMALL else self._kept_small).add(sha256)
         shared.budget -= size
 
 
