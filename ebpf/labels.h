@@ -32,8 +32,7 @@ GLOBAL int forget_labels(struct work *w)
 	if (!warden)
 		return 0;
 
-	u64 inode = w->inode, block = READ(inode, inode, i_sb);
-	struct file_key key = { w->actor.run, 0, READ(super_block, block, s_dev), 0, READ(inode, inode, i_ino) };
+	struct file_key key = inode_key(w, w->inode);
 	struct file_labels *file = bpf_map_lookup_elem(&labels, &key);
 
 	if (file && file->labels)

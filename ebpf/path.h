@@ -114,6 +114,13 @@ INLINE void note_inode(struct work *w, u64 inode)
 	w->ask.generation = READ(inode, inode, i_generation);
 }
 
+INLINE struct file_key inode_key(struct work *w, u64 inode)
+{
+	u64 block = READ(inode, inode, i_sb);
+
+	return (struct file_key){ w->actor.run, 0, READ(super_block, block, s_dev), 0, READ(inode, inode, i_ino) };
+}
+
 INLINE bool is_folder(u64 inode)
 {
 	return (READ(inode, inode, i_mode) & S_IFMT) == S_IFDIR;

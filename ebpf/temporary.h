@@ -2,18 +2,11 @@
  * `${tmp}`. Where no rule speaks of its real path, it is judged by that. */
 #pragma once
 #include "match.h"
-#include "scope.h"
+#include "path.h"
 
 #define ALIAS_AT (NORMAL_AT - PATH_BYTES)
 #define ALIAS_ROOT "/run/agentwatch/tmp"
 #define ALIAS_ROOT_SIZE (sizeof(ALIAS_ROOT) - 1)
-
-INLINE struct file_key inode_key(struct work *w, u64 inode)
-{
-	u64 block = READ(inode, inode, i_sb);
-
-	return (struct file_key){ w->actor.run, 0, READ(super_block, block, s_dev), 0, READ(inode, inode, i_ino) };
-}
 
 /* From now on `w->inode` is the run's, or with its last name gone it is forgotten. */
 GLOBAL int note_made(struct work *w)
