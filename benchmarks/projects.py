@@ -12,8 +12,8 @@ from pathlib import Path
 
 _PACKAGES = (Path(__file__).parents[1] / ".cache/mcp-servers").resolve()
 _WHEELS = ("anyio", "attrs", "click", "h11", "starlette")
-_MADE = ("c/out", "tests/out", "npm/node_modules", "pip")
-_C_FILES, _TEST_FILES, _TRACKED_FILES, _NPM_PACKAGES = 10, 10, 10_000, 20
+_MADE = ("c/out", "tests/out", "npm/node_modules", "pip", "new/.git")
+_C_FILES, _TEST_FILES, _TRACKED_FILES, _NEW_FILES, _NPM_PACKAGES = 10, 10, 10_000, 500, 20
 _C_FILE = """
 #include <math.h>
 #include <pthread.h>
@@ -65,17 +65,20 @@ def _pytest(work: Path) -> str:
     return f"cd tests && {plain} {sys.executable} -m pytest -q -o cache_dir=out"
 
 
-def _repository(work: Path) -> None:
-    """Folders of 20 files, each of about 2 kB."""
-    if (work / "repository").exists():
-        return
-    for number in range(_TRACKED_FILES):
-        folder = work / f"repository/d{number // 1000}/d{number // 20}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"f{number}.c").write_text(_C_FILE.format(number % 100) * 8)
+def _commit(folder: Path, files: int) -> str:
+    """Folders of 20 different files, each of about 2 kB. Gives the command that commits them."""
+    for number in range(files):
+        below = folder / f"d{number // 1000}/d{number // 20}"
+        below.mkdir(parents=True, exist_ok=True)
+        (below / f"f{number}.c").write_text(_C_FILE.format(number % 100) * 7 + f"// {number}\n")
     commit = "git -c user.name=A -c user.email=a@example.org -c gc.auto=0 commit -qm First"
-    script = f"git init -qb main && git add -A && {commit}"
-    subprocess.run(script, shell=True, cwd=work / "repository", check=True)
+    return f"cd {folder.name} && git init -qb main && git add -A && {commit}"
+
+
+def _repository(work: Path) -> None:
+    if not (work / "repository").exists():
+        script = _commit(work / "repository", _TRACKED_FILES)
+        subprocess.run(script, shell=True, cwd=work, check=True)
 
 
 def _git_status(work: Path) -> str:
@@ -116,6 +119,7 @@ WORK = {
     "C build": _c_build,
     "pytest": _pytest,
     "git status": _git_status,
+    "git commit": lambda work: _commit(work / "new", _NEW_FILES),
     "grep -r": _grep,
     "npm install": _npm_install,
     "pip install": _pip_install,

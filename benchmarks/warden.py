@@ -77,11 +77,10 @@ def measure(count: int = 50_000, rounds: int = 9) -> dict[str, Any]:
             printed = subprocess.check_output([changes, "2000", "0"], cwd=work)
             return {"wall": float(printed.split()[0])}
 
-        contenders = {
-            f"read, {policy}: {name}": partial(reads, aw, policy)
-            for policy in _POLICIES
-            for name, aw in releases.items()
-        }
-        contenders |= {f"change: {name}": partial(changed, aw) for name, aw in releases.items()}
-        contenders |= {"change: no run": bare, "change at 500 Hz": interrupted}
-        return bench.in_turns(rounds, contenders)
+        found = {}
+        for policy in _POLICIES:
+            contenders = {name: partial(reads, aw, policy) for name, aw in releases.items()}
+            found[f"read, {policy}"] = bench.in_turns(rounds, contenders, [*releases][-1])
+        contenders = {name: partial(changed, aw) for name, aw in releases.items()}
+        contenders |= {"no run": bare, "at 500 Hz": interrupted}
+        return found | {"change": bench.in_turns(min(rounds, 6), contenders)}
