@@ -249,7 +249,7 @@ def _is_due(pending: _Pending, run: LiveRun) -> bool:
     is_quiet, pending.size = size == pending.size, size
     before, pending.calls = pending.calls, set(run.open)
     unread = size - (pending.followed.follower.position if pending.followed else 0)
-    if unread > _FEW_JOURNAL_BYTES and before != pending.calls:
+    if unread > _FEW_JOURNAL_BYTES and before - pending.calls:
         return True
     return is_quiet or time.monotonic() - pending.taken > _LONGEST_PUT_OFF
 

@@ -54,6 +54,21 @@ def test_a_name_from_outside_is_refused_at_once_where_the_run_has_not_read(run, 
     assert read(run, f"{FOLDERS[1]}/.env") == "refused"
 
 
+def test_a_folder_that_was_not_listed_ahead_waits_once_and_is_still_watched(run, work):
+    for name in "ab":
+        put(work / "late" / name, "text")
+    assert read(run, "late/a") == "text"
+    warden = stop_warden(run)
+    try:
+        assert read(run, "late/b") == "text"
+    finally:
+        os.kill(warden, signal.SIGCONT)
+    put(work / "late/.env", "secret")
+    for folder in FOLDERS[:2]:  # the first makes the warden read its notices, the second waits
+        read(run, f"{folder}/plain")
+    assert read(run, "late/.env") == "refused"
+
+
 def test_a_reload_reaches_folders_that_were_listed_before_it(aw, run):
     policy = "{extends: [builtin:python], everywhere: {allow: {write: [.]}, forbid: {read: [%s]}}}"
     aw.cli("policy", "reload", "last", aw.policy(policy % f"./{FOLDERS[-1]}/plain"), check=True)
