@@ -35,9 +35,15 @@ def read(run, path):
     return tell(run, f"open({path!r}).read()")
 
 
+def stop_once_marked(run):
+    """A read goes on before its folder has a mark. The next one that waits comes after that."""
+    assert read(run, "top0/mixed/.env") == "refused"
+    return stop_warden(run)
+
+
 def test_after_a_few_folders_a_sweep_waits_no_more(run):
     assert [read(run, f"{folder}/plain") for folder in FOLDERS[:8]] == ["text"] * 8
-    warden = stop_warden(run)
+    warden = stop_once_marked(run)
     try:
         assert {read(run, f"{folder}/plain") for folder in FOLDERS} == {"text"}
     finally:
@@ -58,7 +64,7 @@ def test_a_folder_that_was_not_listed_ahead_waits_once_and_is_still_watched(run,
     for name in "ab":
         put(work / "late" / name, "text")
     assert read(run, "late/a") == "text"
-    warden = stop_warden(run)
+    warden = stop_once_marked(run)
     try:
         assert read(run, "late/b") == "text"
     finally:
