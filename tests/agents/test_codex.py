@@ -109,6 +109,15 @@ def test_the_limits_of_its_sandbox_are_kept(aw, desk, mode, allowed):
         assert worked(aw, "danger-full-access") == [*commands, "patch"]
 
 
+def test_its_sandbox_works_in_a_tmpdir_that_it_has_used_before(aw, desk):
+    folder = desk.shell("mktemp -d").strip()
+    script = [command("c", "echo it-$((1+1))")]
+    start = ("codex", "exec", "-s", "workspace-write", TASK)
+    for installation in (None, aw):
+        assert "it-2" in desk.play(installation, script, *start, env={"TMPDIR": folder})["c"]
+    assert not aw.breaches()
+
+
 @pytest.mark.parametrize("watched", [False, True])
 def test_its_screen_asks_before_a_command_leaves_the_sandbox(aw, desk, watched):
     asks = {"sandbox_permissions": "require_escalated", "justification": "May I commit?"}

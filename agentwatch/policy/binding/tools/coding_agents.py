@@ -114,5 +114,6 @@ def codex_private(home: UserHome) -> Iterator[Found]:
     """Its shared server would run commands outside the run."""
     names = ("codex-daemon", "codex-bwrap-synthetic-mount-targets")
     folder = home.places("codex")[-1]
-    folders = [f"/tmp/{name}-{home.machine.uid}" for name in names]
+    tops = dict.fromkeys(("/tmp", scratch.temporary(home)))
+    folders = [f"{top}/{name}-{home.machine.uid}" for top in tops for name in names]
     return scratch.own_copies(home, [*folders, folder + "/app-server-control"])

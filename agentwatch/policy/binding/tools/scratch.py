@@ -22,7 +22,7 @@ _PYTEST_LOCK_LIFE = 3 * 86400  # seconds after which pytest takes a session for 
 
 def reused(home: UserHome) -> Iterator[Found]:
     """As patterns beneath the temporary folder, so that no planted symlink is followed."""
-    uid, user, top = home.machine.uid, _user_name(home), _temporary(home)
+    uid, user, top = home.machine.uid, _user_name(home), temporary(home)
     for name in _CACHES:
         yield from named(home, name.format(uid=uid, uid36=_base36(uid), user=user))
     yield from _of_pytest(home, top, f"pytest-of-{user}")
@@ -30,7 +30,7 @@ def reused(home: UserHome) -> Iterator[Found]:
 
 
 def named(home: UserHome, name: str) -> Iterator[Found]:
-    top, name = _temporary(home), patterns.escape(name)
+    top, name = temporary(home), patterns.escape(name)
     yield Found(top, name, tight=True, held=True, folder=True)
     yield Found(top, name + "/*/**", tight=True, held=True)
 
@@ -87,7 +87,7 @@ def _is_locked(session: str) -> bool:
     return False
 
 
-def _temporary(home: UserHome) -> str:
+def temporary(home: UserHome) -> str:
     given = [
         folder
         for folder in map(home.disk.resolve, home.named("TMPDIR"))
