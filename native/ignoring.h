@@ -61,16 +61,20 @@ static bool cover_pinned(s32 group, s32 folder, struct name path)
 	return !ignore(group, pinned, OPEN_PERM | ON_FOLDER | ON_CHILD);
 }
 
-/* False if the folder of that file has got no mark for all its files. */
+/* False if Python has to see what mark that file or its folder can get. */
 static bool cover_folder_of(s32 group, s32 file)
 {
+	struct statx status;
 	char digits[16] = {}, path[PATH_BYTES];
 	long size = syscall(SYS_READLINKAT, AT_FDCWD, digits_before(&digits[sizeof(digits) - 1], file), path, sizeof(path) - 1);
 
 	while (size > 0 && path[--size] != '/')
 		;
-	if (size <= 0 || path[0] != '/' || (size == shared.never_whole_size && are_equal(path, shared.never_whole, size)))
+	if (size <= 0 || path[0] != '/')
 		return false;
+	/* There each file gets a mark of its own, but not an empty one, as one that is being made. */
+	if (size == shared.never_whole_size && are_equal(path, shared.never_whole, size))
+		return !status_of(file, "", &status) && (status.mode & S_IFMT) == S_IFREG && !status.size;
 	path[size] = 0;
 
 	s32 folder = syscall(SYS_OPENAT, AT_FDCWD, path, O_PATH | O_DIRECTORY | O_CLOEXEC);

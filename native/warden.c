@@ -24,6 +24,8 @@ static struct form form_of(const struct hold *hold)
 	switch (hold->number) {
 	case SYS_OPEN:
 		return (struct form){ SYS_OPENAT, AT_FDCWD, args[0], { args[1], args[2] } };
+	case SYS_CREAT:
+		return (struct form){ SYS_OPENAT, AT_FDCWD, args[0], { O_CREAT | O_WRONLY | O_TRUNC, args[1] } };
 	case SYS_MKDIR:
 		return (struct form){ SYS_MKDIRAT, AT_FDCWD, args[0], { args[1] } };
 	case SYS_UNLINK:

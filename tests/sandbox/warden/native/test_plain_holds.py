@@ -13,7 +13,7 @@ from tests.support.scenario import put
 pytestmark = pytest.mark.kernel
 
 CHANGES = """
-import os, random, sys, agentwatch
+import ctypes, os, random, sys, agentwatch
 dice, top = random.Random(int(sys.argv[1])), sys.argv[2]
 names = ["a", "b", "c", "d", "a/a", "a/b", "a/a/a", ".env", "old0", "old1", "old2", "empty"]
 names += ["x" * 256]
@@ -33,6 +33,7 @@ deeds += [lambda path: os.chown(path, 0, 0, follow_symlinks=False)]
 deeds += [lambda path: os.close(os.open(path, dice.choice(flags[:1] + flags[2:])))]
 deeds += [lambda path: os.symlink("nowhere/x", f"{top}/s"), lambda path: os.unlink(f"{top}/s")]
 deeds += [lambda path: os.link(f"{top}/twin", f"{top}/t"), lambda path: os.unlink(f"{top}/t")]
+deeds += [lambda path: os.close(ctypes.CDLL(None).creat(path.encode(), 0o640))]
 for call in range(12):
     with agentwatch.tool_call("t", {}):
         os.umask(dice.choice([0o022, 0o077]))
