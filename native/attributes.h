@@ -7,7 +7,7 @@
 /* `number` is the syscall's form that ends in `at`, and `values` are what follows its path. */
 static long change_pinned(struct deed *deed, s32 pin, s32 number, const u64 *values)
 {
-	char digits[16] = {}, *path = digits_before(&digits[sizeof(digits) - 1], pin);
+	const char *path = PINNED(pin);
 	struct statx status;
 	s64 times[4] = {};
 

@@ -38,7 +38,7 @@ static bool lists_only_common(s32 group, s32 folder, const char *pinned)
 /* It is watched first, so that no name falls between the watch and the listing. */
 static bool cover_pinned(s32 group, s32 folder, struct name path)
 {
-	char digits[16] = {}, *pinned = digits_before(&digits[sizeof(digits) - 1], folder);
+	const char *pinned = PINNED(folder);
 	struct statx status;
 
 	if (shared.room_to_cover <= 0 || shared.covered_size + sizeof(struct covered) + path.size > COVERED_BYTES ||
@@ -65,8 +65,8 @@ static bool cover_pinned(s32 group, s32 folder, struct name path)
 static bool cover_folder_of(s32 group, s32 file)
 {
 	struct statx status;
-	char digits[16] = {}, path[PATH_BYTES];
-	long size = syscall(SYS_READLINKAT, AT_FDCWD, digits_before(&digits[sizeof(digits) - 1], file), path, sizeof(path) - 1);
+	char path[PATH_BYTES];
+	long size = syscall(SYS_READLINKAT, AT_FDCWD, PINNED(file), path, sizeof(path) - 1);
 
 	while (size > 0 && path[--size] != '/')
 		;

@@ -68,7 +68,7 @@ static long clear_both(struct deed *deed, u32 op, s32 file, s32 replaced)
 
 static long link_pinned(struct deed *deed, s32 pin)
 {
-	char digits[16] = {}, *path = digits_before(&digits[sizeof(digits) - 1], pin);
+	const char *path = PINNED(pin);
 	struct statx status;
 	long result = look_for_name(&deed->other) ?: clear_both(deed, OP_LINK, pin, -1);
 

@@ -79,7 +79,7 @@ static bool is_plain_file(s32 pin, const struct statx *status)
 
 static long open_pinned(struct deed *deed, s32 pin, u32 flags)
 {
-	char digits[16] = {}, *path = digits_before(&digits[sizeof(digits) - 1], pin);
+	const char *path = PINNED(pin);
 	struct statx status;
 
 	if (status_of(pin, "", &status))

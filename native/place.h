@@ -58,6 +58,9 @@ static char *digits_before(char *end, u32 number)
 	return end;
 }
 
+/* A path to exactly that descriptor's file, as Python's `pinned` gives. It lasts as long as its block. */
+#define PINNED(fd) digits_before(&(char[16]){}[15], fd)
+
 static int pin_descriptor(u32 tid, s32 descriptor)
 {
 	char link[32] = {}, *end = &link[sizeof(link) - 1];

@@ -74,8 +74,8 @@ static long remove_kept_file(struct deed *deed, struct file_state *state)
 /* Python keeps those. A file that is moved to the shelf takes them along. */
 static bool has_extended_attributes(s32 pin)
 {
-	char path[16] = {}, names[sizeof("security.selinux")];
-	long size = syscall(SYS_LISTXATTR, digits_before(&path[sizeof(path) - 1], pin), names, sizeof(names));
+	char names[sizeof("security.selinux")];
+	long size = syscall(SYS_LISTXATTR, PINNED(pin), names, sizeof(names));
 
 	if (size != sizeof(names))
 		return size > 0 || size == -ERANGE;
